@@ -1,0 +1,136 @@
+"""Annotations that describe an operator's parameters, and the converters derived from them."""
+
+import enum
+import numbers
+import os
+import types
+import typing
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeAlias, TypeVar
+
+import numpy as np
+
+from .batch import Sample
+
+T = TypeVar("T")
+Converter: TypeAlias = Callable[[Any], Any]
+
+
+class Mark(enum.Enum):
+    VARYING = enum.auto()
+    PER_SAMPLE = enum.auto()
+    UNRECORDED = enum.auto()
+    LAZY = enum.auto()
+    ON_HOST = enum.auto()
+
+
+Varying: TypeAlias = Annotated[T, Mark.VARYING]
+"""An argument of a per-sample operator that may be a node. The function sees this sample's value."""
+
+PerSample: TypeAlias = Annotated[Sequence[T], Mark.PER_SAMPLE]
+"""An argument of a batch operator that may be a node. The function sees one value per sample."""
+
+Unrecorded: TypeAlias = Annotated[T, Mark.UNRECORDED]
+"""An argument that may differ between a checkpoint's pipeline and the one that restores it."""
+
+LazySample: TypeAlias = Annotated[Sample, Mark.LAZY]
+"""An input whose data may be a `Deferred`, which the operator extends without computing it."""
+
+HostSample: TypeAlias = Annotated[Sample, Mark.ON_HOST]
+"""An input that stays on the host when the operator runs on the device."""
+
+
+def unwrap(annotation: Any) -> tuple[Any, frozenset[Mark], bool]:
+    """Split an annotation into its plain type, its marks, and whether it allows None."""
+    origin, parts = typing.get_origin(annotation), typing.get_args(annotation)
+    if origin is Annotated:
+        own = frozenset(part for part in parts[1:] if isinstance(part, Mark))
+        inner = typing.get_args(parts[0])[0] if Mark.PER_SAMPLE in own else parts[0]
+        plain, marks, optional = unwrap(inner)
+        return plain, marks | own, optional
+    if origin in (typing.Union, types.UnionType) and types.NoneType in parts:
+        others = [part for part in parts if part is not types.NoneType]
+        plain, marks, _ = unwrap(others[0]) if len(others) == 1 else (Any, frozenset(), True)
+        return plain, marks, True
+    return annotation, frozenset(), False
+
+
+def converter(plain: Any) -> Converter:
+    """A function that turns a given value into the annotated type, or says why it cannot.
+
+    Types that it does not know pass through unchanged.
+    """
+    origin, parts = typing.get_origin(plain), typing.get_args(plain)
+    if origin is tuple and parts[-1:] == (...,):
+        return _sequence(converter(parts[0]))
+    if origin is Literal:
+        return _choice(parts)
+    if isinstance(plain, type) and issubclass(plain, enum.Enum):
+        return lambda value: value if type(value) is plain else plain(_integer(value))
+    if (origin or plain) is np.dtype:
+        return _dtype
+    return _SCALARS.get(plain, lambda value: value) if isinstance(plain, type) else lambda v: v
+
+
+def _number(value: Any, wanted: str) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.item() if value.size == 1 else value.tolist()
+    elif isinstance(value, list | tuple) and len(value) == 1:
+        value = value[0]
+    if not isinstance(value, int | float | numbers.Real):
+        raise TypeError(f"expected {wanted}, got {value!r}")
+    return value
+
+
+def _integer(value: Any) -> int:
+    number = _number(value, "an integer")
+    if number % 1:
+        raise TypeError(f"expected an integer, got {number!r}")
+    return int(number)
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, os.PathLike):
+        value = os.fspath(value)
+    if not isinstance(value, str):
+        raise TypeError(f"expected a string, got {value!r}")
+    return value
+
+
+def _dtype(value: Any) -> Any:
+    dtype = np.dtype(value)
+    if dtype.kind not in "biuf":
+        raise TypeError(f"expected a numeric data type, got {value!r}")
+    return dtype
+
+
+def _choice(choices: tuple[Any, ...]) -> Converter:
+    def convert(value: Any) -> Any:
+        if value not in choices:
+            raise ValueError(f"expected one of {', '.join(map(repr, choices))}, got {value!r}")
+        return value
+
+    return convert
+
+
+def _sequence(item: Converter) -> Converter:
+    def convert(value: Any) -> tuple[Any, ...]:
+        if isinstance(value, np.ndarray):
+            value = value.ravel().tolist()
+        if isinstance(value, set | frozenset):
+            raise TypeError("expected a list, got a set, whose order differs between runs")
+        if isinstance(value, str | bytes) or not hasattr(value, "__iter__"):
+            return (item(value),)
+        return tuple(map(item, value))
+
+    return convert
+
+
+_SCALARS: dict[type, Converter] = {
+    bool: lambda value: bool(_integer(value)),
+    int: _integer,
+    float: lambda value: float(_number(value, "a number")),
+    str: _text,
+    Path: lambda value: Path(_text(value)),
+}

@@ -1,0 +1,98 @@
+"""Arrays that are described but not yet computed. This is how operators fuse.
+
+An operator may return a `Deferred` in place of an array. The next operator can fold its own work
+into that description, and the result is rendered once, many samples to a call, straight into the
+batch. The same description drives a CPU kernel or one launch on the device.
+"""
+
+import itertools
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from .batch import Array, DType, Shape
+from .graph import Node
+from .trace import Record
+from .workspace import DeviceSpace, HostSpace
+
+
+class Origin(NamedTuple):
+    """Whom to charge for rendering, and to blame if it fails."""
+
+    node: Node
+    record: Record
+    sample: int
+
+
+@dataclass(slots=True, eq=False)
+class Deferred(ABC):
+    """The engine sets `origin` when an operator first returns it."""
+
+    shape: Shape
+    dtype: DType
+    origin: Origin | None = field(default=None, kw_only=True)
+
+    @classmethod
+    @abstractmethod
+    def render(cls, items: Sequence[Any], into: Sequence[Array], renderer: "Renderer") -> None:
+        """Compute each item into a contiguous array. Raise `RenderError` for a bad item."""
+
+
+class RenderError(Exception):
+    """One item, or a whole call, could not be rendered. The reason is the `__cause__`."""
+
+    def __init__(self, item: Deferred, whole_call: bool = False) -> None:
+        self.origin = item.origin
+        self.whole_call = whole_call
+
+
+class Renderer:
+    """Renders for one task, and charges the time to the operators that asked for the work."""
+
+    def __init__(self, space: HostSpace | DeviceSpace) -> None:
+        self._space = space
+        self.gpu = space if isinstance(space, DeviceSpace) else None
+        self._charged = 0.0
+
+    def compute(self, items: Sequence[Array | Deferred]) -> list[Array]:
+        """The items as arrays. Those that are arrays already are not copied."""
+        arrays = list(items)
+        by_dtype: dict[DType, list[int]] = {}
+        for index, item in enumerate(items):
+            if isinstance(item, Deferred):
+                by_dtype.setdefault(item.dtype, []).append(index)
+        for dtype, indices in by_dtype.items():
+            into = self._space.empty([items[i].shape for i in indices], dtype).arrays()
+            self.fill([items[i] for i in indices], into)
+            for index, array in zip(indices, into, strict=True):
+                arrays[index] = array
+        return arrays
+
+    def fill(self, items: Sequence[Array | Deferred], into: Sequence[Array]) -> None:
+        """Render or copy each item into its place."""
+        pairs = zip(items, into, strict=True)
+        # The host keeps the order, so that the first bad sample is the one reported.
+        ordered = sorted(pairs, key=lambda pair: type(pair[0]).__name__) if self.gpu else pairs
+        for kind, group in itertools.groupby(ordered, lambda pair: type(pair[0])):
+            sources, targets = zip(*group, strict=True)
+            if issubclass(kind, Deferred):
+                self._render(kind, sources, targets)
+                continue
+            for source, target in zip(sources, targets, strict=True):
+                target[...] = self._space.adopt(source)
+
+    def _render(self, kind: type[Deferred], items: Sequence[Any], into: Sequence[Array]) -> None:
+        start, charged_before = time.perf_counter(), self._charged
+        try:
+            kind.render(items, into, self)
+        except RenderError:
+            raise
+        except Exception as error:
+            raise RenderError(items[0], whole_call=True) from error
+        end = time.perf_counter()
+        own = end - start - (self._charged - charged_before)
+        self._charged += own
+        if items[0].origin is not None:
+            items[0].origin.record.spans.append((start, end, own))

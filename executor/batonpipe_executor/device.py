@@ -1,0 +1,81 @@
+"""The seam between the engine and an accelerator. Everything on a stream is asynchronous."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+from .batch import Array, DType
+
+
+class Event(Protocol):
+    def synchronize(self) -> None:
+        """Block the host until the stream has passed this event."""
+
+
+class Stream(Protocol):
+    def record(self) -> Event:
+        """An event behind all that is in the stream now."""
+
+    def wait_event(self, event: Any, /) -> None:
+        """Hold back later work in this stream until the event has passed."""
+
+
+class Allocation(Protocol):
+    """Memory that is freed when this object is dropped."""
+
+    @property
+    def ptr(self) -> int: ...
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A `__global__` function in a CUDA source file, and the macros to compile the file with."""
+
+    source: Path
+    name: str
+    defines: tuple[tuple[str, str], ...] = ()
+
+
+class Device(Protocol):
+    """One accelerator. `xp` is its array module, which works on the current stream."""
+
+    id: int
+    xp: Any
+
+    def allocate(self, nbytes: int) -> Allocation: ...
+
+    def allocate_pinned(self, nbytes: int) -> Allocation: ...
+
+    def array(self, address: int, count: int, dtype: DType, owner: object) -> Array:
+        """A flat array over device memory. It and all its views keep `owner` alive."""
+
+    def address(self, array: Array) -> int: ...
+
+    def to_host(self, array: Array) -> Array:
+        """A NumPy copy of a finished array."""
+
+    def new_stream(self) -> Stream:
+        """A stream that does not synchronise with the default stream."""
+
+    def default_stream(self) -> Stream: ...
+
+    def using(self, stream: Stream) -> AbstractContextManager[object]:
+        """Make this device and stream current in the calling thread. The calls below need that."""
+
+    def copy(self, target: int, source: int, nbytes: int, stream: Stream) -> None:
+        """Copy between pinned and device memory. It keeps neither alive."""
+
+    def launch(
+        self,
+        kernel: Kernel,
+        grid: tuple[int, int, int],
+        block: tuple[int, int, int],
+        addresses: Sequence[int],
+        stream: Stream,
+    ) -> None:
+        """Run a kernel whose parameters are all device pointers."""
+
+    def synchronize(self) -> None:
+        """Wait for every stream of the device."""

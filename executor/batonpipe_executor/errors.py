@@ -1,0 +1,35 @@
+"""The exceptions that a running or restoring pipeline raises."""
+
+
+class OperatorError(RuntimeError):
+    """An operator failed. The original exception is the `__cause__`."""
+
+    def __init__(
+        self,
+        message: str,
+        operator: str | None = None,
+        iteration: int | None = None,
+        sample: int | None = None,
+        source: str | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.operator = operator
+        self.iteration = iteration
+        self.sample = sample
+        self.source = source
+
+
+class CheckpointError(RuntimeError):
+    """A checkpoint cannot be taken, read or restored."""
+
+
+class CheckpointCorruptError(CheckpointError):
+    """The bytes are empty, cut short, damaged, or no checkpoint at all."""
+
+
+class CheckpointVersionError(CheckpointError):
+    """The checkpoint was written in a newer format than this release reads."""
+
+
+class CheckpointMismatchError(CheckpointError):
+    """The checkpoint is sound, but this pipeline cannot continue from it exactly."""

@@ -1,0 +1,99 @@
+"""The graph as written: immutable nodes, and the keys that name them in traces and checkpoints."""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from .operator import Kind, Operator
+
+_serials = itertools.count()
+
+
+class Port(NamedTuple):
+    """One output of a node."""
+
+    node: "Node"
+    output: int
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Node:
+    """One use of an operator. `constants` has the arguments given as values, `varying` as nodes."""
+
+    operator: Operator
+    inputs: tuple[Port, ...]
+    constants: Mapping[str, Any] = field(default_factory=dict)
+    varying: Mapping[str, Port] = field(default_factory=dict)
+    device: str = "cpu"
+    name: str | None = None
+    seed: int | None = None
+    preserve: bool = False
+    location: str = ""
+    serial: int = field(default_factory=lambda: next(_serials))
+
+    @property
+    def num_outputs(self) -> int:
+        return self.operator.count_outputs(self.constants)
+
+    @property
+    def sources(self) -> list["Node"]:
+        return [port.node for port in (*self.inputs, *self.varying.values())]
+
+    def __str__(self) -> str:
+        if self.name is None:
+            return f"{self.operator.name} ({self.location})"
+        return f'"{self.name}" ({self.operator.name}, {self.location})'
+
+
+class Graph:
+    """The nodes that the outputs need, in the order written, each with a unique key.
+
+    A key is the node's name, or else its type with `#n` from the second of that type on. Unused
+    nodes are counted too, so that dropping an output changes no other node's random values.
+    """
+
+    def __init__(self, outputs: Sequence[Port], written: Iterable[Node] = ()) -> None:
+        written = list(written)
+        self.outputs = tuple(outputs)
+        self.nodes = _upstream([p.node for p in outputs] + [n for n in written if n.preserve])
+        self.keys = _assign_keys(_upstream(self.nodes + written))
+        self.readers = [node for node in self.nodes if node.operator.kind is Kind.READER]
+        self._reader_of: dict[Node, Node | None] = {}
+        for node in self.nodes:
+            upstream = (self._reader_of[source] for source in node.sources)
+            own = node if node.operator.kind is Kind.READER else None
+            self._reader_of[node] = own or next(filter(None, upstream), None)
+
+    def reader_of(self, node: Node) -> Node | None:
+        """The reader whose files this node works on, if any."""
+        return self._reader_of[node]
+
+
+def _upstream(roots: list[Node]) -> list[Node]:
+    """The roots and all that they depend on. Sorting by age puts producers first."""
+    found, pending = set(roots), list(roots)
+    while pending:
+        fresh = set(pending.pop().sources) - found
+        found |= fresh
+        pending += fresh
+    return sorted(found, key=lambda node: node.serial)
+
+
+def _assign_keys(nodes: list[Node]) -> dict[Node, str]:
+    named: dict[str, Node] = {}
+    for node in nodes:
+        if node.name is not None and named.setdefault(node.name, node) is not node:
+            raise ValueError(f"{named[node.name]} and {node} share a name. Rename one of them.")
+    keys = {node: name for name, node in named.items()}
+    seen: Counter[str] = Counter()
+    for node in nodes:
+        kind = node.operator.name
+        if node.name is None:
+            key = f"{kind}#{seen[kind]}" if seen[kind] else kind
+            while key in named:
+                key += "#"
+            keys[node] = key
+        seen[kind] += 1
+    return keys

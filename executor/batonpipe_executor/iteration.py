@@ -1,0 +1,47 @@
+"""One batch as the user receives it, with its samples, trace and checkpoint."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from .checkpoint import Checkpoint
+from .cursors import Draw
+from .trace import Trace
+
+
+@dataclass(frozen=True)
+class SampleRecord:
+    """Which item of the dataset a sample is, and whether it only fills up the last batch."""
+
+    index: int
+    epoch: int
+    source: str | None
+    padding: bool
+
+
+@dataclass(frozen=True, eq=False)
+class IterationData:
+    """One batch. `checkpoint` continues with the batch after it, however long it is kept.
+
+    `epoch` is the epoch in which the batch begins; without `pad_last_batch` it can end in the next.
+    """
+
+    index: int
+    epoch: int
+    outputs: tuple[Any, ...]
+    trace: Trace = field(repr=False)
+    checkpoint: Checkpoint | None
+    _draw: Draw = field(repr=False)
+    _source: Callable[[int], str | None] = field(repr=False)
+    skipped: tuple[Any, ...] = field(default=(), repr=False)
+
+    @cached_property
+    def samples(self) -> tuple[SampleRecord, ...]:
+        """The samples as the graph's first reader drew them."""
+        draw = self._draw
+        rows = zip(draw.indices.tolist(), draw.epochs.tolist(), draw.padding.tolist(), strict=True)
+        return tuple(
+            SampleRecord(index, epoch, self._source(index), padding)
+            for index, epoch, padding in rows
+        )

@@ -1,0 +1,133 @@
+"""Reusable buffers. A block returns to its pool only when no array refers to it any more."""
+
+import itertools
+import math
+import threading
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .batch import Array, Batch, DType, Shape, read_only
+from .device import Allocation
+
+_SMALLEST = 1 << 16
+_IDLE_ITERATIONS = 8
+
+
+@dataclass(slots=True)
+class Block:
+    allocation: Allocation
+    size: int
+    last_used: int = 0
+    delivered: bool = False
+    """The user had it, and may have queued work on it in the default stream."""
+    on_foreign_stream: bool = False
+    """The user also exported it to some other stream."""
+
+
+class Lease:
+    """The owner behind a block's arrays. Dropping it may happen anywhere, so that takes no lock."""
+
+    def __init__(self, block: Block, returned: deque[Block]) -> None:
+        self.block = block
+        self._returned = returned
+        self.__array_interface__: dict[str, Any] = {}
+
+    def host_array(self, count: int, dtype: DType) -> Array:
+        self.__array_interface__ = {
+            "version": 3,
+            "data": (self.block.allocation.ptr, False),
+            "shape": (count,),
+            "typestr": dtype.str,
+        }
+        return np.asarray(self)
+
+    def __del__(self) -> None:
+        self._returned.append(self.block)
+
+
+class HostAllocation:
+    """Ordinary memory, aligned to a cache line."""
+
+    def __init__(self, nbytes: int) -> None:
+        self._memory = np.empty(nbytes + 63, np.uint8)
+        self.ptr = (self._memory.ctypes.data + 63) & ~63
+
+
+class Pool:
+    """Blocks in powers of two. Fresh memory costs a page fault per 4 KiB, reused memory none."""
+
+    def __init__(self, allocate: Callable[[int], Allocation]) -> None:
+        self._allocate = allocate
+        self._lock = threading.Lock()
+        self._free: dict[int, list[Block]] = {}
+        self._returned: deque[Block] = deque()
+        self._clock = 0
+
+    def take(self, nbytes: int) -> Lease:
+        size = max(_SMALLEST, 1 << (nbytes - 1).bit_length())
+        with self._lock:
+            self._collect()
+            free = self._free.get(size)
+            block = free.pop() if free else None
+            returned = self._returned
+        return Lease(block or Block(self._allocate(size), size), returned)
+
+    def tick(self) -> None:
+        """Count one iteration, and give back what has long been idle."""
+        with self._lock:
+            self._clock += 1
+            self._collect()
+            for free in self._free.values():
+                free[:] = [b for b in free if self._clock - b.last_used <= _IDLE_ITERATIONS]
+
+    def clear(self) -> None:
+        """Give back all free blocks. Those on loan are freed with the last of their leases."""
+        with self._lock:
+            self._free.clear()
+            self._returned.clear()
+            self._returned = deque(maxlen=0)
+
+    def _collect(self) -> None:
+        while self._returned:
+            block = self._returned.popleft()
+            block.last_used = self._clock
+            self._free.setdefault(block.size, []).append(block)
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """A batch's samples back to back in one flat array. Small host buffers have no lease."""
+
+    flat: Array
+    shapes: Sequence[Shape]
+    lease: Lease | None = None
+    pinned: bool = False
+
+    @property
+    def is_dense(self) -> bool:
+        return self.shapes.count(self.shapes[0]) == len(self.shapes)
+
+    def dense(self) -> Array:
+        return self.flat.reshape((len(self.shapes), *self.shapes[0]))
+
+    def arrays(self) -> list[Array]:
+        if self.is_dense:
+            dense = self.dense()
+            return [dense[i, ...] for i in range(len(self.shapes))]
+        edges = itertools.pairwise(itertools.accumulate(map(math.prod, self.shapes), initial=0))
+        return [self.flat[a:b].reshape(s) for (a, b), s in zip(edges, self.shapes, strict=True)]
+
+
+class PackedBatch(Batch):
+    """A batch that lives in a buffer of the pipeline's own, and so can be copied or delivered."""
+
+    __slots__ = ("buffer",)
+
+    def __init__(self, buffer: Buffer, layout: str, xp: Any) -> None:
+        view = Buffer(read_only(buffer.flat), buffer.shapes)
+        super().__init__(view.dense() if view.is_dense else view.arrays(), layout, xp)
+        self.buffer = buffer

@@ -1,0 +1,169 @@
+"""The operator contract: a schema read from the signature of a function or class."""
+
+import enum
+import inspect
+import typing
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from .arguments import Converter, Mark, converter, unwrap
+from .batch import Array
+from .cursors import Ordering
+from .random import Random
+from .trace import Context
+
+REQUIRED: Any = inspect.Parameter.empty
+_RESERVED = ("name", "device", "seed", "preserve")
+
+
+class Kind(enum.Enum):
+    PER_SAMPLE = "per sample"
+    PER_BATCH = "per batch"
+    STATEFUL = "stateful"
+    READER = "reader"
+    COPY = "copy"
+
+
+class Dataset(Protocol):
+    """What a reader's class provides. The engine adds order, shards and state."""
+
+    def __len__(self) -> int: ...
+
+    def __call__(self, index: int, /) -> Array | tuple[Array, ...]:
+        """Load one item. Several threads call this at once."""
+
+    def source(self, index: int, /) -> str:
+        """Where the item comes from, for people."""
+
+    def fingerprint(self) -> str:
+        """A digest that changes with the items and their order, but not with their location."""
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """A positional input, or a keyword argument."""
+
+    name: str
+    default: Any
+    marks: frozenset[Mark]
+    optional: bool
+    convert: Converter
+    of_constructor: bool = False
+
+    @property
+    def may_vary(self) -> bool:
+        return Mark.VARYING in self.marks or Mark.PER_SAMPLE in self.marks
+
+
+@dataclass(frozen=True, eq=False)
+class Operator:
+    """All that the engine knows about a type of operator."""
+
+    name: str
+    kind: Kind
+    implementation: Callable[..., Any]
+    inputs: tuple[Parameter, ...]
+    variadic: bool
+    arguments: Mapping[str, Parameter]
+    count_outputs: Callable[[Mapping[str, Any]], int]
+    devices: tuple[str, ...]
+    rng_parameter: str | None = None
+    context_parameter: str | None = None
+    batch_form: Callable[..., Any] | None = None
+
+    @property
+    def takes_seed(self) -> bool:
+        return self.rng_parameter is not None or self.kind is Kind.READER
+
+    def input(self, index: int) -> Parameter:
+        return self.inputs[min(index, len(self.inputs) - 1)]
+
+
+def describe(
+    implementation: Callable[..., Any],
+    kind: Kind,
+    name: str | None = None,
+    devices: Sequence[str] = ("cpu", "gpu"),
+    outputs: Callable[[Mapping[str, Any]], int] | None = None,
+    batch_form: Callable[..., Any] | None = None,
+) -> Operator:
+    """Read the schema from a function, or from the constructor and `__call__` of a class."""
+    name = name or implementation.__name__
+    call: Any = implementation
+    arguments: dict[str, Parameter] = {}
+    if kind in (Kind.STATEFUL, Kind.READER):
+        call = _check_class(implementation, kind, name)
+        constructors = [implementation, Ordering] if kind is Kind.READER else [implementation]
+        for constructor in constructors:
+            for given, hint in _parameters(constructor.__init__)[1:]:  # type: ignore[misc]
+                if given.kind in (given.KEYWORD_ONLY, given.POSITIONAL_OR_KEYWORD):
+                    arguments[given.name] = _parameter(given, hint, of_constructor=True)
+
+    inputs: list[Parameter] = []
+    variadic = False
+    supplied: dict[Any, str] = {}
+    skipped = {Kind.STATEFUL: 1, Kind.READER: 2}.get(kind, 0)  # self, and a reader's index
+    for given, hint in _parameters(call)[skipped:]:
+        if hint is Random or hint is Context:
+            supplied[hint] = given.name
+        elif given.kind is given.KEYWORD_ONLY:
+            arguments[given.name] = _parameter(given, hint)
+        elif given.kind is given.VAR_KEYWORD:
+            raise TypeError(f"{name}: name each argument; **{given.name} would hide mistakes.")
+        else:
+            variadic |= given.kind is given.VAR_POSITIONAL
+            inputs.append(_parameter(given, hint))
+    for argument in arguments.values():
+        _check_argument(argument, kind, name)
+
+    returned = typing.get_type_hints(call).get("return")
+    count = len(typing.get_args(returned)) if typing.get_origin(returned) is tuple else 1
+    return Operator(
+        name=name,
+        kind=kind,
+        implementation=implementation,
+        inputs=tuple(inputs),
+        variadic=variadic,
+        arguments=arguments,
+        count_outputs=outputs or (lambda _: count),
+        devices=tuple(devices),
+        rng_parameter=supplied.get(Random),
+        context_parameter=supplied.get(Context),
+        batch_form=batch_form,
+    )
+
+
+def _parameters(function: Callable[..., Any]) -> list[tuple[inspect.Parameter, Any]]:
+    hints = typing.get_type_hints(function, include_extras=True)
+    return [(p, hints.get(p.name, Any)) for p in inspect.signature(function).parameters.values()]
+
+
+def _parameter(given: inspect.Parameter, hint: Any, of_constructor: bool = False) -> Parameter:
+    plain, marks, optional = unwrap(hint)
+    optional |= given.default is None
+    return Parameter(given.name, given.default, marks, optional, converter(plain), of_constructor)
+
+
+def _check_class(implementation: Any, kind: Kind, name: str) -> Any:
+    needed = ["__call__"] + (["state_dict", "load_state_dict"] if kind is Kind.STATEFUL else [])
+    bases = implementation.__mro__ if isinstance(implementation, type) else ()
+    if not all(any(method in vars(base) for base in bases) for method in needed):
+        raise TypeError(f"{name}: a {kind.value} operator is a class with {', '.join(needed)}.")
+    return implementation.__call__
+
+
+def _check_argument(argument: Parameter, kind: Kind, name: str) -> None:
+    where = f'{name}: the argument "{argument.name}"'
+    if argument.name in _RESERVED:
+        raise TypeError(f"{where} is reserved, as are {', '.join(_RESERVED)}. Rename it.")
+    if argument.may_vary and argument.of_constructor:
+        raise TypeError(f"{where} varies by sample, so it belongs to __call__, not __init__.")
+    if kind is Kind.PER_SAMPLE and Mark.PER_SAMPLE in argument.marks:
+        raise TypeError(f"{where} belongs to a per-sample operator. Annotate it Varying[...].")
+    if kind is not Kind.PER_SAMPLE and Mark.VARYING in argument.marks:
+        raise TypeError(f"{where} belongs to a batch operator. Annotate it PerSample[...].")
+
+
+COPY = Operator("copy", Kind.COPY, lambda batch: batch, (), False, {}, lambda _: 1, ("cpu", "gpu"))
+"""What `.gpu()` and `.cpu()` put into a graph. The plan carries it out."""

@@ -1,0 +1,86 @@
+"""Random numbers as a pure function of (seed, operator, epoch, position).
+
+Checkpoints depend on every constant here: a change would alter what a stored run continues with.
+The mixer is the SplitMix64 finaliser.
+"""
+
+import hashlib
+import math
+from typing import Any, TypeAlias, overload
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .batch import Shape
+
+Keys: TypeAlias = NDArray[np.uint64]
+
+_STEP = 0x9E3779B97F4A7C15
+_FIRST = 0xBF58476D1CE4E5B9
+_SECOND = 0x94D049BB133111EB
+_MASK = 2**64 - 1
+
+
+def derive_key(*parts: int | str) -> int:
+    """A 64-bit key from parts that are hashed together, so that no two combinations coincide."""
+    text = "\0".join(f"{type(part).__name__}:{part}" for part in parts)
+    return int.from_bytes(hashlib.sha256(text.encode()).digest()[:8], "little")
+
+
+def mix(values: Keys) -> Keys:
+    """Scramble 64-bit words one to one."""
+    values = (values ^ (values >> 30)) * _FIRST
+    values = (values ^ (values >> 27)) * _SECOND
+    return values ^ (values >> 31)
+
+
+def sample_words(epochs: NDArray[np.int64], positions: NDArray[np.int64]) -> Keys:
+    """One word per sample for its place in the run; `mix(words ^ stream)` gives an operator's keys."""
+    return mix(mix(epochs.astype(np.uint64) + _STEP) ^ (positions.astype(np.uint64) * _STEP))
+
+
+class Random:
+    """The random numbers of one sample, or of each sample in a batch.
+
+    A sample's values depend on the seed, the operator, its position in the run and the draws
+    made before them in the same call. In a batch operator, results gain a leading sample axis.
+    """
+
+    __slots__ = ("_drawn", "_keys")
+
+    def __init__(self, keys: int | Keys) -> None:
+        self._keys = keys
+        self._drawn = 0
+
+    @overload
+    def uniform(self) -> Any: ...
+    @overload
+    def uniform(self, shape: int | Shape) -> NDArray[np.float64]: ...
+    def uniform(self, shape: int | Shape = ()) -> Any:
+        """Values in [0, 1), with 53 random bits each."""
+        keys = self._keys
+        if isinstance(keys, int) and shape == ():
+            # Plain integers are ten times as fast as NumPy for one value.
+            self._drawn += 1
+            word = (keys + self._drawn * _STEP) & _MASK
+            word = ((word ^ (word >> 30)) * _FIRST) & _MASK
+            word = ((word ^ (word >> 27)) * _SECOND) & _MASK
+            return ((word ^ (word >> 31)) >> 11) * 2.0**-53
+        shape = (shape,) if isinstance(shape, int) else tuple(shape)
+        first = self._drawn + 1
+        self._drawn += math.prod(shape)
+        steps = np.arange(first, self._drawn + 1, dtype=np.uint64) * _STEP
+        words = mix(np.asarray(keys, np.uint64)[..., None] + steps)
+        return ((words >> 11).view(np.int64) * 2.0**-53).reshape(np.shape(keys) + shape)
+
+    def normal(self, shape: int | Shape = ()) -> Any:
+        """Standard normal values."""
+        pairs = self.uniform((shape, 2) if isinstance(shape, int) else (*shape, 2))
+        return np.sqrt(-2 * np.log1p(-pairs[..., 0])) * np.cos(2 * np.pi * pairs[..., 1])
+
+    def split(self) -> list["Random"]:
+        """For a batch, each sample's own numbers: use it where samples draw unequal amounts."""
+        parts = [Random(key) for key in np.atleast_1d(np.asarray(self._keys, np.uint64)).tolist()]
+        for part in parts:
+            part._drawn = self._drawn
+        return parts

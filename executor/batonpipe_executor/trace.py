@@ -1,0 +1,104 @@
+"""What each operator did in one iteration. A trace holds no buffers."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from types import MappingProxyType
+from typing import Any
+
+from .batch import DType, Shape
+
+
+@dataclass(frozen=True)
+class OperatorTrace:
+    """One operator's part in one iteration.
+
+    `start` and `end` are on the clock of `time.perf_counter`; `seconds` adds up the time of all
+    threads, and for a GPU operator is the host's time to launch it. `shapes` (one per sample) and
+    `dtypes` have an entry per output. Operators that share a pass over the data list each other
+    in `fused_with`, and the pass counts for the one that does the heavy part.
+    """
+
+    operator: str
+    location: str
+    device: str
+    start: float
+    end: float
+    seconds: float
+    shapes: tuple[tuple[Shape, ...], ...]
+    dtypes: tuple[DType, ...]
+    values: Mapping[str, Any]
+    fused_with: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Heading:
+    """The part of an operator's trace that is the same in every iteration."""
+
+    operator: str
+    location: str
+    device: str
+    fused_with: tuple[str, ...]
+
+
+@dataclass(slots=True)
+class Record:
+    """An operator's trace while it is written. Threads only append, or write their own samples."""
+
+    spans: list[tuple[float, float, float]] = field(default_factory=list)  # start, end, own time
+    shapes: list[list[Shape]] = field(default_factory=list)
+    dtypes: list[DType] = field(default_factory=list)
+    values: dict[str, Any] = field(default_factory=dict)
+
+
+class Context:
+    """What an operator can ask for besides its inputs, with a parameter of this type."""
+
+    __slots__ = ("_record", "_sample", "batch_size", "xp")
+
+    def __init__(self, record: Record, batch_size: int, xp: Any, sample: int | None = None) -> None:
+        self._record = record
+        self._sample = sample
+        self.batch_size = batch_size
+        self.xp = xp
+
+    def note(self, name: str, value: Any) -> None:
+        """Put a small value in the trace. Those of a per-sample operator form a list by sample."""
+        values = self._record.values
+        if self._sample is None:
+            values[name] = value
+        else:
+            notes = values.get(name) or values.setdefault(name, [None] * self.batch_size)
+            notes[self._sample] = value
+
+
+class Trace(Mapping[str, OperatorTrace]):
+    """The operators of one iteration by key, in the order written."""
+
+    def __init__(self, headings: Mapping[str, Heading], records: Mapping[str, Record]) -> None:
+        self._headings = headings
+        self._records = records
+
+    def __getitem__(self, key: str) -> OperatorTrace:
+        if key not in self._headings:
+            raise KeyError(f"{key!r} is no operator of this trace, which has {', '.join(self)}")
+        heading, record = self._headings[key], self._records[key]
+        starts, ends, seconds = zip(*record.spans, strict=True)
+        return OperatorTrace(
+            **vars(heading),
+            start=min(starts),
+            end=max(ends),
+            seconds=sum(seconds),
+            shapes=tuple(map(tuple, record.shapes)),
+            dtypes=tuple(record.dtypes),
+            values=MappingProxyType(record.values),
+        )
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._headings)
+
+    def __len__(self) -> int:
+        return len(self._headings)
+
+    def __repr__(self) -> str:
+        parts = (f"{key}: {entry.seconds * 1e3:.2f} ms" for key, entry in self.items())
+        return f"Trace({', '.join(parts)})"
