@@ -1,0 +1,54 @@
+"""Fast data preprocessing whose every batch carries its trace and its checkpoint.
+
+The public API is this module's `__all__`, and that of `fn`, `types`, `tensors`, `pipeline` and
+`data_node`. All other modules are internal.
+"""
+
+from batonpipe_executor.arguments import PerSample, Unrecorded, Varying
+from batonpipe_executor.batch import Batch, Sample
+from batonpipe_executor.checkpoint import Checkpoint
+from batonpipe_executor.errors import (
+    CheckpointCorruptError,
+    CheckpointError,
+    CheckpointMismatchError,
+    CheckpointVersionError,
+    OperatorError,
+)
+from batonpipe_executor.iteration import IterationData
+from batonpipe_executor.random import Random
+from batonpipe_executor.trace import Context
+
+from . import data_node, fn, pipeline, tensors, types
+from .data_node import DataNode
+from .operators import per_batch, per_sample, stateful
+from .pipeline import Pipeline, pipeline_def
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Batch",
+    "Checkpoint",
+    "CheckpointCorruptError",
+    "CheckpointError",
+    "CheckpointMismatchError",
+    "CheckpointVersionError",
+    "Context",
+    "DataNode",
+    "IterationData",
+    "OperatorError",
+    "PerSample",
+    "Pipeline",
+    "Random",
+    "Sample",
+    "Unrecorded",
+    "Varying",
+    "data_node",
+    "fn",
+    "per_batch",
+    "per_sample",
+    "pipeline",
+    "pipeline_def",
+    "stateful",
+    "tensors",
+    "types",
+]

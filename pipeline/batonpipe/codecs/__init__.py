@@ -1,0 +1,1 @@
+"""Encoded images: their headers, and the libraries that decode them."""

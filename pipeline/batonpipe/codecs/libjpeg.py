@@ -1,0 +1,215 @@
+"""Decodes windows of JPEGs, many to a call and without the GIL, with the libjpeg-turbo in Pillow.
+
+No portable wheel decodes regions, but Pillow's wheels link libjpeg-turbo dynamically, and its C
+interface is stable. `load` returns None unless that library is there and decodes a test picture
+as Pillow does; callers then decode whole images with Pillow, to the same pixels.
+"""
+
+import ctypes
+import functools
+import io
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from batonpipe_executor.batch import Array
+
+from ..kernels.jit import cached, intrinsic, jit
+from ..kernels.simd import keep_alive, pointer_to
+
+GREY, RGB, BGR = 1, 2, 8  # J_COLOR_SPACE
+FAILED = -1
+
+JOB = np.dtype(
+    [
+        (name, "i8")
+        for name in "data size top left height width space fast target warnings".split()  # noqa: SIM905
+    ]
+)
+"""`target` takes the window's contiguous pixels. `warnings` returns their number, or FAILED."""
+
+_FUNCTIONS = (
+    *("std_error", "CreateDecompress", "mem_src", "read_header", "start_decompress"),
+    *("crop_scanline", "skip_scanlines", "read_scanlines", "destroy_decompress"),
+)
+_STD_ERROR, _CREATE, _MEM_SRC, _READ_HEADER, _START, _CROP, _SKIP, _READ, _DESTROY = range(9)
+_ON_ERROR, _ON_MESSAGE, _VERSION, _STRUCT_SIZE, _MEMCPY = range(9, 14)
+_ABIS = ((62, 632), (80, 656))  # libjpeg rejects a version or struct size that is not its own.
+
+# Byte offsets in jpeg_decompress_struct and jpeg_error_mgr, the same in both 64-bit ABIs.
+_ERRORS, _CLIENT_DATA, _OUT_COLOR_SPACE, _DCT_METHOD = 0, 24, 64, 96
+_OUTPUT_WIDTH, _OUTPUT_HEIGHT = 136, 140
+_ERROR_EXIT, _OUTPUT_MESSAGE, _NUM_WARNINGS = 0, 16, 128
+# Byte offsets in our own scratch block, which begins with the jpeg_decompress_struct.
+_ERROR_MANAGER, _JUMP_BUFFER, _CROP_X, _CROP_WIDTH, _ROWS, _SCRATCH = (
+    1024,
+    1536,
+    2560,
+    2564,
+    2568,
+    4096,
+)
+
+_MARGIN = (
+    16  # Chroma upsampling reads neighbours, so a cropped row's ends differ from a whole row's.
+)
+_ROWS_AT_ONCE = 8
+_WORD, _INT = ir.IntType(64), ir.IntType(32)
+
+
+@intrinsic
+def _call(_: Any, function: Any, a: Any, b: Any, c: Any) -> Any:
+    """Call C with three integer registers, of which the callee may use fewer."""
+
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        pointer = builder.inttoptr(args[0], ir.FunctionType(_INT, [_WORD] * 3).as_pointer())
+        return builder.call(pointer, args[1:])
+
+    return types.int32(*[types.int64] * 4), emit
+
+
+def _jump(name: str, attribute: str) -> Any:
+    def declare(_: Any, buffer: Any) -> Any:
+        def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+            kind = ir.FunctionType(_INT, [_WORD, _INT])
+            function = cgutils.get_or_insert_function(builder.module, kind, name)
+            function.attributes.add(attribute)
+            return builder.call(function, [args[0], _INT(1)])
+
+        return types.int32(types.int64), emit
+
+    return intrinsic(declare)
+
+
+# libjpeg's error handler must not return, and a long jump is the only way out that C offers.
+_setjmp, _longjmp = _jump("_setjmp", "returns_twice"), _jump("_longjmp", "noreturn")
+
+
+@jit
+def _words(address: int) -> Any:
+    return pointer_to(address, np.int64(0))
+
+
+@jit
+def _ints(address: int) -> Any:
+    return pointer_to(address, np.int32(0))
+
+
+def _on_error(state: int) -> None:
+    _longjmp(_words(state + _CLIENT_DATA)[0])
+
+
+def _on_message(state: int) -> None:
+    """Keeps warnings off stderr. They are still counted."""
+
+
+@jit
+def _decode(api: Any, job: Any, state: int, rows: int, row_size: int) -> bool:
+    """An error jumps out of this function, so it must own no arrays."""
+    _call(api[_CREATE], state, api[_VERSION], api[_STRUCT_SIZE])
+    _call(api[_MEM_SRC], state, job.data, job.size)
+    _call(api[_READ_HEADER], state, 1, 0)
+    _ints(state + _OUT_COLOR_SPACE)[0] = job.space
+    _ints(state + _DCT_METHOD)[0] = job.fast
+    _call(api[_START], state, 0, 0)
+    width, height = _ints(state + _OUTPUT_WIDTH)[0], _ints(state + _OUTPUT_HEIGHT)[0]
+    if job.left + job.width > width or job.top + job.height > height:
+        return False
+
+    first = max(job.left - _MARGIN, 0)
+    _ints(state + _CROP_X)[0] = first
+    _ints(state + _CROP_WIDTH)[0] = min(job.left + job.width + _MARGIN, width) - first
+    _call(
+        api[_CROP], state, state + _CROP_X, state + _CROP_WIDTH
+    )  # It widens them to whole blocks.
+    channels = 1 if job.space == GREY else 3
+    if _ints(state + _CROP_WIDTH)[0] * channels > row_size:
+        return False
+    if job.top and _call(api[_SKIP], state, job.top, 0) != job.top:
+        return False
+
+    skipped, length = (job.left - _ints(state + _CROP_X)[0]) * channels, job.width * channels
+    for row in range(_ROWS_AT_ONCE):
+        _words(state + _ROWS)[row] = rows + row * row_size
+    done = 0
+    while done < job.height:
+        count = _call(api[_READ], state, state + _ROWS, min(_ROWS_AT_ONCE, job.height - done))
+        if count <= 0:
+            return False
+        for row in range(count):
+            source = rows + row * row_size + skipped
+            _call(api[_MEMCPY], job.target + (done + row) * length, source, length)
+        done += count
+    return True
+
+
+@jit
+def _guarded(api: Any, job: Any, state: int, rows: int, row_size: int) -> bool:
+    """After a jump this only returns, so it needs no value that the jump may have lost."""
+    if _setjmp(state + _JUMP_BUFFER):
+        return False
+    return bool(_decode(api, job, state, rows, row_size))
+
+
+@jit
+def _decode_all(table: Any, jobs: Any) -> None:
+    api = _words(np.int64(table.ctypes.data))
+    for number in range(len(jobs)):
+        job = jobs[number]
+        row_size = (3 * (job.width + 2 * _MARGIN + 64) + 63) // 64 * 64
+        scratch = np.zeros(_SCRATCH + _ROWS_AT_ONCE * row_size, np.uint8)
+        state = np.int64(scratch.ctypes.data)
+        errors = state + _ERROR_MANAGER
+        _call(api[_STD_ERROR], errors, 0, 0)
+        _words(errors + _ERROR_EXIT)[0] = api[_ON_ERROR]
+        _words(errors + _OUTPUT_MESSAGE)[0] = api[_ON_MESSAGE]
+        _words(state + _ERRORS)[0] = errors
+        _words(state + _CLIENT_DATA)[0] = state + _JUMP_BUFFER
+        succeeded = _guarded(api, job, state, state + _SCRATCH, row_size)
+        job.warnings = _words(errors + _NUM_WARNINGS)[0] if succeeded else FAILED
+        _call(api[_DESTROY], state, 0, 0)
+        keep_alive(scratch)
+
+
+@functools.cache
+def _callback(function: Callable[[int], None]) -> Any:
+    return cached(lambda cache: numba.cfunc("void(int64)", cache=cache)(function))
+
+
+@functools.cache
+def load() -> Callable[[Array], None] | None:
+    """The function that runs an array of `JOB`s, if this system has the library."""
+    from PIL import Image
+
+    if sys.platform != "linux" or sys.maxsize < 2**32:
+        return None  # Untested there, and a wrong guess about C would crash, not raise.
+    try:
+        library = ctypes.CDLL(Image.core.__file__)  # Lookups also search what it links.
+        functions = [getattr(library, f"jpeg_{name}") for name in _FUNCTIONS]
+    except (OSError, AttributeError):
+        return None
+    *addresses, memcpy = (
+        ctypes.cast(f, ctypes.c_void_p).value for f in [*functions, ctypes.memmove]
+    )
+    addresses += [_callback(_on_error).address, _callback(_on_message).address]
+
+    stream = io.BytesIO()
+    Image.fromarray(np.arange(48 * 96 * 3).astype(np.uint8).reshape(48, 96, 3)).save(stream, "JPEG")
+    data, expected = np.frombuffer(stream.getvalue(), np.uint8), np.asarray(Image.open(stream))
+    for abi in _ABIS:
+        run = functools.partial(_decode_all, np.array([*addresses, *abi, memcpy], np.int64))
+        found = np.zeros((20, 30, 3), np.uint8)
+        run(
+            np.array(
+                [(data.ctypes.data, len(data), 19, 37, 20, 30, RGB, 0, found.ctypes.data, 0)], JOB
+            )
+        )
+        if np.array_equal(found, expected[19:39, 37:67]):
+            return run
+    return None

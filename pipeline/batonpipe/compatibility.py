@@ -1,0 +1,43 @@
+"""DALI's arguments that need no code of their own: hints, other spellings, and what we lack.
+
+`docs/operators.md` lists the same hints, and a test keeps the two in step.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+OPERATOR_HINTS = {
+    "": "bytes_per_sample_hint",
+    "readers.": """dont_use_mmap initial_fill lazy_init prefetch_queue_depth read_ahead
+        skip_cached_images tensor_init_bytes""",
+    "decoders.image": """affine cache_batch_copy cache_debug cache_size cache_threshold cache_type
+        device_memory_padding device_memory_padding_jpeg2k host_memory_padding
+        host_memory_padding_jpeg2k hw_decoder_load hybrid_huffman_threshold memory_stats
+        jpeg_fancy_upsampling
+        preallocate_height_hint preallocate_width_hint split_stages use_chunk_allocator""",
+    "resize": "minibatch_size temp_buffer_hint image_type",
+    "random_resized_crop": "minibatch_size temp_buffer_hint",
+    "crop": "image_type",
+    "slice": "image_type",
+}
+"""By the start of an operator's name, the arguments that change no result in DALI and none here."""
+
+PIPELINE_HINTS = """bytes_per_sample concurrency default_cuda_stream_priority enable_memory_stats
+    exec_async exec_dynamic exec_pipelined experimental_exec_dynamic max_streams py_callback_pickler
+    py_num_workers py_start_method set_affinity stream_policy"""
+
+_SPELLINGS = {"output_dtype": "dtype", "shuffle_after_epoch_seed": "shuffle_seed"}
+
+
+def translate(operator: str, known: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """The given arguments without hints, and under the names that the operator knows."""
+    hints = " ".join(v for k, v in OPERATOR_HINTS.items() if operator.startswith(k)).split()
+    translated: dict[str, Any] = {}
+    for spelling, value in given.items():
+        if spelling in known or spelling not in hints:
+            other = _SPELLINGS.get(spelling, "")
+            name = other if spelling not in known and other in known else spelling
+            if name in translated:
+                raise TypeError(f'"{name}" is given twice, under two of its names. Keep one.')
+            translated[name] = value
+    return translated

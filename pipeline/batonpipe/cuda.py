@@ -1,0 +1,123 @@
+"""The engine's `Device` on CuPy. This is the only module that touches CUDA."""
+
+import contextlib
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from batonpipe_executor.batch import Array, DType
+from batonpipe_executor.device import Device, Kernel
+from batonpipe_executor.graph import Graph
+
+from .types import CPU_ONLY_DEVICE_ID
+
+# Contracting a multiply and an add rounds once instead of twice, and would differ from the CPU.
+COMPILER_OPTIONS = ("--std=c++17", "--fmad=false")
+
+
+class NoGpuError(RuntimeError):
+    """No usable GPU was found; the message says why."""
+
+
+def device_for(graph: Graph, device_id: int | None, fallback: bool) -> Device | None:
+    """The device that the graph's GPU part runs on, or None to run all of it on the CPU."""
+    needs_gpu = next((node for node in graph.nodes if node.device != "cpu"), None)
+    if needs_gpu is None:
+        return None
+    try:
+        if device_id == CPU_ONLY_DEVICE_ID:
+            raise NoGpuError("device_id is CPU_ONLY_DEVICE_ID")
+        return open_device(device_id)
+    except NoGpuError as error:
+        if fallback:
+            return None
+        raise RuntimeError(
+            f"{needs_gpu} needs a GPU, but {error}. "
+            "Pass gpu_fallback=True to run this graph on the CPU."
+        ) from error
+
+
+def open_device(device_id: int | None) -> Device:
+    try:
+        import cupy
+    except ImportError as error:
+        raise NoGpuError("CuPy is missing (it comes with the extras cuda12 and cuda13)") from error
+    try:
+        count = cupy.cuda.runtime.getDeviceCount()
+    except RuntimeError as error:
+        raise NoGpuError(f"CUDA finds none ({error})") from error
+    if count == 0:
+        raise NoGpuError("CUDA finds none")
+    if device_id is not None and device_id >= count:
+        raise ValueError(f"device_id={device_id}, but the GPUs here are 0 to {count - 1}.")
+    return CupyDevice(cupy, cupy.cuda.runtime.getDevice() if device_id is None else device_id)
+
+
+def compiler_options(kernel: Kernel) -> tuple[str, ...]:
+    return (*COMPILER_OPTIONS, *(f"-D{name}={value}" for name, value in kernel.defines))
+
+
+class CupyDevice:
+    """Memory bypasses CuPy's pools, which reuse a block without regard to other streams."""
+
+    def __init__(self, cupy: Any, device_id: int) -> None:
+        self.id = device_id
+        self.xp = cupy
+        self._cuda = cupy.cuda
+
+    def allocate(self, nbytes: int) -> Any:
+        with self._cuda.Device(self.id):
+            return self._cuda.Memory(nbytes)
+
+    def allocate_pinned(self, nbytes: int) -> Any:
+        with self._cuda.Device(self.id):
+            return self._cuda.PinnedMemory(nbytes, self._cuda.runtime.hostAllocPortable)
+
+    def array(self, address: int, count: int, dtype: DType, owner: object) -> Array:
+        memory = self._cuda.UnownedMemory(address, count * dtype.itemsize, owner, self.id)
+        return self.xp.ndarray((count,), dtype, self._cuda.MemoryPointer(memory, 0))
+
+    def address(self, array: Array) -> int:
+        return int(array.data.ptr)
+
+    def to_host(self, array: Array) -> Array:
+        with self._cuda.Device(self.id):
+            return array.get()
+
+    def new_stream(self) -> Any:
+        with self._cuda.Device(self.id):
+            return self._cuda.Stream(non_blocking=True)
+
+    def default_stream(self) -> Any:
+        return self._cuda.Stream.null
+
+    @contextlib.contextmanager
+    def using(self, stream: Any) -> Iterator[None]:
+        with self._cuda.Device(self.id), stream:
+            yield
+
+    def copy(self, target: int, source: int, nbytes: int, stream: Any) -> None:
+        runtime = self._cuda.runtime
+        if nbytes:
+            runtime.memcpyAsync(target, source, nbytes, runtime.memcpyDefault, stream.ptr)
+
+    def launch(
+        self,
+        kernel: Kernel,
+        grid: tuple[int, int, int],
+        block: tuple[int, int, int],
+        addresses: Sequence[int],
+        stream: Any,
+    ) -> None:
+        pointers = tuple(np.uint64(address) for address in addresses)
+        _compiled(self.xp, kernel)(grid, block, pointers, stream=stream)
+
+    def synchronize(self) -> None:
+        self._cuda.Device(self.id).synchronize()
+
+
+@functools.cache
+def _compiled(cupy: Any, kernel: Kernel) -> Any:
+    return cupy.RawKernel(kernel.source.read_text(), kernel.name, compiler_options(kernel))

@@ -1,0 +1,82 @@
+"""The symbolic value that operators return while a graph is being written."""
+
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from batonpipe_executor.graph import Port
+from batonpipe_executor.operator import COPY
+
+from . import scope
+
+__all__ = ["DataNode"]
+
+
+def _method(operation: str, reflected: bool = False) -> Callable[..., "DataNode"]:
+    def apply(*operands: Any) -> "DataNode":
+        from .tensor.arithmetic import combine
+
+        return combine(operation, *(operands[::-1] if reflected else operands))
+
+    return apply
+
+
+class DataNode:
+    """A batch that exists once the pipeline runs. Arithmetic and comparisons make new nodes."""
+
+    __array_ufunc__ = None  # Makes `array * node` come to us instead of looping over the array.
+
+    def __init__(self, port: Port) -> None:
+        self._port = port
+        self._copy: DataNode | None = None
+
+    @property
+    def device(self) -> str:
+        return "cpu" if self._port.node.device == "cpu" else "gpu"
+
+    def gpu(self) -> "DataNode":
+        """The same batch on the GPU."""
+        return self._on("gpu")
+
+    def cpu(self) -> "DataNode":
+        """The same batch on the CPU."""
+        return self._on("cpu")
+
+    def _on(self, device: str) -> "DataNode":
+        if device == self.device:
+            return self
+        if self._copy is None:
+            self._copy = DataNode(Port(scope.write(COPY, (self._port,), device=device), 0))
+        return self._copy
+
+    __add__, __radd__ = _method("add"), _method("add", True)
+    __sub__, __rsub__ = _method("sub"), _method("sub", True)
+    __mul__, __rmul__ = _method("mul"), _method("mul", True)
+    __truediv__, __rtruediv__ = _method("truediv"), _method("truediv", True)
+    __floordiv__, __rfloordiv__ = _method("floordiv"), _method("floordiv", True)
+    __mod__, __rmod__ = _method("mod"), _method("mod", True)
+    __pow__, __rpow__ = _method("pow"), _method("pow", True)
+    __and__, __rand__ = _method("and"), _method("and", True)
+    __or__, __ror__ = _method("or"), _method("or", True)
+    __xor__, __rxor__ = _method("xor"), _method("xor", True)
+    __lt__, __le__, __gt__, __ge__ = _method("lt"), _method("le"), _method("gt"), _method("ge")
+    __eq__, __ne__ = _method("eq"), _method("ne")  # type: ignore[assignment]
+    __neg__, __abs__, __invert__ = _method("neg"), _method("abs"), _method("invert")
+    __hash__ = object.__hash__
+
+    def __pos__(self) -> "DataNode":
+        return self
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError(
+            "A DataNode has no value while the graph is written, so it cannot decide an if, and, "
+            "or or not. Combine comparisons with &, | and ~, or pass it as an argument."
+        )
+
+    def __iter__(self) -> NoReturn:
+        raise TypeError(f"{self._port.node} has a single output here, which cannot be unpacked.")
+
+    def __getitem__(self, _: Any) -> NoReturn:
+        raise NotImplementedError("batonpipe lacks subscripts on nodes. Use fn.slice.")
+
+    def __repr__(self) -> str:
+        return f"DataNode(output {self._port.output} of {self._port.node}, on the {self.device})"

@@ -1,0 +1,137 @@
+"""Operators that decode images, or a window of them. JPEGs decode only the window."""
+
+from typing import Any
+
+import numpy as np
+
+from batonpipe_executor.arguments import HostSample, Varying
+from batonpipe_executor.batch import DType, Sample
+from batonpipe_executor.random import Random
+from batonpipe_executor.trace import Context
+
+from ..codecs.encoded import open_image
+from ..kernels.convert import saturate
+from ..kernels.view import arrange
+from ..operators import per_sample
+from ..tensor.windows import SLICE_RULES, Floats, Ints, bound, slice_window
+from ..types import RGB, DALIImageType
+from .windows import CROP_RULE, DEFAULT_AREA, DEFAULT_RATIO, Rounding, crop_window, random_window
+
+_DEVICES = ("cpu", "mixed")
+_UINT8, _INT64 = np.dtype(np.uint8), np.dtype(np.int64)
+
+
+@per_sample(name="decoders.image", devices=_DEVICES)
+def image(
+    encoded: Sample,
+    *,
+    output_type: DALIImageType = RGB,
+    dtype: DType = _UINT8,
+    adjust_orientation: bool = True,
+    use_fast_idct: bool = False,
+) -> Sample:
+    """Decode JPEG, PNG, WebP, BMP, TIFF, PNM, GIF or JPEG 2000 into an HWC image.
+
+    Values span the range of `dtype`, or 0 to 1 for floats. `adjust_orientation` applies the EXIF
+    orientation, and `use_fast_idct` allows libjpeg's faster, less exact transform.
+    """
+    pixels = open_image(encoded.data, output_type, dtype, adjust_orientation, use_fast_idct)
+    return Sample(pixels, "HWC")
+
+
+@per_sample(name="decoders.image_crop", devices=_DEVICES, exclusive=[CROP_RULE])
+def image_crop(
+    encoded: Sample,
+    *,
+    crop: Varying[Floats | None] = None,
+    crop_d: Varying[float] = 0.0,
+    crop_h: Varying[float] = 0.0,
+    crop_w: Varying[float] = 0.0,
+    crop_pos_x: Varying[float] = 0.5,
+    crop_pos_y: Varying[float] = 0.5,
+    crop_pos_z: Varying[float] = 0.5,
+    rounding: Rounding = "round",
+    output_type: DALIImageType = RGB,
+    dtype: DType = _UINT8,
+    adjust_orientation: bool = True,
+    use_fast_idct: bool = False,
+) -> Sample:
+    """`decoders.image` followed by `crop`."""
+    pixels = open_image(encoded.data, output_type, dtype, adjust_orientation, use_fast_idct)
+    sizes, positions = (crop_d, crop_h, crop_w), (crop_pos_z, crop_pos_y, crop_pos_x)
+    return _part(pixels, *crop_window(pixels.shape, "HWC", crop, sizes, positions, rounding))
+
+
+@per_sample(name="decoders.image_random_crop", devices=_DEVICES)
+def image_random_crop(
+    encoded: Sample,
+    *,
+    random_area: Floats = DEFAULT_AREA,
+    random_aspect_ratio: Floats = DEFAULT_RATIO,
+    num_attempts: int = 10,
+    output_type: DALIImageType = RGB,
+    dtype: DType = _UINT8,
+    adjust_orientation: bool = True,
+    use_fast_idct: bool = False,
+    rng: Random,
+    context: Context,
+) -> Sample:
+    """`decoders.image` of a window chosen as in `random_resized_crop`, noted in the trace."""
+    pixels = open_image(encoded.data, output_type, dtype, adjust_orientation, use_fast_idct)
+    height, width, channels = pixels.shape
+    window = random_window(height, width, random_area, random_aspect_ratio, num_attempts, rng)
+    context.note("window", window)
+    return Sample(pixels.window(window[:2], (*window[2:], channels)), "HWC")
+
+
+@per_sample(name="decoders.image_slice", devices=_DEVICES, exclusive=SLICE_RULES)
+def image_slice(
+    encoded: Sample,
+    anchor: HostSample | None = None,
+    shape_input: HostSample | None = None,
+    *,
+    start: Varying[Ints | None] = None,
+    rel_start: Varying[Floats | None] = None,
+    end: Varying[Ints | None] = None,
+    rel_end: Varying[Floats | None] = None,
+    shape: Varying[Ints | None] = None,
+    rel_shape: Varying[Floats | None] = None,
+    axes: Varying[Ints | None] = None,
+    axis_names: str | None = None,
+    normalized_anchor: bool = True,
+    normalized_shape: bool = True,
+    output_type: DALIImageType = RGB,
+    dtype: DType = _UINT8,
+    adjust_orientation: bool = True,
+    use_fast_idct: bool = False,
+) -> Sample:
+    """`decoders.image` followed by `slice`."""
+    pixels = open_image(encoded.data, output_type, dtype, adjust_orientation, use_fast_idct)
+    window = slice_window(
+        *(Sample(pixels, "HWC"), anchor, shape_input, (normalized_anchor, normalized_shape)),
+        *(axes, axis_names),
+        start=start,
+        rel_start=rel_start,
+        end=end,
+        rel_end=rel_end,
+        shape=shape,
+        rel_shape=rel_shape,
+    )
+    return _part(pixels, *window)
+
+
+@per_sample(devices=["cpu"])
+def peek_image_shape(
+    encoded: Sample,
+    *,
+    image_type: DALIImageType = RGB,
+    adjust_orientation: bool = True,
+    dtype: DType = _INT64,
+) -> Sample:
+    """The height, width and channels that `decoders.image` would give, read from the header."""
+    shape = open_image(encoded.data, image_type, _UINT8, adjust_orientation, False).shape
+    return Sample(saturate(np.array(shape), dtype))
+
+
+def _part(pixels: Any, starts: list[int], shape: list[int]) -> Sample:
+    return Sample(arrange(pixels, bound(pixels.shape, "HWC", starts, shape)), "HWC")

@@ -1,0 +1,204 @@
+"""Operators that resample images and volumes."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from batonpipe_executor.arguments import LazySample, Varying
+from batonpipe_executor.batch import DType, Sample
+from batonpipe_executor.random import Random
+from batonpipe_executor.trace import Context
+
+from .. import types
+from ..kernels import tables
+from ..kernels.convert import single
+from ..kernels.resampled import SOURCE_TYPES, Axis, Resampled
+from ..operators import per_sample
+from ..tensor.windows import Floats, Ints
+from ..types import DALIInterpType
+from .sizes import Mode, output_sizes
+from .windows import DEFAULT_AREA, DEFAULT_RATIO, image_layout, random_window
+
+_FLOAT32 = np.dtype(np.float32)
+_FILTERS = {  # with their radii at a scale of 1
+    types.INTERP_NN: (tables.NEAREST, 0.0),
+    types.INTERP_LINEAR: (tables.TRIANGLE, 1.0),
+    types.INTERP_TRIANGULAR: (tables.TRIANGLE, 1.0),
+    types.INTERP_GAUSSIAN: (tables.GAUSSIAN, 1.0),
+    types.INTERP_CUBIC: (tables.CUBIC, 2.0),
+    types.INTERP_LANCZOS3: (tables.LANCZOS, 3.0),
+}
+_LARGEST = 2**24  # Beyond this, float32 coordinates no longer tell pixels apart.
+
+
+class _Filters(NamedTuple):
+    general: DALIInterpType
+    shrinking: DALIInterpType | None
+    enlarging: DALIInterpType | None
+    antialias: bool
+
+    def axis(self, start: float, end: float, count: int) -> Axis:
+        """Map `count` pixels onto the source from `start` to `end`."""
+        scale = single(end - start) / max(count, 1)
+        chosen = self.shrinking if abs(scale) > 1 else self.enlarging
+        kind, radius = _FILTERS[self.general if chosen is None else chosen]
+        if self.antialias and abs(scale) > 1:
+            radius *= abs(scale)
+        return Axis(start, scale, radius, kind)
+
+
+@per_sample(
+    exclusive=[
+        "size | resize_x resize_y resize_z | resize_shorter | resize_longer",
+        "mode | resize_shorter | resize_longer",
+    ],
+    outputs=lambda arguments: 1 + arguments.get("save_attrs", False),
+)
+def resize(
+    image: LazySample,
+    *,
+    size: Varying[Floats | None] = None,
+    resize_x: Varying[float | None] = None,
+    resize_y: Varying[float | None] = None,
+    resize_z: Varying[float | None] = None,
+    resize_shorter: Varying[float | None] = None,
+    resize_longer: Varying[float | None] = None,
+    mode: Mode = "default",
+    max_size: Floats | None = None,
+    roi_start: Varying[Floats | None] = None,
+    roi_end: Varying[Floats | None] = None,
+    roi_relative: bool = False,
+    subpixel_scale: bool = True,
+    interp_type: Varying[DALIInterpType] = types.INTERP_LINEAR,
+    min_filter: Varying[DALIInterpType | None] = None,
+    mag_filter: Varying[DALIInterpType | None] = None,
+    antialias: bool = True,
+    dtype: DType | None = None,
+    save_attrs: bool = False,
+) -> Any:
+    """Resize each image, or its region from `roi_start` to `roi_end`.
+
+    Give `size=(height, width)`, sizes by axis, or the length of the shorter or longer side. An axis
+    left at 0 keeps the aspect ratio (`mode="default"`) or its size (`"stretch"`); `"not_larger"`
+    and `"not_smaller"` always keep the ratio. `max_size` caps the result; a negative size flips.
+    With `subpixel_scale`, a fractional size keeps its exact scale, and the region gives way.
+
+    `min_filter` and `mag_filter` replace `interp_type` for shrinking and enlarging. `dtype` is the
+    input's or FLOAT. `save_attrs` adds the input's spatial shape as a second output.
+    """
+    layout = image_layout(image.layout, len(image.shape))
+    ndim = 3 if "D" in layout else 2
+    first = layout.index("W") + 1 - ndim
+    extents = image.shape[first : first + ndim]
+
+    asked: Sequence[float]
+    if resize_shorter is not None:
+        asked, mode = (resize_shorter,) * ndim, "not_smaller"
+    elif resize_longer is not None:
+        asked, mode = (resize_longer,) * ndim, "not_larger"
+    elif size is not None:
+        asked = _per_axis("size", size, ndim)
+    elif resize_x is None and resize_y is None and resize_z is None:
+        raise ValueError("it needs a size. Pass size, resize_x, resize_y or resize_shorter.")
+    elif resize_z and ndim == 2:
+        raise ValueError(f'resize_z needs a volume, but the layout is "{layout}".')
+    else:
+        asked = (resize_z or 0.0, resize_y or 0.0, resize_x or 0.0)[-ndim:]
+
+    spans = _region(extents, roi_start, roi_end, roi_relative)
+    limits = None if max_size is None else _per_axis("max_size", max_size, ndim)
+    sizes = output_sizes(asked, [abs(end - start) for start, end in spans], mode, limits)
+    filters = _Filters(interp_type, min_filter, mag_filter, antialias)
+    counts, axes = [], []
+    for (start, end), exact, extent in zip(spans, sizes, extents, strict=True):
+        if exact < 0:
+            start, end, exact = end, start, -exact
+        if not max(exact, abs(start), abs(end)) < _LARGEST:
+            raise ValueError(f"a size or coordinate is not a number below {_LARGEST:,}.")
+        count = max(int(exact + 0.5), min(extent, 1))
+        if subpixel_scale and count != exact and exact:
+            centre, stretch = (start + end) / 2, min(count / exact, 10)
+            start, end = (single(centre + (edge - centre) * stretch) for edge in (start, end))
+        counts.append(count)
+        axes.append(filters.axis(start, end, count))
+    result = Sample(_resample(image.data, first, counts, axes, dtype), layout)
+    return (result, np.array(extents, np.int32)) if save_attrs else result
+
+
+@per_sample
+def random_resized_crop(
+    image: LazySample,
+    *,
+    size: Ints,
+    random_area: Floats = DEFAULT_AREA,
+    random_aspect_ratio: Floats = DEFAULT_RATIO,
+    num_attempts: int = 10,
+    interp_type: Varying[DALIInterpType] = types.INTERP_LINEAR,
+    min_filter: Varying[DALIInterpType | None] = None,
+    mag_filter: Varying[DALIInterpType | None] = None,
+    antialias: bool = True,
+    dtype: DType | None = None,
+    rng: Random,
+    context: Context,
+) -> Sample:
+    """Resize a random window to `size=(height, width)`, and note it in the trace as "window".
+
+    Its share of the area comes from `random_area`, and its width over height from
+    `random_aspect_ratio`. If none fits in `num_attempts` tries, the largest that does is taken.
+    """
+    layout = image_layout(image.layout, len(image.shape))
+    first, counts = layout.index("H"), _per_axis("size", size, 2)
+    if min(counts) < 1:
+        raise ValueError(f"size must be positive, not {list(size)}.")
+    height, width = image.shape[first : first + 2]
+    window = random_window(height, width, random_area, random_aspect_ratio, num_attempts, rng)
+    context.note("window", window)
+    filters = _Filters(interp_type, min_filter, mag_filter, antialias)
+    down = filters.axis(window.top, window.top + window.height, counts[0])
+    across = filters.axis(window.left, window.left + window.width, counts[1])
+    return Sample(_resample(image.data, first, counts, [down, across], dtype), layout)
+
+
+def _per_axis(name: str, values: tuple[Any, ...], ndim: int) -> tuple[Any, ...]:
+    if len(values) not in (1, ndim):
+        raise ValueError(
+            f"{name} has {len(values)} values. Give one, or one per spatial axis ({ndim})."
+        )
+    return values * (ndim // len(values))
+
+
+def _region(
+    extents: Ints, starts: Floats | None, ends: Floats | None, relative: bool
+) -> list[tuple[float, float]]:
+    if starts is None and ends is None:
+        return [(0, extent) for extent in extents]
+    if starts is None or ends is None:
+        raise ValueError("roi_start and roi_end go together. Pass both, or neither.")
+    starts, ends = (_per_axis("the ROI", edge, len(extents)) for edge in (starts, ends))
+    spans = []
+    for start, end, extent in zip(starts, ends, extents, strict=True):
+        start, end = (single(single(edge) * (extent if relative else 1)) for edge in (start, end))
+        spans.append((start, end) if abs(end - start) >= 1e-3 else (start - 5e-4, start + 5e-4))
+    return spans
+
+
+def _resample(
+    data: Any, first: int, counts: Sequence[int], axes: Sequence[Axis], dtype: DType | None
+) -> Resampled:
+    dtype = data.dtype if dtype is None else dtype
+    if data.dtype not in SOURCE_TYPES or (dtype != data.dtype and dtype != _FLOAT32):
+        raise ValueError(
+            f"it cannot resize {data.dtype} into {dtype}. The input must be uint8, int16, uint16 "
+            "or float32, and dtype the same or FLOAT; use fn.cast for others."
+        )
+    before, after = data.shape[:first], data.shape[first + len(axes) :]
+    shape = (*before, *counts, *after)
+    if 0 in data.shape and 0 not in shape:
+        raise ValueError(f"an empty image of shape {data.shape} cannot be resized.")
+    if len(axes) == 2:
+        return Resampled(shape, dtype, data, first, axes[0], axes[1])
+    # A volume takes two passes: its slices, and then its depth.
+    sliced = (*before, data.shape[first], *counts[1:], *after)
+    slices = Resampled(sliced, _FLOAT32, data, first + 1, axes[1], axes[2])
+    return Resampled(shape, dtype, slices, first, axes[0], Axis())

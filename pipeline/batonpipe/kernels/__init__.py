@@ -1,0 +1,1 @@
+"""Deferred pixel work, and the CPU and CUDA kernels that render it."""

@@ -1,0 +1,172 @@
+// The kernels that touch every pixel. Each launch covers a batch: blockIdx.x picks a row of the
+// job table, and the blocks along y share that job. The structs mirror tables.py.
+//
+// SOURCE and TARGET are the element types. Compiled without fused multiply-add, every result
+// equals the CPU's to the bit. NVRTC has no standard headers, so this file includes none.
+
+typedef unsigned char u8;
+typedef unsigned short u16;
+typedef unsigned int u32;
+typedef unsigned long long u64;
+typedef signed char i8;
+typedef short i16;
+typedef int i32;
+typedef long long i64;
+struct Half { u16 bits; };
+
+#ifndef SOURCE
+#define SOURCE u8
+#endif
+#ifndef TARGET
+#define TARGET float
+#endif
+
+// ---- Conversion: rounded away from zero at ties, and saturated ----
+
+__device__ inline float widen(Half value) {
+    u32 size = value.bits & 0x7FFFu, sign = (value.bits & 0x8000u) << 16;
+    if (size >= 0x7C00u) return __uint_as_float(sign | 0x7F800000u | size << 13);
+    // Times 2^112 corrects the exponent's bias, for subnormals too.
+    return __uint_as_float(sign | size << 13) * __uint_as_float(0x77800000u);
+}
+__device__ inline float widen(float value) { return value; }
+__device__ inline double widen(double value) { return value; }
+__device__ inline u64 widen(u64 value) { return value; }
+template <typename Integer> __device__ inline i64 widen(Integer value) { return value; }
+
+template <typename Integer> struct Narrow {
+    static constexpr bool is_signed = Integer(-1) < Integer(1);
+    static constexpr u64 most = ~0ull >> (64 - 8 * sizeof(Integer) + is_signed);
+    static constexpr i64 least = is_signed ? -i64(most) - 1 : 0;
+
+    static __device__ Integer from(u64 value) { return Integer(value > most ? most : value); }
+    static __device__ Integer from(i64 value) {
+        return value >= 0 ? from(u64(value)) : Integer(value < least ? least : value);
+    }
+    static __device__ Integer from(float value) { return from_whole(roundf(value)); }
+    static __device__ Integer from(double value) { return from_whole(round(value)); }
+    template <typename Real> static __device__ Integer from_whole(Real value) {
+        if (value != value) return 0;
+        if (value >= Real(most)) return Integer(most);
+        return value <= Real(least) ? Integer(least) : Integer(value);
+    }
+};
+
+template <typename Type> struct Plain {
+    template <typename Wide> static __device__ Type from(Wide value) { return Type(value); }
+};
+template <> struct Narrow<bool> : Plain<bool> {};
+template <> struct Narrow<float> : Plain<float> {};
+template <> struct Narrow<double> : Plain<double> {};
+
+template <> struct Narrow<Half> {
+    template <typename Wide> static __device__ Half from(Wide value) {
+        u32 whole = __float_as_uint(float(value)), size = whole & 0x7FFFFFFFu;
+        u32 bits = (size - 0x38000000u + 0xFFFu + (size >> 13 & 1)) >> 13;  // ties to even
+        if (size < 0x38800000u) bits = __float_as_uint(__uint_as_float(size) + 0.5f) - 0x3F000000u;
+        if (size >= 0x47800000u) bits = size > 0x7F800000u ? 0x7E00u : 0x7C00u;
+        return Half{u16(bits | (whole >> 16 & 0x8000u))};
+    }
+};
+
+__device__ inline u32 first_item() { return blockIdx.y * blockDim.x + threadIdx.x; }
+__device__ inline u32 item_stride() { return gridDim.y * blockDim.x; }
+
+// ---- Resize, mirror, normalise, transpose and convert: one thread per output pixel ----
+
+struct Axis {
+    double origin, scale, radius;
+    i64 filter, start, step, count, shift, extent, taps, firsts, weights;
+};
+
+struct ResampleJob {
+    const SOURCE* source;
+    i64 source_plane, source_row;
+    TARGET* target;
+    i64 target_plane, target_row, target_channel, planes, channels, affine;
+    float low, high;
+};
+
+extern "C" __global__ void resample(const ResampleJob* jobs, const Axis* axes, const float* affine,
+                                    const i32* firsts, const float* weights) {
+    const ResampleJob job = jobs[blockIdx.x];
+    const Axis &down = axes[2 * blockIdx.x], &across = axes[2 * blockIdx.x + 1];
+    const u32 height = down.count, width = across.count, pixels = job.planes * height * width;
+    const int channels = job.channels, row_taps = down.taps, column_taps = across.taps;
+    const i64 channel_step = job.target_channel ? job.target_channel : 1;
+    const i64 pixel_step = job.target_channel ? 1 : channels;
+
+    for (u32 item = first_item(); item < pixels; item += item_stride()) {
+        const u32 x = item % width, y = item / width % height, plane = item / width / height;
+        const float* row_weights = weights + down.weights + i64(y) * row_taps;
+        const float* column_weights = weights + across.weights + i64(x) * column_taps;
+        const SOURCE* corner = job.source + plane * job.source_plane +
+                               firsts[down.firsts + y] * job.source_row +
+                               i64(firsts[across.firsts + x]) * channels;
+        TARGET* target = job.target + plane * job.target_plane + y * job.target_row + x * pixel_step;
+
+        for (int channel = 0; channel < channels; ++channel) {
+            // Rows first and in this order, because the CPU kernel adds them so.
+            float value = -0.0f;
+            for (int column = 0; column < column_taps; ++column) {
+                const SOURCE* top = corner + i64(column) * channels + channel;
+                float blended = -0.0f;
+                for (int row = 0; row < row_taps; ++row)
+                    blended += float(widen(top[row * job.source_row])) * row_weights[row];
+                value += blended * column_weights[column];
+            }
+            if (job.low < job.high) value = fminf(fmaxf(rintf(value), job.low), job.high) + 0.0f;
+            value = (value - affine[job.affine + channel]) * affine[job.affine + channels + channel];
+            target[channel * channel_step] = Narrow<TARGET>::from(value);
+        }
+    }
+}
+
+// ---- Window, pad, mirror, transpose, normalise and convert: one thread per output value ----
+
+enum Border { NONE, CONSTANT, EDGE, REFLECT, REFLECT_101, WRAP };
+constexpr int MAX_AXES = 8;
+
+struct GatherJob {
+    const SOURCE* source;
+    TARGET* target;
+    i64 count, ndim, border, channel_axis, channels, affine, fill;
+    i64 shape[MAX_AXES], extent[MAX_AXES], stride[MAX_AXES], start[MAX_AXES], step[MAX_AXES];
+};
+
+__device__ inline i64 fold(i64 index, i64 extent, i64 border) {
+    if (border == EDGE || extent == 1) return index < 0 ? 0 : extent - 1;
+    const i64 repeats = border == REFLECT;
+    const i64 period = border == WRAP ? extent : 2 * (extent - 1 + repeats);
+    index = (index % period + period) % period;
+    return index < extent ? index : period - repeats - index;
+}
+
+extern "C" __global__ void gather(const GatherJob* jobs, const float* affine, const float* fills) {
+    const GatherJob& job = jobs[blockIdx.x];
+    for (u32 item = first_item(); item < job.count; item += item_stride()) {
+        u32 rest = item, channel = 0;
+        i64 offset = 0;
+        bool is_outside = false;
+        for (int axis = job.ndim - 1; axis >= 0; --axis) {
+            const u32 length = job.shape[axis], position = rest % length;
+            rest /= length;
+            if (axis == job.channel_axis) channel = position;
+            i64 index = job.start[axis] + position * job.step[axis];
+            if (index < 0 || index >= job.extent[axis]) {
+                if (job.border == CONSTANT) is_outside = true;
+                else index = fold(index, job.extent[axis], job.border);
+            }
+            offset += index * job.stride[axis];
+        }
+        if (is_outside) {
+            job.target[item] = Narrow<TARGET>::from(fills[job.fill + channel]);
+        } else if (job.affine < 0) {
+            job.target[item] = Narrow<TARGET>::from(widen(job.source[offset]));
+        } else {
+            const float* mean = affine + job.affine + channel;
+            const float value = float(widen(job.source[offset]));
+            job.target[item] = Narrow<TARGET>::from((value - mean[0]) * mean[job.channels]);
+        }
+    }
+}

@@ -1,0 +1,164 @@
+"""A deferred resize, and the one pass that renders it together with what follows it."""
+
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from batonpipe_executor.batch import Array, DType, Shape
+from batonpipe_executor.deferred import Deferred, Renderer
+
+from . import launch
+from .tables import AXIS, NEAREST, RESAMPLE_JOB
+
+SOURCE_TYPES = frozenset(map(np.dtype, ("uint8", "int16", "uint16", "float32")))
+TARGET_TYPES = SOURCE_TYPES | {np.dtype("int8"), np.dtype("float16")}
+
+
+class Axis(NamedTuple):
+    """How one axis is resampled; `tables.AXIS` explains the fields. The default copies it."""
+
+    origin: float = 0.0
+    scale: float = 1.0
+    radius: float = 0.0
+    filter: int = NEAREST
+    start: int = 0
+
+    def reach(self, count: int, extent: int) -> tuple[int, int]:
+        """The start and length of the part of the source that `count` output pixels can depend on."""
+        edge = self.origin + self.start * self.scale
+        ends, margin = (edge, edge + count * self.scale), self.radius + 2
+        low = min(max(math.floor(min(ends) - margin), 0), extent - 1)
+        return low, max(min(math.ceil(max(ends) + margin), extent) - low, 1)
+
+
+@dataclass(slots=True, eq=False)
+class Croppable(Deferred):
+    """A deferred array of which a window costs less than the whole."""
+
+    def window(self, starts: Shape, shape: Shape) -> "Croppable | None":
+        """The part that is in bounds here, or None if it cannot be had on its own."""
+        raise NotImplementedError
+
+
+@dataclass(slots=True, eq=False)
+class Resampled(Croppable):
+    """`source` resized along the axes `axis` and `axis + 1`."""
+
+    source: Any
+    axis: int
+    down: Axis
+    across: Axis
+
+    def window(self, starts: Shape, shape: Shape) -> "Resampled | None":
+        axis = self.axis
+        if shape[:axis] != self.shape[:axis] or shape[axis + 2 :] != self.shape[axis + 2 :]:
+            return None
+        down = self.down._replace(start=self.down.start + starts[axis])
+        across = self.across._replace(start=self.across.start + starts[axis + 1])
+        return Resampled(shape, self.dtype, self.source, axis, down, across, origin=self.origin)
+
+    @classmethod
+    def render(cls, items: Sequence[Any], into: Sequence[Array], renderer: Renderer) -> None:
+        run_passes([Pass(*pair) for pair in zip(items, into, strict=True)], renderer)
+
+
+class Pass(NamedTuple):
+    """A resize, and how its result goes into `target`."""
+
+    image: Resampled
+    target: Array
+    strides: tuple[int, int, int] | None = None
+    """Of the target's planes, rows and (0 if interleaved) channels; None keeps the order."""
+    steps: tuple[int, int] = (1, 1)
+    mean: tuple[float, ...] | None = None
+    scale: tuple[float, ...] | None = None
+
+
+def run_passes(passes: Sequence[Pass], renderer: Renderer) -> None:
+    passes = [each for each in passes if 0 not in each.image.shape]
+    narrowed = [_needed_part(each.image) for each in passes]
+    sources = renderer.compute([source for source, _ in narrowed])
+    by_type: dict[DType, list[tuple[Pass, Array, tuple[int, int]]]] = {}
+    for each, source, (_, shifts) in zip(passes, sources, narrowed, strict=True):
+        by_type.setdefault(source.dtype, []).append((each, source, shifts))
+    for source_type, group in by_type.items():
+        _run_group(group, source_type, renderer)
+
+
+def _needed_part(image: Resampled) -> tuple[Any, tuple[int, int]]:
+    """The source, cut down to what the filters reach if that saves computing it."""
+    source, axis = image.source, image.axis
+    if not isinstance(source, Croppable):
+        return source, (0, 0)
+    whole = source.shape
+    top, height = image.down.reach(image.shape[axis], whole[axis])
+    left, width = image.across.reach(image.shape[axis + 1], whole[axis + 1])
+    if (height, width) != whole[axis : axis + 2]:
+        starts = (*(0,) * axis, top, left, *(0,) * (len(whole) - axis - 2))
+        part = source.window(starts, (*whole[:axis], height, width, *whole[axis + 2 :]))
+        if part is not None:
+            return part, (top, left)
+    return source, (0, 0)
+
+
+def _run_group(
+    group: list[tuple[Pass, Array, tuple[int, int]]], source_type: DType, renderer: Renderer
+) -> None:
+    gpu = renderer.gpu
+    address = gpu.device.address if gpu else _host_address
+    jobs, axes, alive = [], [], []
+    affine: list[float] = []
+    for each, source, shifts in group:
+        image, axis = each.image, each.image.axis
+        planes, channels = math.prod(image.shape[:axis]), math.prod(image.shape[axis + 2 :])
+        height, width = image.shape[axis : axis + 2]
+        source = _with_contiguous_rows(source, axis, planes, channels, gpu.xp if gpu else np)
+        alive.append(source)
+        size = source_type.itemsize
+        reads = (address(source), source.strides[0] // size, source.strides[1] // size)
+        strides = each.strides or (height * width * channels, width * channels, 0)
+        writes = (address(each.target), *strides)
+        jobs.append((*reads, *writes, planes, channels, len(affine), *_limits(image.dtype)))
+        affine += each.mean or (0.0,) * channels
+        affine += each.scale or (1.0,) * channels
+        for i, (plan, count) in enumerate(((image.down, height), (image.across, width))):
+            start = plan.start if each.steps[i] > 0 else plan.start + count - 1
+            where = (start, each.steps[i], count, shifts[i], source.shape[1 + i])
+            axes.append((*plan[:4], *where, 0, 0, 0))
+    tables = np.array(jobs, RESAMPLE_JOB), np.array(axes, AXIS), np.array(affine, np.float32)
+    target_type = group[0][0].target.dtype
+
+    # Numba takes a third of a second to import, which only pipelines that get here should pay.
+    if gpu:
+        from .taps import tap_tables
+
+        taps = tap_tables(tables[1])
+        most = max(math.prod(each.image.shape[: each.image.axis + 2]) for each, _, _ in group)
+        launch.launch(
+            gpu, launch.kernel("resample", source_type, target_type), most, *tables, *taps
+        )
+    else:
+        from .resample_cpu import resample, type_arguments
+
+        resample(*tables, *type_arguments(source_type, target_type))
+
+
+def _with_contiguous_rows(source: Array, axis: int, planes: int, channels: int, xp: Any) -> Array:
+    source = source.reshape((planes, *source.shape[axis : axis + 2], channels))
+    size, strides = source.dtype.itemsize, source.strides
+    is_fine = strides[2] == channels * size and (channels == 1 or strides[3] == size)
+    is_aligned = strides[0] % size == strides[1] % size == 0
+    return source if is_fine and is_aligned else xp.ascontiguousarray(source)
+
+
+def _host_address(array: Array) -> int:
+    return int(array.ctypes.data)
+
+
+@functools.cache
+def _limits(dtype: DType) -> tuple[int, int]:
+    return (0, 0) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)

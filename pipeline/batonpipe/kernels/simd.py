@@ -1,0 +1,127 @@
+"""Explicit float32 vectors and raw memory access for numba kernels, on any processor.
+
+Memory is addressed as (address, element index). `like` is any number of the element type.
+"""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.extending import models, register_model
+
+from .jit import intrinsic
+
+_FLOAT, _INDEX = ir.FloatType(), ir.IntType(32)
+
+
+class Vector(types.Type):  # type: ignore[misc]
+    def __init__(self, lanes: int) -> None:
+        self.lanes = lanes
+        super().__init__(f"float32x{lanes}")
+
+
+class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        super().__init__(manager, vector, ir.VectorType(_FLOAT, vector.lanes))
+
+
+register_model(Vector)(_VectorModel)
+
+
+def _pointer(builder: Any, address: Any, index: Any, element: Any, pointee: Any) -> Any:
+    start = builder.inttoptr(address, element.as_pointer())
+    return builder.bitcast(builder.gep(start, [index]), pointee.as_pointer())
+
+
+def _shuffle(builder: Any, left: Any, right: Any, order: list[int]) -> Any:
+    return builder.shuffle_vector(
+        left, right, ir.Constant(ir.VectorType(_INDEX, len(order)), order)
+    )
+
+
+def _splat(builder: Any, value: Any, lanes: int) -> Any:
+    empty = ir.Constant(ir.VectorType(_FLOAT, lanes), ir.Undefined)
+    return _shuffle(builder, builder.insert_element(empty, value, _INDEX(0)), empty, [0] * lanes)
+
+
+def vectors_of(lanes: int) -> tuple[Any, Any]:
+    """The functions `zeros()` and `load(address, index, like)` for vectors of this length."""
+    vector, floats = Vector(lanes), ir.VectorType(_FLOAT, lanes)
+
+    def zeros(_: Any) -> Any:
+        # Negative zero is the one value that changes nothing when added, not even a zero's sign.
+        return vector(), lambda *_: ir.Constant(floats, [-0.0] * lanes)
+
+    def load(_: Any, address: Any, index: Any, like: Any) -> Any:
+        def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+            element = context.get_value_type(like)
+            pointer = _pointer(builder, args[0], args[1], element, ir.VectorType(element, lanes))
+            values = builder.load(pointer, align=1)
+            if like == types.float32:
+                return values
+            return (builder.sitofp if like.signed else builder.uitofp)(values, floats)
+
+        return vector(types.int64, types.int64, like), emit
+
+    return intrinsic(zeros), intrinsic(load)
+
+
+@intrinsic
+def add_scaled(_: Any, total: Any, values: Any, weight: Any) -> Any:
+    """total + values * weight, rounded after each of the two."""
+
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        return builder.fadd(args[0], builder.fmul(args[1], _splat(builder, args[2], total.lanes)))
+
+    return total(total, values, types.float32), emit
+
+
+@intrinsic
+def store(_: Any, address: Any, index: Any, values: Any) -> Any:
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> None:
+        builder.store(args[2], _pointer(builder, args[0], args[1], _FLOAT, args[2].type), align=1)
+
+    return types.void(types.int64, types.int64, values), emit
+
+
+@intrinsic
+def transpose(_: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
+    """The columns of four rows of four."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        columns = []
+        for order in ([0, 4, 1, 5], [2, 6, 3, 7]):
+            upper = _shuffle(builder, args[0], args[1], order)
+            lower = _shuffle(builder, args[2], args[3], order)
+            columns += [_shuffle(builder, upper, lower, o) for o in ([0, 1, 4, 5], [2, 3, 6, 7])]
+        return context.make_tuple(builder, signature.return_type, columns)
+
+    return types.UniTuple(a, 4)(a, b, c, d), emit
+
+
+@intrinsic
+def pointer_to(_: Any, address: Any, like: Any) -> Any:
+    """A typed pointer. Indexing it checks nothing, which lets loops over it vectorise."""
+    pointer = types.CPointer(like)
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        return builder.inttoptr(args[0], context.get_value_type(pointer))
+
+    return pointer(types.int64, like), emit
+
+
+@intrinsic
+def same_bits(_: Any, value: Any) -> Any:
+    """A float32 as the int32 with its bits, or an integer's low 32 bits as a float32."""
+    given, result = (types.float32, types.int32)[:: 1 if value == types.float32 else -1]
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        return builder.bitcast(args[0], context.get_value_type(result))
+
+    return result(given), emit
+
+
+@intrinsic
+def keep_alive(_: Any, array: Any) -> Any:
+    """Numba frees an array after its last mention, which must follow all use of its address."""
+    return types.void(array), lambda *_: None

@@ -1,0 +1,76 @@
+"""Filter weights for resampling. Both devices use these same tables, and so agree to the bit."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from .jit import jit
+from .tables import CUBIC, GAUSSIAN, NEAREST, TRIANGLE
+
+
+@jit
+def _weight(kind: int, distance: float) -> float:
+    """The filter at a distance given as a fraction of its radius."""
+    if distance > 1:
+        return 0.0
+    if kind == TRIANGLE:
+        return 1 - distance
+    if kind == GAUSSIAN:
+        return math.exp(-4 * distance * distance)
+    if kind == CUBIC:
+        x = 2 * distance
+        return (1.5 * x - 2.5) * x * x + 1 if x < 1 else ((2.5 - 0.5 * x) * x - 4) * x + 2
+    angle = math.pi * distance
+    return math.sin(3 * angle) * math.sin(angle) / (3 * angle * angle) if angle > 1e-6 else 1.0
+
+
+@jit
+def _nearest(axis: Any, firsts: Any, weights: Any) -> None:
+    # Centres often fall exactly between two pixels, and DALI's float32 arithmetic picks the side.
+    origin, scale = np.float32(axis.origin), np.float32(axis.scale)
+    for i in range(axis.count):
+        centre = origin + np.float32(axis.start + i * axis.step + 0.5) * scale
+        firsts[axis.firsts + i] = min(max(math.floor(centre) - axis.shift, 0), axis.extent - 1)
+        weights[axis.weights + i] = 1
+
+
+@jit
+def _filtered(axis: Any, firsts: Any, weights: Any) -> None:
+    support, last, row = math.ceil(2 * axis.radius), axis.extent - 1, np.empty(axis.taps)
+    for i in range(axis.count):
+        centre = axis.origin + (axis.start + i * axis.step + 0.5) * axis.scale - 0.5
+        begin = math.ceil(centre - axis.radius)
+        first = min(max(begin - axis.shift, 0), axis.extent - axis.taps)
+        total = 0.0
+        for tap in range(axis.taps):
+            row[tap] = 0
+        for pixel in range(begin, begin + support):
+            weight = _weight(axis.filter, abs(pixel - centre) / axis.radius)
+            row[min(max(pixel - axis.shift, 0), last) - first] += weight  # Edge pixels repeat.
+            total += weight
+        firsts[axis.firsts + i] = first
+        for tap in range(axis.taps):
+            weights[axis.weights + i * axis.taps + tap] = row[tap] / total
+
+
+@jit
+def tap_tables(axes: Any) -> Any:
+    """For each output pixel of each axis, the first source pixel and the weights from there on.
+
+    Each axis is padded with weightless pixels to a multiple of four.
+    """
+    pixels = values = 0
+    for index in range(len(axes)):
+        axis = axes[index]
+        axis.taps = 1 if axis.filter == NEAREST else min(math.ceil(2 * axis.radius), axis.extent)
+        axis.firsts, axis.weights = pixels, values
+        pixels += (axis.count + 3) // 4 * 4
+        values += (axis.count + 3) // 4 * 4 * axis.taps
+    firsts, weights = np.zeros(pixels, np.int32), np.zeros(values, np.float32)
+    for index in range(len(axes)):
+        if axes[index].filter == NEAREST:
+            _nearest(axes[index], firsts, weights)
+        else:
+            _filtered(axes[index], firsts, weights)
+    return firsts, weights

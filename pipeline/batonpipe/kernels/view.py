@@ -1,0 +1,130 @@
+"""A deferred window, mirror, transposition, normalisation and conversion, and how those fuse."""
+
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from batonpipe_executor.batch import Array, DType
+from batonpipe_executor.deferred import Deferred, Renderer
+
+from .gather import Arrangement, Border, gather_on_device, gather_on_host
+from .resampled import SOURCE_TYPES, TARGET_TYPES, Axis, Croppable, Pass, Resampled, run_passes
+
+_SMALLEST_PASS = 1024  # Below this many values, NumPy is done before the kernel is set up.
+
+
+@dataclass(slots=True, eq=False)
+class View(Deferred):
+    source: Any
+    how: Arrangement
+
+    @classmethod
+    def render(cls, items: Sequence[Any], into: Sequence[Array], renderer: Renderer) -> None:
+        passes, others = [], []
+        for view, target in zip(items, into, strict=True):
+            if (fused := _as_pass(view, target)) is not None:
+                passes.append(fused)
+            elif 0 not in view.shape:
+                others.append((view, target))
+        run_passes(passes, renderer)
+        sources = renderer.compute([view.source for view, _ in others])
+        work = [(s, view.how, target) for s, (view, target) in zip(sources, others, strict=True)]
+        if renderer.gpu:
+            gather_on_device(work, renderer.gpu)
+        else:
+            for each in work:
+                gather_on_host(*each)
+
+
+def arrange(data: Any, how: Arrangement, dtype: DType | None = None) -> Any:
+    """An array or deferred array, rearranged. What can be folded into `data` is folded."""
+    dtype = data.dtype if dtype is None else dtype
+    if isinstance(data, View) and how.border is Border.NONE and _only_moves(data):
+        data, how = data.source, _compose(data.how, how)
+    if how.border is Border.NONE:
+        data, how = _narrow(data, how)
+        if dtype == data.dtype and how == Arrangement.identity(data.shape):
+            return data
+    origin = data.origin if isinstance(data, Resampled) else None
+    return View(how.shape, dtype, data, how, origin=origin)
+
+
+def _only_moves(view: View) -> bool:
+    how = view.how
+    return how.border is Border.NONE and how.mean is None and view.dtype == view.source.dtype
+
+
+def _compose(inner: Arrangement, outer: Arrangement) -> Arrangement:
+    rows = list(zip(outer.axes, outer.starts, outer.steps, strict=True))
+    return outer._replace(
+        axes=tuple(inner.axes[axis] for axis, _, _ in rows),
+        starts=tuple(inner.starts[axis] + inner.steps[axis] * start for axis, start, _ in rows),
+        steps=tuple(inner.steps[axis] * step for axis, _, step in rows),
+    )
+
+
+def _narrow(data: Any, how: Arrangement) -> tuple[Any, Arrangement]:
+    """Move the window into the source: a slice of a host array, or less to decode or resize."""
+    starts, shape, rest = how.split_window()
+    if shape == data.shape or 0 in shape:
+        return data, how
+    if isinstance(data, np.ndarray):
+        return data[tuple(slice(a, a + n) for a, n in zip(starts, shape, strict=True))], rest
+    if isinstance(data, Croppable) and (part := data.window(starts, shape)) is not None:
+        return part, rest
+    return data, how
+
+
+def _as_pass(view: View, target: Array) -> Pass | None:
+    """The view as the tail of a resampling pass, if it has a form that the kernel writes."""
+    image, how = view.source, view.how
+    if how.border is not Border.NONE or view.dtype not in TARGET_TYPES:
+        return None
+    if not isinstance(image, Resampled):
+        is_image = len(how.shape) in (3, 4) and image.dtype in SOURCE_TYPES
+        if not is_image or math.prod(how.shape) < _SMALLEST_PASS:
+            return None
+        # Copying is resampling with one tap. Few trailing values are channels, many are a row.
+        has_channels = image.shape[-1] <= 4 or len(how.shape) == 4
+        axis = len(how.shape) - 2 - has_channels
+        image = Resampled(image.shape, image.dtype, image, axis, Axis(), Axis())
+    starts, shape, rest = how.split_window()
+    placement = _placement(rest, image.axis)
+    if (
+        placement is None
+        or (part := image if shape == image.shape else image.window(starts, shape)) is None
+    ):
+        return None
+    return Pass(part, target, *placement)
+
+
+@functools.lru_cache(maxsize=256)
+def _placement(how: Arrangement, axis: int) -> tuple[Any, ...] | None:
+    """The fields of a `Pass` from `strides` on, for a resize along `axis` and the next."""
+    ndim = len(how.shape)
+    trailing = ndim - axis - 2
+    if axis > 1 or trailing > 1:
+        return None
+    position = [how.axes.index(source_axis) for source_axis in range(ndim)]
+    strides = [math.prod(how.shape[p + 1 :]) for p in position]
+    steps = [how.steps[p] for p in position]
+    if -1 in steps[:axis] + steps[axis + 2 :]:
+        return None
+    channels = how.shape[position[-1]] if trailing else 1
+    mean, scale = how.mean, how.scale
+    if mean is not None and scale is not None:
+        if len(mean) > 1 and not (trailing and how.channel_axis == position[-1]):
+            return None
+        mean, scale = (values * (channels // len(values)) for values in (mean, scale))
+    if strides[axis + 1] == 1:
+        channel_stride = strides[-1]
+    elif strides[axis + 1] == channels and strides[-1] == 1:
+        channel_stride = 0
+    else:
+        return None
+    layout = (strides[0] if axis else 0, strides[axis], channel_stride)
+    return layout, (steps[axis], steps[axis + 1]), mean, scale

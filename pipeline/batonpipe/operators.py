@@ -1,0 +1,189 @@
+"""The decorators that turn a typed function or class into an operator, ours and users' alike."""
+
+import difflib
+import functools
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol, TypedDict, Unpack, overload
+
+import numpy as np
+
+from batonpipe_executor.arguments import Mark, converter
+from batonpipe_executor.graph import Port
+from batonpipe_executor.operator import REQUIRED, Kind, Operator, describe
+
+from . import compatibility, scope, types
+from .data_node import DataNode
+
+
+class Options(TypedDict, total=False):
+    name: str
+    """The type's name in traces, errors and checkpoints. By default the function's own."""
+    devices: Sequence[str]
+    """Where it can run, of "cpu", "gpu", and "mixed" (on the CPU, with outputs on the GPU)."""
+    exclusive: Sequence[str]
+    """Rules such as "crop | crop_h crop_w": arguments of only one alternative may be given."""
+    outputs: Callable[[Mapping[str, Any]], int]
+    """The number of outputs for the given arguments, where the return annotation cannot say."""
+    batch_form: Callable[..., Any]
+    """The same per-sample function for whole batches, used where that is faster."""
+
+
+class OperatorFunction:
+    """An operator as a graph's author calls it: nodes and arguments in, nodes out."""
+
+    def __init__(self, operator: Operator, exclusive: Sequence[str] = ()) -> None:
+        self.operator = operator
+        self._exclusive = exclusive
+        functools.update_wrapper(self, operator.implementation, updated=())
+        self.__signature__ = _signature(operator)
+
+    def __call__(
+        self,
+        *inputs: Any,
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool = False,
+        **arguments: Any,
+    ) -> Any:
+        operator = self.operator
+        try:
+            if name is not None and not (isinstance(name, str) and name):
+                raise TypeError(f"name must be a non-empty string, not {name!r}.")
+            seed = as_seed(arguments.pop("seed", None)) if operator.takes_seed else None
+            constants, varying = self._sort_arguments(arguments)
+            ports, device = self._place(inputs, device)
+        except (TypeError, ValueError) as error:
+            kind = TypeError if isinstance(error, TypeError) else ValueError
+            raise kind(f"{operator.name} ({scope.user_line()}): {error}") from None
+        node = scope.write(operator, ports, constants, varying, device, name, seed, bool(preserve))
+        outputs = [DataNode(Port(node, index)) for index in range(node.num_outputs)]
+        return outputs[0] if len(outputs) == 1 else outputs
+
+    def __repr__(self) -> str:
+        return f"<{self.operator.kind.value} operator {self.operator.name}>"
+
+    def _sort_arguments(self, given: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Port]]:
+        known = self.operator.arguments
+        constants, varying = {}, {}
+        for name, value in compatibility.translate(self.operator.name, known, given).items():
+            if name not in known:
+                close = difflib.get_close_matches(name, known, n=1)
+                advice = f'Did you mean "{close[0]}"?' if close else f"It has {list(known)}."
+                raise TypeError(f'batonpipe has no argument "{name}" for this operator. {advice}')
+            if isinstance(value, DataNode):
+                if not known[name].may_vary:
+                    raise TypeError(f'"{name}" cannot vary by sample. Pass a constant.')
+                if value.device != "cpu":
+                    raise ValueError(f'"{name}" must be on the CPU. Pass it with .cpu().')
+                varying[name] = value._port
+            elif value is not None and value is not types.NO_TYPE:
+                constants[name] = self._convert(name, value)
+        present = constants.keys() | varying.keys()
+        if missing := [n for n, p in known.items() if p.default is REQUIRED and n not in present]:
+            raise TypeError(f"it needs the argument {', '.join(missing)}.")
+        for rule in self._exclusive:
+            used = [min(both) for part in rule.split("|") if (both := present & set(part.split()))]
+            if len(used) > 1:
+                raise ValueError(f"{' and '.join(used)} exclude each other. Pass only one.")
+        return constants, varying
+
+    def _convert(self, name: str, value: Any) -> Any:
+        if isinstance(value, types.ScalarConstant):
+            value = value.value
+        if isinstance(value, list | tuple) and any(isinstance(v, DataNode) for v in value):
+            raise TypeError(f'"{name}" takes one node that holds all values, not a list of nodes.')
+        try:
+            converted = self.operator.arguments[name].convert(value)
+        except (TypeError, ValueError) as error:
+            kind = TypeError if isinstance(error, TypeError) else ValueError
+            raise kind(f'the argument "{name}": {error}.') from None
+        # The graph must not change when the caller later reuses the array.
+        return converted.copy() if isinstance(converted, np.ndarray) else converted
+
+    def _place(self, inputs: Sequence[Any], device: str | None) -> tuple[tuple[Port, ...], str]:
+        """Choose the device, and move the inputs to where the operator reads them."""
+        operator = self.operator
+        least = sum(p.default is REQUIRED for p in operator.inputs) - operator.variadic
+        if len(inputs) < least or (len(inputs) > len(operator.inputs) and not operator.variadic):
+            names = ", ".join(p.name for p in operator.inputs) or "none"
+            raise TypeError(f"it got {len(inputs)} positional inputs, and takes: {names}.")
+        nodes = [as_node(value) for value in inputs]
+        on_host = [Mark.ON_HOST in operator.input(i).marks for i in range(len(nodes))]
+        from_gpu = any(n.device == "gpu" and not h for n, h in zip(nodes, on_host, strict=True))
+        if device is None:
+            device = "gpu" if from_gpu and "gpu" in operator.devices else operator.devices[0]
+        if device not in operator.devices:
+            raise ValueError(f"device={device!r} is not one of {', '.join(operator.devices)}.")
+        if from_gpu and device != "gpu":
+            raise ValueError("it reads its input on the CPU. Pass the GPU node with .cpu().")
+        moved = [
+            node.gpu() if device == "gpu" and not stays else node.cpu()
+            for node, stays in zip(nodes, on_host, strict=True)
+        ]
+        return tuple(node._port for node in moved), device
+
+
+def as_node(value: Any) -> DataNode:
+    """A node as it is, and anything else as a constant."""
+    if isinstance(value, DataNode):
+        return value
+    if isinstance(value, list | tuple) and any(isinstance(item, DataNode) for item in value):
+        raise TypeError(
+            "it got a list of nodes for one input. Unpack it, as in "
+            "`jpegs, labels = fn.readers.file(...)`, and call the operator once per node."
+        )
+    from .tensor.constant import constant_node
+
+    return constant_node(value)
+
+
+def as_seed(value: Any) -> int | None:
+    """None for a seed that is left open, which DALI also spells -1."""
+    seed: int | None = None if value is None else converter(int)(value)
+    return None if seed == -1 else seed
+
+
+def _signature(operator: Operator) -> inspect.Signature:
+    make, keyword = inspect.Parameter, inspect.Parameter.KEYWORD_ONLY
+    inputs = [make(p.name, make.POSITIONAL_ONLY, default=p.default) for p in operator.inputs]
+    if operator.variadic:
+        inputs[-1] = make(inputs[-1].name, make.VAR_POSITIONAL)
+    defaults = {name: p.default for name, p in operator.arguments.items()}
+    defaults |= {"seed": None} if operator.takes_seed else {}
+    defaults |= {"name": None, "device": None, "preserve": False}
+    return inspect.Signature(inputs + [make(n, keyword, default=d) for n, d in defaults.items()])
+
+
+class Decorator(Protocol):
+    @overload
+    def __call__(self, implementation: Callable[..., Any], /) -> OperatorFunction: ...
+    @overload
+    def __call__(
+        self, **options: Unpack[Options]
+    ) -> Callable[[Callable[..., Any]], OperatorFunction]: ...
+
+
+def _decorator(kind: Kind, doc: str) -> Decorator:
+    def decorate(implementation: Any = None, /, exclusive: Any = (), **options: Any) -> Any:
+        if implementation is None:
+            return functools.partial(decorate, exclusive=exclusive, **options)
+        return OperatorFunction(describe(implementation, kind, **options), exclusive)
+
+    decorate.__doc__ = doc
+    return decorate
+
+
+per_sample = _decorator(
+    Kind.PER_SAMPLE,
+    "Make an operator of a function from `Sample`s to `Sample`s. It runs on many threads at once.",
+)
+per_batch = _decorator(
+    Kind.PER_BATCH,
+    "Make an operator of a function from `Batch`es to `Batch`es that remembers nothing.",
+)
+stateful = _decorator(
+    Kind.STATEFUL,
+    "Make an operator of a class with `__call__` on `Batch`es, `state_dict` and `load_state_dict`.",
+)
+reader = _decorator(Kind.READER, "Make a reader of a class that follows the `Dataset` protocol.")

@@ -1,0 +1,59 @@
+"""Checks a `Pipeline`'s own arguments."""
+
+import difflib
+import numbers
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from .compatibility import PIPELINE_HINTS
+from .types import CPU_ONLY_DEVICE_ID
+
+LACKING = {
+    "enable_conditionals": False,
+    "on_error": "raise",
+    "max_skipped": None,
+    "timeout": None,
+    "workers": None,
+}
+"""Features that batonpipe lacks, each with the one value that describes what it does anyway."""
+
+
+def refuse_unknown(arguments: Mapping[str, Any]) -> None:
+    hints = PIPELINE_HINTS.split()
+    for name, value in arguments.items():
+        if name in LACKING:
+            if value != LACKING[name]:
+                raise NotImplementedError(f"batonpipe lacks {name}={value!r}. Leave it out.")
+        elif name not in hints:
+            known = ["batch_size", "num_threads", "device_id", "checkpoint", "seed", *hints]
+            close = difflib.get_close_matches(name, known, n=1)
+            advice = f' Did you mean "{close[0]}"?' if close else ""
+            raise TypeError(f'batonpipe\'s Pipeline has no argument "{name}".{advice}')
+
+
+def at_least(least: int, name: str, value: Any) -> int:
+    if not isinstance(value, numbers.Integral) or isinstance(value, bool):
+        raise TypeError(f"{name} must be an integer of at least {least}, not {value!r}.")
+    if int(value) < least:
+        raise ValueError(f"{name} must be at least {least}, not {value}.")
+    return int(value)
+
+
+def threads(value: Any) -> int:
+    if value is not None:
+        return at_least(0, "num_threads", value)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def depth(value: Any) -> int:
+    """DALI's separate CPU and GPU queues are one queue here, as deep as the deeper of them."""
+    is_split = isinstance(value, Mapping) and value.keys() == {"cpu_size", "gpu_size"}
+    sizes = value.values() if is_split else [value]
+    return max(at_least(1, "prefetch_queue_depth", size) for size in sizes)
+
+
+def device(value: Any) -> int | None:
+    if value is None or value == CPU_ONLY_DEVICE_ID:
+        return None if value is None else CPU_ONLY_DEVICE_ID
+    return at_least(0, "device_id", value)

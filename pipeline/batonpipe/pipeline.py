@@ -1,0 +1,312 @@
+"""`Pipeline`, which holds a graph and runs it, and `pipeline_def`, which makes one from a function."""
+
+import functools
+import inspect
+import secrets
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Self, TypeAlias, overload
+
+from batonpipe_executor.checkpoint import Checkpoint, PathLike
+from batonpipe_executor.errors import CheckpointError
+from batonpipe_executor.executor import Executor, Settings
+from batonpipe_executor.graph import Graph, Node
+from batonpipe_executor.iteration import IterationData
+
+from . import compatibility, cuda, expectations, options
+from .data_node import DataNode
+from .operators import as_node, as_seed
+from .scope import scopes
+
+__all__ = ["DataNode", "Pipeline", "pipeline_def"]
+
+_Restorable: TypeAlias = Checkpoint | bytes | bytearray | memoryview | PathLike
+
+
+class Pipeline:
+    """A graph of operators, and the threads that run it.
+
+    Args:
+        batch_size: Samples per batch.
+        num_threads: Worker threads; by default one per usable core. 0 runs in the caller's thread.
+        device_id: The GPU for the graph's GPU part; by default the current one.
+        seed: Fixes all randomness. Without one, each pipeline draws its own.
+        prefetch_queue_depth: How many iterations are in flight ahead of the consumer.
+        enable_checkpointing: Whether each iteration carries a checkpoint.
+        checkpoint: Where to continue from: a `Checkpoint`, its bytes, or its path.
+        optimize: Whether operators share passes over the data. The bytes are the same either way.
+        gpu_fallback: Run a GPU graph on the CPU where there is no GPU.
+        output_dtype, output_ndim, output_layout: Checked against every batch; one value for all
+            outputs, or a list with None for any.
+        **hints: DALI's tuning arguments, listed in docs/operators.md. They have no effect.
+    """
+
+    def __init__(
+        self,
+        batch_size: int | None = None,
+        num_threads: int | None = None,
+        device_id: int | None = None,
+        seed: int | None = None,
+        exec_pipelined: bool = True,
+        prefetch_queue_depth: int | Mapping[str, int] = 2,
+        exec_async: bool = True,
+        *,
+        enable_checkpointing: bool = True,
+        checkpoint: _Restorable | None = None,
+        optimize: bool = True,
+        gpu_fallback: bool = False,
+        output_dtype: Any = None,
+        output_ndim: Any = None,
+        output_layout: Any = None,
+        **hints: Any,
+    ) -> None:
+        options.refuse_unknown(hints)
+        given_seed = as_seed(seed)
+        self._settings = Settings(
+            batch_size=options.at_least(1, "batch_size", batch_size),
+            threads=options.threads(num_threads),
+            depth=options.depth(prefetch_queue_depth),
+            seed=secrets.randbits(63) if given_seed is None else given_seed,
+            seed_is_given=given_seed is not None,
+            checkpointing=bool(enable_checkpointing),
+            optimize=bool(optimize),
+        )
+        self._device_id = options.device(device_id)
+        self._gpu_fallback = gpu_fallback
+        self._declared = {
+            "output_dtype": output_dtype,
+            "output_ndim": output_ndim,
+            "output_layout": output_layout,
+        }
+        self._start_from = None if checkpoint is None else _as_checkpoint(checkpoint)
+        self._written: list[Node] = []
+        self._outputs: list[DataNode] = []
+        self._executor: Executor | None = None
+        self._closes_on_exit: list[bool] = []
+        self._closed = False
+        self.last_iteration: IterationData | None = None
+        """The iteration behind the last `run()` or loop step."""
+
+    # Defining the graph
+
+    def __enter__(self) -> Self:
+        """Write the graph in this block or, if it is written already, close after the block."""
+        self._closes_on_exit.append(bool(self._outputs))
+        if not self._outputs:
+            scopes.stack.append((self, self._written))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._closes_on_exit.pop():
+            self.close()
+            return
+        scopes.stack.pop()
+        if self._executor is not None:
+            self._executor.rest()
+
+    @staticmethod
+    def current() -> "Pipeline | None":
+        """The pipeline whose graph is being written in this thread."""
+        return scopes.stack[-1][0] if scopes.stack else None
+
+    def set_outputs(self, *outputs: Any) -> None:
+        """Declare what each iteration returns. Values that are no nodes become constants."""
+        if self._executor is not None:
+            raise RuntimeError("This pipeline is built, so its outputs are fixed. Create another.")
+        try:
+            self._outputs = [as_node(output) for output in outputs]
+        except TypeError as error:
+            raise TypeError(f"An output must be one node or a constant, but {error}") from None
+
+    def build(self) -> None:
+        """List the datasets, plan the graph and apply `checkpoint=`. Other methods call this."""
+        self._built()
+
+    def _built(self) -> Executor:
+        if self._executor is None:
+            if self._closed:
+                raise RuntimeError("This pipeline is closed. Create another.")
+            if not self._outputs:
+                raise RuntimeError(
+                    "This pipeline has no outputs. Return nodes from its @pipeline_def function, "
+                    "or call set_outputs()."
+                )
+            graph = Graph([output._port for output in self._outputs], self._written)
+            expected = expectations.expand(self._declared, len(self._outputs))
+            device = cuda.device_for(graph, self._device_id, self._gpu_fallback)
+            present = functools.partial(expectations.present, expected)
+            executor = Executor(graph, self._settings, device, present)
+            if self._start_from is not None:
+                executor.restore(self._start_from)
+            self._executor = executor
+        return self._executor
+
+    # Running
+
+    def run(self) -> tuple[Any, ...]:
+        """The next batch: one `TensorListCPU` or `TensorListGPU` per output."""
+        return self._next().outputs
+
+    def __iter__(self) -> Iterator[IterationData]:
+        """The rest of the current epoch. Without a reader, that has no end."""
+        executor = self._built()
+        epoch = executor.epoch
+        while executor.epoch == epoch:
+            yield self._next()
+
+    def _next(self) -> IterationData:
+        self.last_iteration = iteration = self._built().next()
+        return iteration
+
+    def close(self) -> None:
+        """Join the threads and free the buffers. Delivered batches and `checkpoint()` stay valid."""
+        self._closed = True
+        if self._executor is not None:
+            self._executor.close()
+
+    def schedule_run(self) -> None:
+        """For DALI's manual protocol. Iterations are scheduled and released without being asked."""
+        self.build()
+
+    release_outputs = reset = schedule_run
+    share_outputs = outputs = run
+
+    # Checkpoints
+
+    def checkpoint(self, filename: PathLike | None = None) -> bytes:
+        """The bytes that continue after the last delivered batch, also saved if a file is named."""
+        current = self._built().checkpoint
+        if current is None:
+            raise CheckpointError(
+                "This pipeline keeps no checkpoints. Create it without enable_checkpointing=False."
+            )
+        if filename is not None:
+            current.save(filename)
+        return current.to_bytes()
+
+    def restore(self, checkpoint: _Restorable) -> None:
+        """Continue from a checkpoint, before or during a run. A refusal changes nothing."""
+        loaded = _as_checkpoint(checkpoint)
+        self._built().restore(loaded)
+        self._start_from, self.last_iteration = loaded, None
+
+    def state_dict(self) -> dict[str, str]:
+        """The checkpoint in a form that `torch.save` and `json.dump` take."""
+        return {"checkpoint": self.checkpoint().decode("ascii")}
+
+    def load_state_dict(self, state: Mapping[str, str]) -> None:
+        if not isinstance(state, Mapping) or not isinstance(state.get("checkpoint"), str):
+            raise CheckpointError("This is no pipeline state. Pass what state_dict() returned.")
+        self.restore(state["checkpoint"].encode())
+
+    def seek(self, epoch: int, step: int = 0) -> None:
+        """Go to where a run from the start stands before this batch of this epoch."""
+        self._built().seek(options.at_least(0, "epoch", epoch), options.at_least(0, "step", step))
+        self.last_iteration = None
+
+    # Looking in
+
+    def explain(self) -> str:
+        """The stages that each iteration passes through, and which operators are fused."""
+        return self._built().plan.explain()
+
+    def reader_meta(self, name: str | None = None) -> dict[str, Any]:
+        """The size and sharding of the named reader or, without a name, of each reader."""
+        state = self._built().state
+        if name is None:
+            return {key: self.reader_meta(key) for key in state.datasets}
+        if name not in state.datasets:
+            raise KeyError(f'No reader is named "{name}". This graph has {list(state.datasets)}.')
+        size, ordering = state.cursors[name].size, state.cursors[name].ordering
+        padding = -size % ordering.num_shards if ordering.pad_last_batch else 0
+        return {
+            "epoch_size": size,
+            "epoch_size_padded": size + padding,
+            "number_of_shards": ordering.num_shards,
+            "shard_id": ordering.shard_id,
+            "pad_last_batch": ordering.pad_last_batch,
+            "stick_to_shard": ordering.stick_to_shard or ordering.shuffle_after_epoch,
+        }
+
+    def epoch_size(self, name: str | None = None) -> Any:
+        """The samples per epoch over all shards, of the named reader or of each reader."""
+        if name is None:
+            return {key: meta["epoch_size_padded"] for key, meta in self.reader_meta().items()}
+        return self.reader_meta(name)["epoch_size_padded"]
+
+    @property
+    def batch_size(self) -> int:
+        return self._settings.batch_size
+
+    max_batch_size = batch_size
+
+    @property
+    def num_threads(self) -> int:
+        return self._settings.threads
+
+    @property
+    def device_id(self) -> int | None:
+        return self._device_id
+
+    @property
+    def seed(self) -> int | None:
+        return self._settings.seed if self._settings.seed_is_given else None
+
+    @property
+    def prefetch_queue_depth(self) -> int:
+        return self._settings.depth
+
+    @property
+    def num_outputs(self) -> int:
+        return len(self._outputs)
+
+    @property
+    def is_restored_from_checkpoint(self) -> bool:
+        return self._start_from is not None
+
+
+def _as_checkpoint(value: _Restorable) -> Checkpoint:
+    if isinstance(value, Checkpoint):
+        return value
+    if isinstance(value, bytes | bytearray | memoryview):
+        return Checkpoint.from_bytes(value)
+    if isinstance(value, str) or hasattr(value, "__fspath__"):
+        return Checkpoint.load(value)
+    raise TypeError(
+        f"A checkpoint is a Checkpoint, bytes or a path, not {type(value).__name__}. "
+        "For what state_dict() returned, call load_state_dict()."
+    )
+
+
+_Factory: TypeAlias = Callable[..., Pipeline]
+_PIPELINE_ARGUMENTS = {
+    *inspect.signature(Pipeline).parameters.keys() - {"hints"},
+    *compatibility.PIPELINE_HINTS.split(),
+    *options.LACKING,
+}
+
+
+@overload
+def pipeline_def(fn: Callable[..., Any], **defaults: Any) -> _Factory: ...
+@overload
+def pipeline_def(fn: None = None, **defaults: Any) -> Callable[[Callable[..., Any]], _Factory]: ...
+def pipeline_def(fn: Callable[..., Any] | None = None, **defaults: Any) -> Any:
+    """Turn a function that returns nodes into one that returns a `Pipeline` of them.
+
+    `Pipeline`'s arguments can be given here and, overriding those, in the call. One that the
+    function also names reaches both.
+    """
+    if fn is None:
+        return functools.partial(pipeline_def, **defaults)
+    function, own = fn, inspect.signature(fn).parameters
+
+    @functools.wraps(function)
+    def create(*args: Any, **kwargs: Any) -> Pipeline:
+        settings = {name: value for name, value in kwargs.items() if name in _PIPELINE_ARGUMENTS}
+        arguments = {k: v for k, v in kwargs.items() if k in own or k not in settings}
+        with Pipeline(**defaults | settings) as pipe:
+            outputs = function(*args, **arguments)
+            if outputs is not None:
+                pipe.set_outputs(*(outputs if isinstance(outputs, tuple | list) else [outputs]))
+        return pipe
+
+    return create

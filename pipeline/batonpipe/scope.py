@@ -1,0 +1,33 @@
+"""Which pipeline new nodes belong to, and which line of the user's code made them."""
+
+import os
+import sys
+import threading
+from types import FrameType
+from typing import Any
+
+from batonpipe_executor.graph import Node
+
+
+class _Scopes(threading.local):
+    def __init__(self) -> None:
+        self.stack: list[tuple[Any, list[Node]]] = []
+
+
+scopes = _Scopes()
+"""Per thread, the pipelines that are being defined, each with the nodes written for it so far."""
+
+
+def write(*args: Any, **fields: Any) -> Node:
+    """Make a node, and tell the current pipeline of it."""
+    node = Node(*args, **fields, location=user_line())
+    if scopes.stack:
+        scopes.stack[-1][1].append(node)
+    return node
+
+
+def user_line() -> str:
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and frame.f_globals.get("__name__", "").split(".")[0] == "batonpipe":
+        frame = frame.f_back
+    return f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}" if frame else "unknown"

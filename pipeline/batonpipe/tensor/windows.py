@@ -1,0 +1,130 @@
+"""Windows into a sample: where slice arguments put them, and what happens at its bounds."""
+
+from collections.abc import Sequence
+from typing import Any, Literal, TypeAlias
+
+from batonpipe_executor.batch import Sample, Shape
+
+from ..kernels.convert import round_away, single
+from ..kernels.gather import Arrangement, Border
+
+Floats: TypeAlias = tuple[float, ...]
+Ints: TypeAlias = tuple[int, ...]
+Policy: TypeAlias = Literal[
+    "error", "trim_to_shape", "pad", "constant", "edge", "clamp",
+    "reflect", "reflect_1001", "reflect_101", "wrap",
+]  # fmt: skip
+
+SLICE_RULES = ("start | rel_start", "end | rel_end | shape | rel_shape")
+
+_BORDERS = {
+    "pad": Border.CONSTANT,
+    "constant": Border.CONSTANT,
+    "edge": Border.EDGE,
+    "clamp": Border.EDGE,
+    "reflect": Border.REFLECT,
+    "reflect_1001": Border.REFLECT,
+    "reflect_101": Border.REFLECT_101,
+    "wrap": Border.WRAP,
+}
+
+
+def bound(
+    extents: Shape,
+    layout: str,
+    starts: Sequence[int],
+    shape: Sequence[int],
+    policy: Policy = "error",
+    fill: Floats = (0.0,),
+) -> Arrangement:
+    """The window as an arrangement of a sample with these extents, after applying the policy."""
+    spans = list(zip(starts, shape, extents, strict=True))
+    how = Arrangement.identity(tuple(shape))._replace(starts=tuple(starts))
+    if all(start >= 0 and start + length <= extent for start, length, extent in spans):
+        return how
+    if policy == "trim_to_shape":
+        ends = [min(max(start + length, 0), extent) for start, length, extent in spans]
+        starts = tuple(min(max(start, 0), extent) for start, _, extent in spans)
+        lengths = tuple(end - start for start, end in zip(starts, ends, strict=True))
+        return how._replace(shape=lengths, starts=starts)
+    if policy == "error":
+        raise ValueError(
+            f"the window of shape {tuple(shape)} at {tuple(starts)} reaches outside the sample of "
+            f"shape {extents}. Resize it first, or use fn.crop or fn.slice with "
+            'out_of_bounds_policy="pad" or "trim_to_shape".'
+        )
+    if _BORDERS[policy] is Border.CONSTANT:
+        return with_fill(how, layout, fill)
+    if 0 in extents:
+        raise ValueError(f'an empty sample has nothing to repeat. Use "pad" instead of "{policy}".')
+    return how._replace(border=_BORDERS[policy])
+
+
+def with_fill(how: Arrangement, layout: str, fill: Floats) -> Arrangement:
+    """Pad with one value, or with one per channel."""
+    channel_axis = layout.find("C")
+    if len(fill) != 1 and (channel_axis < 0 or len(fill) != how.shape[channel_axis]):
+        raise ValueError(
+            f'fill_values has {len(fill)} values for an output of shape {how.shape} and layout "'
+            f'{layout}". Give one value, or one for each index of the "C" axis.'
+        )
+    return how._replace(border=Border.CONSTANT, channel_axis=channel_axis, fill=fill)
+
+
+def slice_window(
+    sample: Sample,
+    anchor: Sample | None,
+    size: Sample | None,
+    normalized: tuple[bool, bool],
+    axes: Ints | None,
+    axis_names: str | None,
+    **named: Sequence[float] | None,
+) -> tuple[list[int], list[int]]:
+    """The starts and shape that the inputs `anchor` and `size`, or the named arguments, select."""
+    given: dict[str, Any] = {name: value for name, value in named.items() if value is not None}
+    if anchor is not None or size is not None:
+        if anchor is None or size is None or given:
+            raise ValueError("it takes both anchor and shape as inputs, or only named arguments.")
+        for name, part, flag in zip(("start", "shape"), (anchor, size), normalized, strict=True):
+            is_relative = flag and part.dtype.kind == "f"
+            given["rel_" * is_relative + name] = part.data.ravel().tolist()
+    chosen = _slice_axes(sample, axes, axis_names)
+    for name, values in given.items():
+        if len(values) != len(chosen):
+            raise ValueError(
+                f"{name} has {len(values)} values for the {len(chosen)} axes {chosen}. "
+                "Give one per axis, or choose the axes with axes or axis_names."
+            )
+    starts, shape = [0] * len(sample.shape), list(sample.shape)
+    for index, axis in enumerate(chosen):
+        at = {k: single(v[index]) if k[0] == "r" else v[index] for k, v in given.items()}
+        starts[axis], end = _span(at, sample.shape[axis])
+        shape[axis] = end - starts[axis]
+        if shape[axis] < 0:
+            raise ValueError(f"the slice of axis {axis} ends at {end}, before {starts[axis]}.")
+    return starts, shape
+
+
+def _span(at: dict[str, float], extent: int) -> tuple[int, int]:
+    start = at["rel_start"] * extent if "rel_start" in at else at.get("start", 0)
+    if "rel_start" in at and "rel_shape" in at:
+        end = (at["rel_start"] + at["rel_shape"]) * extent
+    elif "shape" in at or "rel_shape" in at:
+        end = start + (at["shape"] if "shape" in at else at["rel_shape"] * extent)
+    else:
+        end = at["rel_end"] * extent if "rel_end" in at else at.get("end", extent)
+    return round_away(start), round_away(end)
+
+
+def _slice_axes(sample: Sample, axes: Ints | None, axis_names: str | None) -> list[int]:
+    ndim = len(sample.shape)
+    if axis_names or (axes is None and sample.layout):
+        chosen = [sample.axis(name) for name in axis_names or "WH"]
+    else:
+        chosen = list((1, 0) if axes is None else axes or range(ndim))
+    if not all(-ndim <= axis < ndim for axis in chosen):
+        raise ValueError(f"axes {chosen} do not fit a sample with {ndim} axes. Pass axes=[...].")
+    chosen = [axis % ndim for axis in chosen]
+    if len(set(chosen)) != len(chosen):
+        raise ValueError(f"axes {chosen} name an axis twice.")
+    return chosen

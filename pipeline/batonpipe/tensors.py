@@ -1,0 +1,215 @@
+"""A pipeline's outputs. They belong to the user, and are never overwritten."""
+
+import ctypes
+import operator
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from batonpipe_executor.batch import Array, Shape
+from batonpipe_executor.executor import Output
+from batonpipe_executor.memory import Buffer
+
+from .types import DALIDataType, to_dali_type
+
+__all__ = ["TensorCPU", "TensorGPU", "TensorListCPU", "TensorListGPU"]
+
+_DEFAULT_STREAMS = (None, 0, 1)  # How DLPack spells the legacy default stream.
+
+
+class _Tensor:
+    def __init__(self, array: Array, layout: str, source: str, output: Output) -> None:
+        self._array = array
+        self._layout = layout
+        self._source = source
+        self._output = output
+
+    @property
+    def dtype(self) -> DALIDataType:
+        return to_dali_type(self._array.dtype)
+
+    def shape(self) -> list[int]:
+        return list(self._array.shape)
+
+    def ndim(self) -> int:
+        return len(self._array.shape)
+
+    def layout(self) -> str:
+        return self._layout
+
+    def source_info(self) -> str:
+        """The file that this sample came from, or ""."""
+        return self._source
+
+    def __dlpack_device__(self) -> Any:
+        return self._array.__dlpack_device__()
+
+    def __repr__(self) -> str:
+        details = f'dtype={self.dtype.name}, layout="{self._layout}", shape={self._array.shape}'
+        return f"{type(self).__name__}({details})"
+
+
+class TensorCPU(_Tensor):
+    """One array on the host. `np.asarray` and `torch.from_dlpack` take it without a copy."""
+
+    def as_cpu(self) -> "TensorCPU":
+        return self
+
+    def data_ptr(self) -> int:
+        return int(self._array.ctypes.data)
+
+    def copy_to_external(self, ptr: int | ctypes.c_void_p) -> None:
+        ctypes.memmove(ptr, self.data_ptr(), self._array.nbytes)
+
+    @property
+    def __array_interface__(self) -> Any:
+        return self._array.__array_interface__
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self._array.__dlpack__(**options)
+
+
+class TensorGPU(_Tensor):
+    """One finished array on the GPU, which any stream may read through DLPack."""
+
+    def as_cpu(self) -> TensorCPU:
+        assert self._output.device is not None
+        array = self._output.device.to_host(self._array)
+        return TensorCPU(array, self._layout, self._source, _on_host(self._output, array))
+
+    def device_id(self) -> int:
+        assert self._output.device is not None
+        return self._output.device.id
+
+    def data_ptr(self) -> int:
+        assert self._output.device is not None
+        self._note_stream(-1)
+        return self._output.device.address(self._array)
+
+    @property
+    def __cuda_array_interface__(self) -> Any:
+        self._note_stream(-1)
+        return self._array.__cuda_array_interface__
+
+    def __dlpack__(self, *, stream: int | None = None, **options: Any) -> Any:
+        self._note_stream(stream)
+        return self._array.__dlpack__(stream=stream, **options)
+
+    def _note_stream(self, stream: int | None) -> None:
+        """Remember where the memory may still be read after its last reference is dropped."""
+        if stream not in _DEFAULT_STREAMS and self._output.buffer.lease is not None:
+            self._output.buffer.lease.block.on_foreign_stream = True
+
+
+_T = TypeVar("_T", TensorCPU, TensorGPU)
+
+
+class _TensorList(Generic[_T]):
+    _tensor: type[_T]
+
+    def __init__(self, output: Output) -> None:
+        self._output = output
+
+    @cached_property
+    def _arrays(self) -> list[Array]:
+        return self._output.buffer.arrays()
+
+    @property
+    def dtype(self) -> DALIDataType:
+        return to_dali_type(self._output.buffer.flat.dtype)
+
+    def shape(self) -> list[Shape]:
+        return list(self._output.buffer.shapes)
+
+    def ndim(self) -> int:
+        return len(self._output.buffer.shapes[0])
+
+    def layout(self) -> str:
+        return self._output.layout
+
+    def is_dense_tensor(self) -> bool:
+        """Whether all samples have one shape."""
+        return self._output.buffer.is_dense
+
+    def as_tensor(self) -> _T:
+        """A dense batch as one tensor with the samples along axis 0, without a copy."""
+        if not self.is_dense_tensor():
+            first, other = list(dict.fromkeys(self.shape()))[:2]
+            raise RuntimeError(
+                f"This batch has samples of shapes {first} and {other}, so it is not one array. "
+                "Read them one by one with at(i), or resize or crop them to one size."
+            )
+        layout = self.layout() and "N" + self.layout()
+        return self._tensor(self._output.buffer.dense(), layout, "", self._output)
+
+    def as_reshaped_tensor(self, shape: Sequence[int]) -> _T:
+        return self._tensor(self._output.buffer.flat.reshape(tuple(shape)), "", "", self._output)
+
+    def data_ptr(self) -> int:
+        return self.as_reshaped_tensor([-1]).data_ptr()
+
+    def __len__(self) -> int:
+        return len(self._output.buffer.shapes)
+
+    def __getitem__(self, index: int) -> _T:
+        array = self._arrays[operator.index(index)]
+        return self._tensor(array, self.layout(), self._output.source(index) or "", self._output)
+
+    def __iter__(self) -> Iterator[_T]:
+        return (self[index] for index in range(len(self)))
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self.as_tensor().__dlpack__(**options)
+
+    def __dlpack_device__(self) -> Any:
+        return self._output.buffer.flat.__dlpack_device__()
+
+    def __repr__(self) -> str:
+        shape = self.shape()[0] if self.is_dense_tensor() else "ragged"
+        details = f'dtype={self.dtype.name}, layout="{self.layout()}", shape={shape}'
+        return f"{type(self).__name__}({len(self)} samples, {details})"
+
+
+class TensorListCPU(_TensorList[TensorCPU]):
+    """A batch on the host, dense or ragged."""
+
+    _tensor = TensorCPU
+
+    def at(self, index: int) -> Array:
+        """One sample as a NumPy array, without a copy."""
+        return self._arrays[operator.index(index)]
+
+    def as_array(self) -> Array:
+        """A dense batch as a NumPy array, without a copy."""
+        return self.as_tensor()._array
+
+    def as_cpu(self) -> "TensorListCPU":
+        return self
+
+    def copy_to_external(self, ptr: int | ctypes.c_void_p) -> None:
+        self.as_reshaped_tensor([-1]).copy_to_external(ptr)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self.as_array(), dtype, copy=copy)
+
+
+class TensorListGPU(_TensorList[TensorGPU]):
+    """A batch on the GPU, dense or ragged."""
+
+    _tensor = TensorGPU
+
+    def at(self, index: int) -> TensorGPU:
+        return self[index]
+
+    def as_cpu(self) -> TensorListCPU:
+        flat = self.as_reshaped_tensor([-1]).as_cpu()._array
+        return TensorListCPU(_on_host(self._output, flat))
+
+    def device_id(self) -> int:
+        return self[0].device_id()
+
+
+def _on_host(output: Output, flat: Array) -> Output:
+    return Output(Buffer(flat, output.buffer.shapes), output.layout, None, output.source)
