@@ -22,12 +22,13 @@ def convert(pixels: Array, space: DALIImageType, dtype: DType) -> Array:
         return pixels
     gain = _full_scale(dtype) / _full_scale(pixels.dtype)
     if space is not YCbCr:
-        return saturate(pixels * (gain if dtype.itemsize > 2 else np.float32(gain)), dtype)
+        is_wide = dtype.itemsize > 2 and dtype != np.float32
+        return saturate(pixels * (gain if is_wide else np.float32(gain)), dtype)
     matrix = _TO_YCBCR if pixels.shape[-1] == 3 else _TO_YCBCR.sum(axis=0, keepdims=True)
-    values = _YCBCR_OFFSETS * (_full_scale(dtype) + (dtype.kind != "f"))
-    for channel, row in enumerate(matrix * gain):
-        values = values + pixels[..., channel, None] * row
-    return saturate(values, dtype)
+    rows = (matrix * gain).astype(np.float32)
+    offsets = _YCBCR_OFFSETS * (_full_scale(dtype) + (dtype.kind != "f"))
+    values = sum(pixels[..., channel, None] * row for channel, row in enumerate(rows))
+    return saturate(values + offsets.astype(np.float32), dtype)
 
 
 def _full_scale(dtype: DType) -> int:

@@ -53,6 +53,9 @@ def _pixels(image: Any, mode: str) -> Array:
         # libpng's weights and truncation, which differ from everyone else's by up to one level.
         weighted = _pixels(image, "RGB") @ np.array([9797, 19234, 3737])
         return (weighted >> 15).astype(np.uint8)
+    if mode == "L" and image.mode == "CMYK":
+        weighted = _pixels(image, "RGB") * np.array([0.299, 0.587, 0.114], np.float32)
+        return weighted.sum(axis=2).astype(np.uint8)
     if image.mode == "P" and mode != "RGBA":
         image.info.pop("transparency", None)
     return np.asarray(image if image.mode == mode else image.convert(mode))

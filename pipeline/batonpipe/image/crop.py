@@ -52,11 +52,11 @@ def crop(
     `crop_pos_*` slide it from the top left (0) to the bottom right (1). Where it is larger than the
     image, `out_of_bounds_policy` says whether to fail, pad with `fill_values`, or trim it.
     """
-    layout = image_layout(image.layout, len(image.shape))
+    layout = image_layout(image.layout, len(image.shape), "DHWC")
     sizes, positions = (crop_d, crop_h, crop_w), (crop_pos_z, crop_pos_y, crop_pos_x)
     window = crop_window(image.shape, layout, crop, sizes, positions, rounding)
     how = bound(image.shape, layout, *window, out_of_bounds_policy, fill_values)
-    return Sample(arrange(image.data, how, dtype), layout)
+    return Sample(arrange(image.data, how, dtype, truncates=True), layout)
 
 
 @per_sample(exclusive=[CROP_RULE])
@@ -85,7 +85,8 @@ def crop_mirror_normalize(
     """Crop as `crop` does, mirror left to right, and give `scale * (x - mean) / std + shift`.
 
     `mean` and `std` have one value, or one per channel. The axes are put in the order of
-    `output_layout`, and `pad_output` adds channels of `fill_values` up to a power of two.
+    `output_layout`, and `pad_output` adds channels up to a power of two. They are 0 or, under the
+    policy "pad", `fill_values`.
     """
     how, layout = _plan(
         image.shape,
@@ -110,13 +111,14 @@ def _plan(
     output_layout: str,
 ) -> tuple[Arrangement, str]:
     """After a resize, nearly every sample asks the same, so the answer is kept."""
-    layout = image_layout(layout, len(extents))
+    layout = image_layout(layout, len(extents), "DHWC")
     output_layout = output_layout or layout
     if sorted(output_layout) != sorted(layout):
         raise ValueError(f'output_layout "{output_layout}" must reorder the input\'s "{layout}".')
     axis = layout.find("C")
     channels = extents[axis] if axis >= 0 else 1
     policy, fill, pad_channels = padding
+    fill = fill if policy in ("pad", "constant") else (0.0,)
     how = bound(extents, layout, *crop_window(extents, layout, *window), policy, fill[:1])
     mean, scale = _affine(channels, *normalization)
 

@@ -40,7 +40,7 @@ class _Filters(NamedTuple):
 
     def axis(self, start: float, end: float, count: int) -> Axis:
         """Map `count` pixels onto the source from `start` to `end`."""
-        scale = single(end - start) / max(count, 1)
+        scale = single(end - start) / max(count, 1)  # Nearest-neighbour taps round it to float32.
         chosen = self.shrinking if abs(scale) > 1 else self.enlarging
         kind, radius = _FILTERS[self.general if chosen is None else chosen]
         if self.antialias and abs(scale) > 1:
@@ -110,6 +110,9 @@ def resize(
     limits = None if max_size is None else _per_axis("max_size", max_size, ndim)
     sizes = output_sizes(asked, [abs(end - start) for start, end in spans], mode, limits)
     filters = _Filters(interp_type, min_filter, mag_filter, antialias)
+    if mode in ("default", "stretch") or not any(asked):
+        # DALI does not flip an axis whose size is left open, even if its region is reversed.
+        spans = [s if a else (min(s), max(s)) for s, a in zip(spans, asked, strict=True)]
     counts, axes = [], []
     for (start, end), exact, extent in zip(spans, sizes, extents, strict=True):
         if exact < 0:
@@ -196,6 +199,8 @@ def _resample(
     shape = (*before, *counts, *after)
     if 0 in data.shape and 0 not in shape:
         raise ValueError(f"an empty image of shape {data.shape} cannot be resized.")
+    if all(axis.filter == tables.NEAREST for axis in axes):
+        axes = [*(axis._replace(filter=tables.NEAREST_ROW) for axis in axes[:-1]), axes[-1]]
     if len(axes) == 2:
         return Resampled(shape, dtype, data, first, axes[0], axes[1])
     # A volume takes two passes: its slices, and then its depth.

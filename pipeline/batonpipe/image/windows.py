@@ -16,9 +16,9 @@ CROP_RULE = "crop | crop_d crop_h crop_w"
 DEFAULT_AREA, DEFAULT_RATIO = (0.08, 1.0), (0.75, 4 / 3)
 
 
-def image_layout(layout: str, ndim: int) -> str:
+def image_layout(layout: str, ndim: int, four_axes: str = "FHWC") -> str:
     """The layout of an image, a sequence or a volume, assumed from the axes if there is none."""
-    layout = layout or {2: "HW", 3: "HWC", 4: "DHWC", 5: "FDHWC"}.get(ndim, "")
+    layout = layout or {2: "HW", 3: "HWC", 4: four_axes, 5: "FDHWC"}.get(ndim, "")
     if "HW" not in layout or ("D" in layout and "DHW" not in layout):
         raise ValueError(
             f'it needs images with a layout such as "HWC" or "CHW", but got {ndim} axes with the '

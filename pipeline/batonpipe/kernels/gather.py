@@ -43,6 +43,7 @@ class Arrangement(NamedTuple):
     fill: tuple[float, ...] = (0.0,)
     mean: tuple[float, ...] | None = None
     scale: tuple[float, ...] | None = None
+    truncates: bool = False
 
     @staticmethod
     def identity(shape: Shape) -> "Arrangement":
@@ -82,7 +83,7 @@ def gather_on_host(source: Array, how: Arrangement, target: Array) -> None:
 
     source = source.transpose(how.axes)
     if how.border is Border.CONSTANT:
-        target[...] = along_channels(saturate(np.array(how.fill, np.float32), target.dtype))
+        target[...] = along_channels(saturate(_fill_values(how.fill, target.dtype), target.dtype))
     channels = slice(None)
     for axis, (count, start, step) in enumerate(zip(how.shape, how.starts, how.steps, strict=True)):
         extent, before = source.shape[axis], (slice(None),) * axis
@@ -104,7 +105,13 @@ def gather_on_host(source: Array, how: Arrangement, target: Array) -> None:
             for values in (how.mean, how.scale)
         )
         source = np.asarray((saturate(source, np.dtype(np.float32)) - mean) * scale)
-    target[...] = saturate(source, target.dtype)
+    target[...] = saturate(np.asarray(np.trunc(source)) if how.truncates else source, target.dtype)
+
+
+def _fill_values(values: Sequence[float], dtype: DType) -> Array:
+    """DALI drops the fraction of a fill value where it would round a pixel."""
+    floats = np.array(values, np.float32)
+    return np.trunc(floats) if dtype.kind in "iu" else floats
 
 
 def _fold(indices: Array, extent: int, border: Border) -> Array:
@@ -137,13 +144,18 @@ def gather_on_device(work: Sequence[tuple[Array, Arrangement, Array]], gpu: Devi
                     *(gpu.device.address(source), gpu.device.address(target)),
                     *(math.prod(how.shape), len(how.shape), how.border),
                     *(how.channel_axis if channels > 1 else -1, channels),
-                    *(-1 if how.mean is None else len(affine), len(fills)),
+                    *(-1 if how.mean is None else len(affine), len(fills), how.truncates),
                     *([*values, *[0] * (MAX_AXES - len(values))] for values in by_axis),
                 )
             )
             fills += how.fill * (channels // len(how.fill))
             for values in filter(None, (how.mean, how.scale)):
                 affine += values * (channels // len(values))
-        tables = np.array(jobs, GATHER_JOB), np.array(affine, np.float32), np.array(fills, "f4")
-        kernel = launch.kernel("gather", source_type, group[0][2].dtype)
+        target_type = group[0][2].dtype
+        tables = (
+            np.array(jobs, GATHER_JOB),
+            np.array(affine, "f4"),
+            _fill_values(fills, target_type),
+        )
+        kernel = launch.kernel("gather", source_type, target_type)
         launch.launch(gpu, kernel, int(tables[0]["count"].max()), *tables)

@@ -130,7 +130,7 @@ constexpr int MAX_AXES = 8;
 struct GatherJob {
     const SOURCE* source;
     TARGET* target;
-    i64 count, ndim, border, channel_axis, channels, affine, fill;
+    i64 count, ndim, border, channel_axis, channels, affine, fill, truncates;
     i64 shape[MAX_AXES], extent[MAX_AXES], stride[MAX_AXES], start[MAX_AXES], step[MAX_AXES];
 };
 
@@ -161,6 +161,8 @@ extern "C" __global__ void gather(const GatherJob* jobs, const float* affine, co
         }
         if (is_outside) {
             job.target[item] = Narrow<TARGET>::from(fills[job.fill + channel]);
+        } else if (job.truncates) {
+            job.target[item] = Narrow<TARGET>::from(trunc(double(widen(job.source[offset]))));
         } else if (job.affine < 0) {
             job.target[item] = Narrow<TARGET>::from(widen(job.source[offset]));
         } else {

@@ -30,7 +30,9 @@ class Axis(NamedTuple):
     def reach(self, count: int, extent: int) -> tuple[int, int]:
         """The start and length of the part of the source that `count` output pixels can depend on."""
         edge = self.origin + self.start * self.scale
-        ends, margin = (edge, edge + count * self.scale), self.radius + 2
+        ends = edge, edge + count * self.scale
+        drift = (self.start + count) * extent * 2**-23  # of a running sum in float32
+        margin = self.radius + 2 + drift
         low = min(max(math.floor(min(ends) - margin), 0), extent - 1)
         return low, max(min(math.ceil(max(ends) + margin), extent) - low, 1)
 

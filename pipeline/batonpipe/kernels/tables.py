@@ -4,7 +4,7 @@ import numpy as np
 
 MAX_AXES = 8
 
-NEAREST, TRIANGLE, CUBIC, LANCZOS, GAUSSIAN = range(5)
+NEAREST, NEAREST_ROW, TRIANGLE, CUBIC, LANCZOS, GAUSSIAN = range(6)
 
 AXIS = np.dtype(
     [
@@ -51,6 +51,7 @@ GATHER_JOB = np.dtype(
         ("channels", "i8"),
         ("affine", "i8"),  # -1 for none
         ("fill", "i8"),
+        ("truncates", "i8"),
         ("shape", "i8", MAX_AXES),  # these five are by output axis
         ("extent", "i8", MAX_AXES),
         ("stride", "i8", MAX_AXES),

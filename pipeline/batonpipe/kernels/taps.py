@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from .jit import jit
-from .tables import CUBIC, GAUSSIAN, NEAREST, TRIANGLE
+from .tables import CUBIC, GAUSSIAN, NEAREST_ROW, TRIANGLE
 
 
 @jit
 def _weight(kind: int, distance: float) -> float:
     """The filter at a distance given as a fraction of its radius."""
-    if distance > 1:
-        return 0.0
+    if distance > 1:  # Only the Gaussian has not reached 0 by then, and it fades out quickly.
+        return math.exp(-4) * max(1 - 32 * (distance - 1), 0) if kind == GAUSSIAN else 0.0
     if kind == TRIANGLE:
         return 1 - distance
     if kind == GAUSSIAN:
@@ -27,12 +27,18 @@ def _weight(kind: int, distance: float) -> float:
 
 @jit
 def _nearest(axis: Any, firsts: Any, weights: Any) -> None:
-    # Centres often fall exactly between two pixels, and DALI's float32 arithmetic picks the side.
+    # Centres often fall exactly between two pixels, and DALI's float32 arithmetic picks the side:
+    # that of a product for columns, and of a running sum for rows.
     origin, scale = np.float32(axis.origin), np.float32(axis.scale)
-    for i in range(axis.count):
-        centre = origin + np.float32(axis.start + i * axis.step + 0.5) * scale
-        firsts[axis.firsts + i] = min(max(math.floor(centre) - axis.shift, 0), axis.extent - 1)
-        weights[axis.weights + i] = 1
+    centre = origin + np.float32(0.5) * scale
+    for pixel in range(max(axis.start + 1, axis.start + axis.step * axis.count)):
+        if axis.filter != NEAREST_ROW:
+            centre = origin + np.float32(pixel + 0.5) * scale
+        i = (pixel - axis.start) * axis.step
+        if 0 <= i < axis.count:
+            firsts[axis.firsts + i] = min(max(math.floor(centre) - axis.shift, 0), axis.extent - 1)
+            weights[axis.weights + i] = 1
+        centre += scale
 
 
 @jit
@@ -63,13 +69,13 @@ def tap_tables(axes: Any) -> Any:
     pixels = values = 0
     for index in range(len(axes)):
         axis = axes[index]
-        axis.taps = 1 if axis.filter == NEAREST else min(math.ceil(2 * axis.radius), axis.extent)
+        axis.taps = min(max(math.ceil(2 * axis.radius), 1), axis.extent)
         axis.firsts, axis.weights = pixels, values
         pixels += (axis.count + 3) // 4 * 4
         values += (axis.count + 3) // 4 * 4 * axis.taps
     firsts, weights = np.zeros(pixels, np.int32), np.zeros(values, np.float32)
     for index in range(len(axes)):
-        if axes[index].filter == NEAREST:
+        if axes[index].filter <= NEAREST_ROW:
             _nearest(axes[index], firsts, weights)
         else:
             _filtered(axes[index], firsts, weights)

@@ -40,9 +40,16 @@ class View(Deferred):
                 gather_on_host(*each)
 
 
-def arrange(data: Any, how: Arrangement, dtype: DType | None = None) -> Any:
-    """An array or deferred array, rearranged. What can be folded into `data` is folded."""
+def arrange(
+    data: Any, how: Arrangement, dtype: DType | None = None, truncates: bool = False
+) -> Any:
+    """An array or deferred array, rearranged. What can be folded into `data` is folded.
+
+    Floats become integers by rounding or, as in DALI's crop and slice, by truncating.
+    """
     dtype = data.dtype if dtype is None else dtype
+    if truncates and data.dtype.kind == "f" and dtype.kind in "iu":
+        how = how._replace(truncates=True)
     if isinstance(data, View) and how.border is Border.NONE and _only_moves(data):
         data, how = data.source, _compose(data.how, how)
     if how.border is Border.NONE:
@@ -82,7 +89,7 @@ def _narrow(data: Any, how: Arrangement) -> tuple[Any, Arrangement]:
 def _as_pass(view: View, target: Array) -> Pass | None:
     """The view as the tail of a resampling pass, if it has a form that the kernel writes."""
     image, how = view.source, view.how
-    if how.border is not Border.NONE or view.dtype not in TARGET_TYPES:
+    if how.border is not Border.NONE or how.truncates or view.dtype not in TARGET_TYPES:
         return None
     if not isinstance(image, Resampled):
         is_image = len(how.shape) in (3, 4) and image.dtype in SOURCE_TYPES

@@ -37,7 +37,7 @@ def transpose(
     return data.with_data(arrange(data.data, how), layout)
 
 
-@per_sample(exclusive=["shape | rel_shape src_dims"])
+@per_sample(exclusive=["shape | rel_shape"])
 def reshape(
     data: Sample,
     shape_input: HostSample | None = None,
@@ -59,6 +59,8 @@ def reshape(
                 "a shape given as an input must be integers, and the only shape given."
             )
         shape = tuple(shape_input.data.ravel().tolist())
+    if shape is not None and src_dims is not None and len(shape) != len(src_dims):
+        raise ValueError("shape and src_dims differ in length. Pass only one of them.")
     if (shape, rel_shape, src_dims, layout) == (None, None, None, None):
         raise ValueError("it has nothing to do. Pass shape, rel_shape, src_dims or layout.")
     wanted = list(_relative(data.shape, rel_shape, src_dims) if shape is None else shape)

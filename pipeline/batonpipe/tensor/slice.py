@@ -44,4 +44,4 @@ def slice(
         rel_shape=rel_shape,
     )
     how = bound(data.shape, data.layout, starts, lengths, out_of_bounds_policy, fill_values)
-    return data.with_data(arrange(data.data, how, dtype))
+    return data.with_data(arrange(data.data, how, dtype, truncates=True))

@@ -1,6 +1,6 @@
 """Windows into a sample: where slice arguments put them, and what happens at its bounds."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeAlias
 
 from batonpipe_executor.batch import Sample, Shape
@@ -15,7 +15,7 @@ Policy: TypeAlias = Literal[
     "reflect", "reflect_1001", "reflect_101", "wrap",
 ]  # fmt: skip
 
-SLICE_RULES = ("start | rel_start", "end | rel_end | shape | rel_shape")
+SLICE_RULES = ("axes | axis_names", "start | rel_start", "end | rel_end | shape | rel_shape")
 
 _BORDERS = {
     "pad": Border.CONSTANT,
@@ -98,30 +98,34 @@ def slice_window(
     starts, shape = [0] * len(sample.shape), list(sample.shape)
     for index, axis in enumerate(chosen):
         at = {k: single(v[index]) if k[0] == "r" else v[index] for k, v in given.items()}
-        starts[axis], end = _span(at, sample.shape[axis])
+        starts[axis], end = _span(at, sample.shape[axis], single if anchor is None else float)
         shape[axis] = end - starts[axis]
         if shape[axis] < 0:
             raise ValueError(f"the slice of axis {axis} ends at {end}, before {starts[axis]}.")
     return starts, shape
 
 
-def _span(at: dict[str, float], extent: int) -> tuple[int, int]:
-    start = at["rel_start"] * extent if "rel_start" in at else at.get("start", 0)
+def _span(at: dict[str, float], extent: int, product: Callable[[float], float]) -> tuple[int, int]:
+    """`product` is the precision in which DALI scales a fraction, which decides the ties."""
+    start = product(at["rel_start"] * extent) if "rel_start" in at else at.get("start", 0)
     if "rel_start" in at and "rel_shape" in at:
         end = (at["rel_start"] + at["rel_shape"]) * extent
     elif "shape" in at or "rel_shape" in at:
-        end = start + (at["shape"] if "shape" in at else at["rel_shape"] * extent)
+        end = start + (at["shape"] if "shape" in at else product(at["rel_shape"] * extent))
     else:
-        end = at["rel_end"] * extent if "rel_end" in at else at.get("end", extent)
+        end = product(at["rel_end"] * extent) if "rel_end" in at else at.get("end", extent)
     return round_away(start), round_away(end)
 
 
 def _slice_axes(sample: Sample, axes: Ints | None, axis_names: str | None) -> list[int]:
     ndim = len(sample.shape)
-    if axis_names or (axes is None and sample.layout):
-        chosen = [sample.axis(name) for name in axis_names or "WH"]
-    else:
-        chosen = list((1, 0) if axes is None else axes or range(ndim))
+    if axes is None:
+        layout = sample.layout or {2: "HW", 3: "HWC", 4: "FHWC"}.get(ndim, "")
+        names = "WH" if axis_names is None else axis_names
+        if not set(names) <= set(layout):
+            raise ValueError(f'the layout "{layout}" lacks the axes "{names}". Pass axes=[...].')
+        axes = tuple(map(layout.index, names))
+    chosen = list(axes or range(ndim))
     if not all(-ndim <= axis < ndim for axis in chosen):
         raise ValueError(f"axes {chosen} do not fit a sample with {ndim} axes. Pass axes=[...].")
     chosen = [axis % ndim for axis in chosen]

@@ -1,0 +1,1 @@
+"""What the tests share: pipelines over given arrays, generated pictures, and a simulated GPU."""
