@@ -26,7 +26,7 @@ class Mark(enum.Enum):
 
 
 Varying: TypeAlias = Annotated[T, Mark.VARYING]
-"""An argument of a per-sample operator that may be a node. The function sees this sample's value."""
+"""An argument of a per-sample operator that may be a node. Each call gets its own value."""
 
 PerSample: TypeAlias = Annotated[Sequence[T], Mark.PER_SAMPLE]
 """An argument of a batch operator that may be a node. The function sees one value per sample."""

@@ -66,7 +66,7 @@ class Batch:
         """One array per sample."""
         if self._arrays is None:
             dense: Array = self.dense
-            self._arrays = [dense[i, ...] for i in range(len(dense))]
+            self._arrays = [dense[i, ...] for i in range(len(self))]
         return self._arrays
 
     @property

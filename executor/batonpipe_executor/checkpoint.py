@@ -76,7 +76,7 @@ class Checkpoint:
         return freeze(cls(_parse(data, f"The checkpoint {os.fspath(path)}")))
 
     def save(self, path: PathLike) -> None:
-        """Write it atomically: whatever happens, `path` holds its earlier content or all of this."""
+        """Write it atomically: `path` always holds its earlier content or all of this."""
         try:
             _write_atomically(Path(os.path.realpath(path)), self.to_bytes())
         except OSError as error:

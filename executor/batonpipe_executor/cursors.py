@@ -43,7 +43,7 @@ class Ordering:
 
 @dataclass(frozen=True)
 class Draw:
-    """One batch's items. `positions` are places in the epoch's global order, and key the randomness."""
+    """One batch's items. `positions`, places in the epoch's global order, key the randomness."""
 
     indices: NDArray[np.int64]
     epochs: NDArray[np.int64]

@@ -96,7 +96,7 @@ def describe(
         call = _check_class(implementation, kind, name)
         constructors = [implementation, Ordering] if kind is Kind.READER else [implementation]
         for constructor in constructors:
-            for given, hint in _parameters(constructor.__init__)[1:]:  # type: ignore[misc]
+            for given, hint in _parameters(constructor.__init__)[1:]:
                 if given.kind in (given.KEYWORD_ONLY, given.POSITIONAL_OR_KEYWORD):
                     arguments[given.name] = _parameter(given, hint, of_constructor=True)
 

@@ -31,11 +31,11 @@ def mix(values: Keys) -> Keys:
     """Scramble 64-bit words one to one."""
     values = (values ^ (values >> 30)) * _FIRST
     values = (values ^ (values >> 27)) * _SECOND
-    return values ^ (values >> 31)
+    return values ^ (values >> np.uint64(31))
 
 
 def sample_words(epochs: NDArray[np.int64], positions: NDArray[np.int64]) -> Keys:
-    """One word per sample for its place in the run; `mix(words ^ stream)` gives an operator's keys."""
+    """A word for each sample's place in the run. An operator's keys are `mix(words ^ stream)`."""
     return mix(mix(epochs.astype(np.uint64) + _STEP) ^ (positions.astype(np.uint64) * _STEP))
 
 

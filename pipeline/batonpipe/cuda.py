@@ -112,7 +112,8 @@ class CupyDevice:
         stream: Any,
     ) -> None:
         pointers = tuple(np.uint64(address) for address in addresses)
-        _compiled(self.xp, kernel)(grid, block, pointers, stream=stream)
+        with stream:
+            _compiled(self.xp, kernel)(grid, block, pointers)
 
     def synchronize(self) -> None:
         self._cuda.Device(self.id).synchronize()

@@ -1,4 +1,4 @@
-"""`Pipeline`, which holds a graph and runs it, and `pipeline_def`, which makes one from a function."""
+"""`Pipeline`, which holds a graph and runs it, and `pipeline_def`, which makes one."""
 
 import functools
 import inspect
@@ -158,7 +158,7 @@ class Pipeline:
         return iteration
 
     def close(self) -> None:
-        """Join the threads and free the buffers. Delivered batches and `checkpoint()` stay valid."""
+        """Join the threads and free the buffers. Batches and `checkpoint()` stay valid."""
         self._closed = True
         if self._executor is not None:
             self._executor.close()

@@ -20,7 +20,7 @@ scopes = _Scopes()
 
 def write(*args: Any, **fields: Any) -> Node:
     """Make a node, and tell the current pipeline of it."""
-    node = Node(*args, **fields, location=user_line())
+    node = Node(*args, **fields | {"location": user_line()})
     if scopes.stack:
         scopes.stack[-1][1].append(node)
     return node

@@ -69,7 +69,7 @@ _BY_NUMPY_TYPE = {member.dtype: member for member in DALIDataType if member is n
 
 
 def to_numpy_type(dali_type: DALIDataType) -> type[np.generic]:
-    return DALIDataType(dali_type).dtype.type  # type: ignore[no-any-return]
+    return DALIDataType(dali_type).dtype.type
 
 
 def to_dali_type(framework_type: Any) -> DALIDataType:
@@ -104,7 +104,7 @@ class ScalarConstant:
         """`bool()`, `int8()`, ..., `float64()` give the same value with that type."""
         for dtype, member in _BY_NUMPY_TYPE.items():
             if name == dtype.name:
-                return lambda: ScalarConstant(self.value, member)  # noqa: B023
+                return lambda: ScalarConstant(self.value, member)
         raise AttributeError(name)
 
     def __int__(self) -> int:

@@ -5,7 +5,7 @@ import numpy as np
 from batonpipe_executor.batch import Array, DType
 
 from ..kernels.convert import saturate
-from ..types import BGR, YCbCr, DALIImageType
+from ..types import BGR, DALIImageType, YCbCr
 
 # ITU-R BT.601 with its reduced range: luma from 16 to 235 and chroma from 16 to 240, of 255.
 _LUMA = np.array([0.299, 0.587, 0.114])

@@ -72,7 +72,7 @@ def open_image(
 
 
 def _decode_jpegs(items: Sequence[Encoded], into: Sequence[Array]) -> list[Array | None]:
-    """Per item: its target if that is finished, else its stored window, or None if libjpeg can't."""
+    """Per item: its target if finished, else its stored window, or None if libjpeg cannot."""
     results: list[Array | None] = [None] * len(items)
     chosen = [index for index, item in enumerate(items) if item.request.header.is_plain_jpeg]
     if not chosen:

@@ -4,7 +4,7 @@ JPEG headers are parsed here because opening one with Pillow holds the GIL ten t
 """
 
 import struct
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -51,7 +51,7 @@ def read_header(data: Array) -> Header:
     return header
 
 
-def _jpeg_header(data: memoryview) -> Header | None:
+def _jpeg_header(data: Any) -> Header | None:
     """None for anything but a regular JPEG, which leaves odd ones and the errors to Pillow."""
     if data[:2] != b"\xff\xd8":
         return None

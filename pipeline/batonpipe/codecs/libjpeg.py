@@ -185,12 +185,12 @@ def _callback(function: Callable[[int], None]) -> Any:
 @functools.cache
 def load() -> Callable[[Array], None] | None:
     """The function that runs an array of `JOB`s, if this system has the library."""
-    from PIL import Image
+    from PIL import Image, _imaging
 
     if sys.platform != "linux" or sys.maxsize < 2**32:
         return None  # Untested there, and a wrong guess about C would crash, not raise.
     try:
-        library = ctypes.CDLL(Image.core.__file__)  # Lookups also search what it links.
+        library = ctypes.CDLL(_imaging.__file__)  # Lookups also search what it links.
         functions = [getattr(library, f"jpeg_{name}") for name in _FUNCTIONS]
     except (OSError, AttributeError):
         return None

@@ -1,4 +1,4 @@
-"""EXIF's eight orientations: an upright image is the stored one flipped, then perhaps transposed."""
+"""EXIF's eight orientations: upright is the stored image flipped, then perhaps transposed."""
 
 from typing import NamedTuple
 

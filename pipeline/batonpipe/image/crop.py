@@ -149,6 +149,6 @@ def _affine(
         )
     if 0 in std or scale == 0:
         raise ValueError("std and scale cannot be 0.")
-    means, stds = np.broadcast_arrays(np.float32(mean), np.float32(std))
+    means, stds = np.broadcast_arrays(np.array(mean, np.float32), np.array(std, np.float32))
     means, stds = means.astype(float), stds.astype(float)
     return tuple((means - shift * stds / scale).tolist()), tuple((scale / stds).tolist())

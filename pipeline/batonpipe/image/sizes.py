@@ -12,7 +12,7 @@ Mode: TypeAlias = Literal["default", "stretch", "not_larger", "not_smaller"]
 def output_sizes(
     asked: Sequence[float], extents: Sequence[float], mode: Mode, limits: Sequence[float] | None
 ) -> Sequence[float]:
-    """Sizes that may have fractions. In `asked`, 0 leaves an axis open and a negative size flips."""
+    """Fractional sizes. In `asked`, 0 leaves an axis open and a negative size flips it."""
     if not any(asked):
         return [single(extent) for extent in extents]
     if limits is None and mode in ("default", "stretch") and all(asked):

@@ -1,4 +1,4 @@
-"""Conversion between number types as DALI does it: rounded away from zero at ties, and saturated."""
+"""Conversion between number types as in DALI: rounded away from zero at ties, and saturated."""
 
 import struct
 
@@ -12,6 +12,8 @@ _FLOAT32 = struct.Struct("f")
 def saturate(values: Array, dtype: DType) -> Array:
     """A host array in another type. NaN becomes 0 in an integer type."""
     source = values.dtype
+    if source.kind == "f" and dtype.kind == "b":
+        return np.asarray(~(np.abs(values) < 0.5))
     if source == dtype or dtype.kind == "b" or source.kind == "b":
         return values.astype(dtype, copy=False)
     if dtype.kind == "f":

@@ -58,9 +58,9 @@ class Arrangement(NamedTuple):
         return self._replace(starts=tuple(starts), steps=tuple(steps))
 
     def transposed(self, order: Sequence[int]) -> "Arrangement":
-        moved: Any = (tuple(field[axis] for axis in order) for field in self[:4])
+        shape, axes, starts, steps = (tuple(part[axis] for axis in order) for part in self[:4])
         channel_axis = order.index(self.channel_axis) if self.channel_axis >= 0 else -1
-        return Arrangement(*moved, *self[4:])._replace(channel_axis=channel_axis)
+        return Arrangement(shape, axes, starts, steps, self.border, channel_axis, *self[6:])
 
     def split_window(self) -> tuple[Shape, Shape, "Arrangement"]:
         """The starts and shape of the source's part that is read, and what remains to do to it."""

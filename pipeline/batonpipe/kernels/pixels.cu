@@ -26,8 +26,9 @@ struct Half { u16 bits; };
 __device__ inline float widen(Half value) {
     u32 size = value.bits & 0x7FFFu, sign = (value.bits & 0x8000u) << 16;
     if (size >= 0x7C00u) return __uint_as_float(sign | 0x7F800000u | size << 13);
-    // Times 2^112 corrects the exponent's bias, for subnormals too.
-    return __uint_as_float(sign | size << 13) * __uint_as_float(0x77800000u);
+    if (size >= 0x0400u) return __uint_as_float(sign | ((size << 13) + 0x38000000u));
+    // A subnormal, reached through normal floats only: CuPy compiles with flush-to-zero.
+    return __uint_as_float(sign | __float_as_uint(float(size) / 16777216.0f));
 }
 __device__ inline float widen(float value) { return value; }
 __device__ inline double widen(double value) { return value; }
@@ -55,7 +56,11 @@ template <typename Integer> struct Narrow {
 template <typename Type> struct Plain {
     template <typename Wide> static __device__ Type from(Wide value) { return Type(value); }
 };
-template <> struct Narrow<bool> : Plain<bool> {};
+template <> struct Narrow<bool> {
+    template <typename Wide> static __device__ bool from(Wide value) {
+        return !(fabs(double(value)) < 0.5);
+    }
+};
 template <> struct Narrow<float> : Plain<float> {};
 template <> struct Narrow<double> : Plain<double> {};
 

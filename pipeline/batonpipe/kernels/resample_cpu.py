@@ -1,7 +1,7 @@
 """The CPU kernel that resizes, mirrors, normalises, converts and transposes in one pass.
 
 For each output row it blends source rows into floats, filters those horizontally, and finishes
-them into the target. Only two rows of floats are in between, and they stay in the first-level cache.
+them into the target. The two rows of floats in between stay in the first-level cache.
 """
 
 import functools

@@ -28,7 +28,7 @@ class Axis(NamedTuple):
     start: int = 0
 
     def reach(self, count: int, extent: int) -> tuple[int, int]:
-        """The start and length of the part of the source that `count` output pixels can depend on."""
+        """The start and length of the source's part that `count` output pixels can depend on."""
         edge = self.origin + self.start * self.scale
         ends = edge, edge + count * self.scale
         drift = (self.start + count) * extent * 2**-23  # of a running sum in float32

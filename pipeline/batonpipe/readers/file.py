@@ -73,8 +73,10 @@ class FileReader:
     def fingerprint(self) -> str:
         names = self._names
         if os.path.isabs(names[0]):  # The folder that they share is the root, which may move.
-            shared = os.path.commonprefix(names).replace(os.sep, "/").rfind("/") + 1
-            names = [name[shared:] for name in names]
+            root, last = min(names), max(names)
+            while root and not (root[-1] in ("/", os.sep) and last.startswith(root)):
+                root = root[:-1]
+            names = [name[len(root) :] for name in names]
         text = "\0".join(names).replace(os.sep, "/").encode(errors="surrogateescape")
         return hashlib.sha256(text + b"\0\0" + self._labels.tobytes()).hexdigest()
 

@@ -79,7 +79,7 @@ def coin_flip(
     dtype: DType = _INT32,
     rng: Random,
 ) -> Batch:
-    """Draw 1 with this probability and else 0: a scalar, or an array of `shape` or like the input."""
+    """Draw 1 with this probability, else 0: a scalar, or of `shape` or like the input."""
 
     def draw(rng: Random, shape: Shape, probability: float) -> Array:
         return np.asarray(rng.uniform(shape) < probability).astype(dtype)
@@ -97,7 +97,7 @@ def _draw(
     """Draw for all samples together if they agree in shape and parameters, or else one by one."""
     if like is not None and shapes is not None:
         raise ValueError("it takes its shape from the input or from shape, not from both.")
-    size, layout = len(parameters[0]), "" if like is None else like.layout
+    size = len(parameters[0])
     columns = [like.shapes if like is not None else shapes or [()] * size, *parameters]
     is_uniform = all(column.count(column[0]) == size for column in columns)
     results = []
@@ -109,4 +109,4 @@ def _draw(
             results.append(draw(own, shape, *values))
         except ValueError as error:
             raise SampleError(index) from error
-    return Batch(results[0] if is_uniform else results, layout)
+    return Batch(results[0] if is_uniform else results)

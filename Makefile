@@ -1,0 +1,28 @@
+# Each target creates the virtual environment and installs what it needs.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test benchmark
+
+demo: $(VENV)/.examples
+	$(BIN)/python examples/kill_and_resume.py $(if $(DATA),"$(DATA)")
+
+test: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/pytest -q
+
+benchmark: $(VENV)/.dev
+	$(if $(DATA),,$(error Name a folder of photos: make benchmark DATA=folder))
+	$(BIN)/python benchmarks/training.py "$(DATA)"
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("batonpipe needs Python 3.11 or newer. Name one: make PYTHON=python3.12 ...")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.examples $(VENV)/.dev: $(VENV)/.%: pyproject.toml | $(BIN)/python
+	@echo "Installing batonpipe[$*] into $(VENV) ..."
+	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	@touch $@

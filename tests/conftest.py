@@ -1,0 +1,55 @@
+"""Fixtures: generated photos, the optional real ones, and a real or simulated GPU."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from batonpipe import cuda
+from support.pictures import write_photos
+from support.simulator import SimulatedDevice
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def photos(tmp_path_factory):
+    """Ten JPEGs in three classes. Do not change them."""
+    return write_photos(tmp_path_factory.mktemp("photos"))
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    default = Path(__file__).parents[2] / "shared" / "data"
+    folder = Path(os.environ.get("BATONPIPE_TEST_DATA", default))
+    if not folder.is_dir():
+        pytest.skip(f"no real photos at {folder}; set BATONPIPE_TEST_DATA")
+    return folder
+
+
+@pytest.fixture
+def simulate(monkeypatch):
+    """Call it to give GPU graphs a new simulated device."""
+    if not shutil.which("g++"):
+        pytest.skip("the simulated GPU needs g++")
+
+    def install(**options):
+        device = SimulatedDevice(**options)
+        monkeypatch.setattr(cuda, "open_device", lambda _: device)
+        return device
+
+    return install
+
+
+def pytest_addoption(parser):
+    parser.addoption("--real-gpu", action="store_true", help="run the GPU tests on a real card")
+
+
+@pytest.fixture
+def gpu(request):
+    if request.config.getoption("--real-gpu"):
+        return cuda.open_device(None)
+    return request.getfixturevalue("simulate")()

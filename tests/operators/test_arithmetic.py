@@ -1,0 +1,62 @@
+"""Type promotion, and the corners where arithmetic must not be silently wrong."""
+
+import itertools
+import operator
+
+import numpy as np
+import pytest
+
+from batonpipe import OperatorError, fn, types
+from support.graphs import Feed, compute, dalis, ours
+
+TYPES = ["?", "u1", "u2", "u4", "u8", "i1", "i2", "i4", "i8", "f4", "f8"]
+
+
+@pytest.mark.parametrize("apply", [operator.mul, operator.truediv, operator.lt, operator.sub])
+def test_every_pair_of_types_promotes_as_in_dali(apply):
+    feeds = [Feed([np.array([1, 100, 7]).astype(dtype)]) for dtype in TYPES]
+
+    def graph(_, *inputs):
+        return tuple(apply(a, b) for a, b in list(itertools.product(inputs, repeat=2))[1:])
+
+    for found, expected in zip(ours(graph, feeds).run(), dalis(graph, feeds).run(), strict=True):
+        np.testing.assert_array_equal(found.at(0), expected.at(0), strict=True)
+
+
+def test_comparisons_across_signs_and_floats_are_exact():
+    feeds = Feed([np.int64([-1, 2**62])]), Feed([np.uint64([2**64 - 1, 2**62 + 1])])
+    assert compute(lambda _, a, b: a < b, *feeds)[0].tolist() == [True, True]
+    assert compute(lambda _, a, b: a < -2.5, *feeds)[0].tolist() == [False, False]
+
+
+def test_an_array_on_the_left_broadcasts_over_the_node():
+    (found,) = compute(lambda _, x: np.float32([1, 2]) - x, Feed([np.float32(5)]))
+    assert found.tolist() == [-4, -3]
+
+
+@pytest.mark.parametrize(
+    "graph, complaint",
+    [
+        (lambda _, x: x // (x - 1), "by zero"),
+        (lambda _, x: (x > 0) + (x > 1), "booleans"),
+        (lambda _, x: (x * 0.5) & 1, "bitwise"),
+        (lambda _, x: x + np.ones(3), "broadcast"),
+        (lambda _, x: fn.reshape(x, layout="A") * fn.reshape(x, layout="B"), "layouts"),
+    ],
+)
+def test_senseless_arithmetic_is_an_error(graph, complaint):
+    with pytest.raises(OperatorError, match=f"arithmetic.*test_arithmetic.py.*{complaint}"):
+        compute(graph, Feed([np.int32([1, 2])]))
+
+
+def test_a_constant_that_does_not_fit_is_refused_until_it_has_a_type():
+    ones = Feed([np.int32(1)])
+    for value in (2**40, [2**40]):
+        with pytest.raises(ValueError, match="INT64"):
+            compute(lambda _, x, value=value: x + value, ones)
+    assert compute(lambda _, x: x + types.Constant(2**40, types.INT64), ones) == [2**40 + 1]
+
+
+def test_a_node_has_no_truth_value():
+    with pytest.raises(TypeError, match="no value while the graph is written"):
+        bool(fn.random.coin_flip())

@@ -1,0 +1,82 @@
+"""Puts every operator through the same checks, with the calls listed in `support/cases.py`."""
+
+import operator
+from functools import partial
+
+import numpy as np
+import pytest
+
+from batonpipe import fn
+from batonpipe.tensors import TensorListGPU
+from support.cases import CASES
+from support.graphs import arrays, content, dalis, ours, take
+
+each_case = pytest.mark.parametrize("case", CASES, ids=str)
+
+
+def operator_names(module=fn, prefix=""):
+    for name in module.__all__:
+        value = getattr(module, name)
+        yield from (
+            operator_names(value, f"{name}.") if hasattr(value, "__all__") else [prefix + name]
+        )
+
+
+def test_no_operator_is_left_out_of_the_table():
+    # The reader needs files on disk, and has a suite of its own.
+    assert set(operator_names()) - {case.name for case in CASES} == {"readers.file"}
+
+
+@pytest.mark.parametrize("name", list(operator_names()))
+def test_every_argument_of_dali_is_taken(name):
+    backend = pytest.importorskip("nvidia.dali.backend")
+    from batonpipe.compatibility import translate
+
+    *groups, leaf = name.split(".")
+    schema = backend.GetSchema("__".join([*groups, leaf.title().replace("_", "")]))
+    own = operator.attrgetter(name)(fn).operator
+    for argument in set(schema.GetArgumentNames()) - {"preserve"}:
+        if argument == "seed":
+            assert own.takes_seed
+            continue
+        for known in translate(name, own.arguments, {argument: 0}):
+            assert own.arguments[known].may_vary >= schema.IsTensorArgument(argument), argument
+
+
+@each_case
+def test_results_agree_with_dali(case):
+    expected = dalis(case.graph, case.feeds, batch_size=3).run()
+    found = ours(case.graph, case.feeds, batch_size=3).run()
+    for batch, wanted in zip(found, expected, strict=True):
+        assert (int(batch.dtype), batch.layout()) == (int(wanted.dtype), wanted.layout())
+        if case.name == "decoders.image_random_crop":
+            assert [shape[2] for shape in batch.shape()] == [shape[2] for shape in wanted.shape()]
+            continue
+        assert batch.shape() == wanted.shape()
+        for sample, reference in zip(arrays(batch), arrays(wanted), strict=True):
+            if case.tolerance:
+                assert np.abs(sample.astype(float) - reference).mean() <= case.tolerance
+            elif not case.is_random:
+                np.testing.assert_array_equal(sample, reference)
+
+
+@each_case
+def test_threads_the_optimiser_and_a_restore_change_nothing(case):
+    make = partial(ours, case.graph, case.feeds, batch_size=3)
+    with make(optimize=False) as pipe:
+        pipe.run()
+        checkpoint, expected = pipe.checkpoint(), take(pipe, 2)
+    with make(num_threads=3, checkpoint=checkpoint) as pipe:
+        assert take(pipe, 2) == expected
+
+
+@pytest.mark.parametrize(
+    "case", [case for case in CASES if case.name not in ("peek_image_shape", "Constant")], ids=str
+)
+def test_the_gpu_gives_the_same_bytes_as_the_cpu(case, gpu):
+    decodes = case.name.startswith("decoders")
+    graph = partial(case.graph, device="mixed" if decodes else "gpu")
+    with ours(graph, case.feeds, gpu=not decodes, batch_size=3, num_threads=2) as pipe:
+        found = pipe.run()
+    assert all(isinstance(batch, TensorListGPU) for batch in found)
+    assert content(found) == content(ours(case.graph, case.feeds, batch_size=3).run())

@@ -1,0 +1,269 @@
+"""A second `Device`, which runs the real CUDA sources on the CPU and punishes broken stream rules.
+
+Queued work runs as late as events allow, except when the seed picks a stream to run early. Fresh
+and freed memory is poisoned, and arrays refuse to become host arrays. Its timings mean nothing.
+"""
+
+import atexit
+import contextlib
+import ctypes
+import functools
+import random
+import shutil
+import subprocess
+import tempfile
+import threading
+from collections import deque
+from pathlib import Path
+
+import numpy as np
+
+POISON = 0xCD
+
+
+class Event:
+    def __init__(self, stream):
+        self.stream = stream
+        self.passed = False
+
+    def synchronize(self):
+        with self.stream.device.lock:
+            while not self.passed:
+                self.stream.step()
+
+
+class Stream:
+    def __init__(self, device):
+        self.device = device
+        self.queue = deque()
+        device.streams.append(self)
+
+    def enqueue(self, work):
+        with self.device.lock:
+            self.queue.append(work)
+            self.device.perhaps_progress()
+
+    def step(self):
+        self.queue.popleft()()
+
+    def record(self):
+        event = Event(self)
+        self.enqueue(lambda: setattr(event, "passed", True))
+        return event
+
+    def wait_event(self, event):
+        self.enqueue(event.synchronize)
+
+
+class Allocation:
+    def __init__(self, device, nbytes, pinned):
+        self.memory = np.full(nbytes + 256, POISON, np.uint8)
+        self.ptr = self.memory.ctypes.data
+        # Never unmapped, so that a late access reads poison instead of crashing the tests.
+        device.blocks.append((self.memory, pinned))
+
+    def __del__(self):
+        self.memory[...] = POISON
+
+
+class DeviceArray:
+    """Views are immediate; anything that touches values is queued on the current stream."""
+
+    __array_ufunc__ = None
+
+    def __init__(self, device, memory, owner):
+        self.device, self.memory, self.owner = device, memory, owner
+        self.shape, self.dtype, self.strides = memory.shape, memory.dtype, memory.strides
+
+    def __array__(self, *args, **kwargs):
+        raise TypeError("A device array cannot become a host array implicitly.")
+
+    def __bool__(self):
+        raise TypeError("Testing a device array would stall the host.")
+
+    def view_of(self, memory):
+        return DeviceArray(self.device, memory, self.owner)
+
+    def __getitem__(self, index):
+        return self.view_of(self.memory[index])
+
+    def __setitem__(self, index, value):
+        target, source = self.memory[index], _operand(value)
+        self.device.current.enqueue(lambda: target.__setitem__(..., source))
+
+    def reshape(self, shape):
+        memory = self.memory.reshape(shape)
+        if memory.size and not np.shares_memory(memory, self.memory):
+            return self.device.xp.ascontiguousarray(self).reshape(shape)
+        return self.view_of(memory)
+
+    def astype(self, dtype):
+        return self.device.xp.compute(lambda values: values.astype(dtype), self)
+
+    def __dlpack__(self, *, stream=None):
+        return self
+
+    def __dlpack_device__(self):
+        return 2, self.device.id
+
+
+def _operand(value):
+    if isinstance(value, np.ndarray):
+        raise TypeError("A host array was mixed into device work without a copy.")
+    return value.memory if isinstance(value, DeviceArray) else value
+
+
+class ArrayModule:
+    ndarray = DeviceArray
+
+    def __init__(self, device):
+        self._device = device
+
+    def flip(self, array, axis):
+        return array.view_of(np.flip(array.memory, axis))
+
+    def __getattr__(self, name):
+        return functools.partial(self.compute, getattr(np, name))
+
+    def compute(self, function, *operands):
+        values = [_operand(operand) for operand in operands]
+
+        def evaluate(values=values):
+            with np.errstate(all="ignore"):
+                return np.asarray(function(*values))
+
+        stand_ins = [np.ones_like(v) if isinstance(v, np.ndarray) else v for v in values]
+        result = evaluate(stand_ins).copy()
+        result.reshape(-1).view(np.uint8)[...] = POISON
+        self._device.current.enqueue(lambda: np.copyto(result, evaluate()))
+        return DeviceArray(self._device, result, _Temporary(self._device, result))
+
+
+class _Temporary:
+    """As in CuPy's pool, the memory is free for its own stream from the moment it is dropped."""
+
+    def __init__(self, device, memory):
+        self._queue, self._bytes = device.current.queue, memory.reshape(-1).view(np.uint8)
+
+    def __del__(self):
+        self._queue.append(functools.partial(self._bytes.fill, POISON))
+
+
+class SimulatedDevice:
+    def __init__(self, seed=0, eagerness=0.0):
+        self.id = 0
+        self.xp = ArrayModule(self)
+        self.lock = threading.RLock()
+        self.streams, self.blocks, self.launches = [], [], []
+        self.copied_bytes = 0
+        self._default = Stream(self)
+        self._local = threading.local()
+        self._random, self._eagerness = random.Random(seed), eagerness
+
+    @property
+    def current(self):
+        assert getattr(self._local, "stream", None), "device work outside using()"
+        return self._local.stream
+
+    def perhaps_progress(self):
+        if self._random.random() < self._eagerness:
+            stream = self._random.choice(self.streams)
+            for _ in range(self._random.randint(0, len(stream.queue))):
+                if stream.queue:
+                    stream.step()
+
+    def allocate(self, nbytes):
+        return Allocation(self, nbytes, pinned=False)
+
+    def allocate_pinned(self, nbytes):
+        return Allocation(self, nbytes, pinned=True)
+
+    def _find(self, address, nbytes):
+        for memory, pinned in list(self.blocks):
+            offset = address - memory.ctypes.data
+            if 0 <= offset <= offset + nbytes <= len(memory) - 256:
+                return memory[offset : offset + nbytes], pinned
+        raise AssertionError("this is neither device nor pinned memory")
+
+    def array(self, address, count, dtype, owner):
+        memory, pinned = self._find(address, count * dtype.itemsize)
+        assert not pinned
+        return DeviceArray(self, memory.view(dtype), owner)
+
+    def address(self, array):
+        return array.memory.ctypes.data
+
+    def to_host(self, array):
+        return array.memory.copy()
+
+    def new_stream(self):
+        return Stream(self)
+
+    def default_stream(self):
+        return self._default
+
+    @contextlib.contextmanager
+    def using(self, stream):
+        before, self._local.stream = getattr(self._local, "stream", None), stream
+        try:
+            yield
+        finally:
+            self._local.stream = before
+
+    def copy(self, target, source, nbytes, stream):
+        assert self.current
+        if nbytes:
+            (to, to_pinned), (origin, from_pinned) = (
+                self._find(a, nbytes) for a in (target, source)
+            )
+            assert to_pinned != from_pinned
+            self.copied_bytes += nbytes
+            stream.enqueue(lambda: np.copyto(to, origin))
+
+    def launch(self, kernel, grid, block, addresses, stream):
+        assert self.current
+        assert min(grid) >= 1 and max(grid[1:]) <= 65535 and 1 <= np.prod(block) <= 1024
+        library = _build(kernel)
+        assert library.parameter_count() == len(addresses)
+        tables = [self._find(address, 16) for address in addresses]
+        assert not any(pinned for _, pinned in tables)
+        sizes = [(ctypes.c_uint * 3)(*extents) for extents in (grid, block)]
+        pointers = (ctypes.c_void_p * len(addresses))(*addresses)
+        backwards = self._random.random() < 0.5
+
+        def run():
+            # Following poisoned pointers would crash the test run instead of failing the test.
+            assert (tables[0][0] != POISON).any(), "a kernel ran before its table arrived"
+            with _one_kernel_at_a_time:
+                library.run_grid(*sizes, pointers, backwards)
+
+        self.launches.append(kernel.name)
+        stream.enqueue(run)
+
+    def synchronize(self):
+        for stream in list(self.streams):
+            stream.record().synchronize()
+
+
+_one_kernel_at_a_time = threading.Lock()
+_building = threading.Lock()
+
+
+@functools.cache
+def _folder():
+    folder = tempfile.mkdtemp(prefix="batonpipe-kernels-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return Path(folder)
+
+
+@functools.cache
+def _build(kernel):
+    library = _folder() / f"{kernel.name}-{'-'.join(value for _, value in kernel.defines)}.so"
+    defines = [*kernel.defines, ("KERNEL_FILE", f'"{kernel.source}"'), ("KERNEL_NAME", kernel.name)]
+    command = ["g++", "-std=c++17", "-O1", "-ffp-contract=off", "-shared", "-fPIC", "-x", "c++"]
+    command += [f"-D{name}={value}" for name, value in defines]
+    with _building:
+        if not library.exists():
+            shim = Path(__file__).with_name("cuda_shim.h")
+            subprocess.run([*command, shim, "-o", library], check=True)
+    return ctypes.CDLL(str(library))
