@@ -79,6 +79,9 @@ def main(scratch: Path) -> int:
     job = (root, batch_size, steps)
     print(f"{size} photos, {per_epoch} batches of {batch_size} to an epoch", flush=True)
 
+    print("Warming up. The very first run compiles the kernels, which takes a few seconds.")
+    with train(root, batch_size=1) as pipe:
+        pipe.run()
     run(*job, scratch / "unbroken", "unbroken")
 
     processes = multiprocessing.get_context("spawn")

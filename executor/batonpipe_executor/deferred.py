@@ -7,7 +7,6 @@ batch. The same description drives a CPU kernel or one launch on the device.
 
 import itertools
 import time
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -27,17 +26,20 @@ class Origin(NamedTuple):
 
 
 @dataclass(slots=True, eq=False)
-class Deferred(ABC):
-    """The engine sets `origin` when an operator first returns it."""
+class Deferred:
+    """The engine sets `origin` when an operator first returns it.
+
+    This is no ABC, because those make `isinstance` slow, and it is asked many times per sample.
+    """
 
     shape: Shape
     dtype: DType
     origin: Origin | None = field(default=None, kw_only=True)
 
     @classmethod
-    @abstractmethod
     def render(cls, items: Sequence[Any], into: Sequence[Array], renderer: "Renderer") -> None:
         """Compute each item into a contiguous array. Raise `RenderError` for a bad item."""
+        raise NotImplementedError
 
 
 class RenderError(Exception):

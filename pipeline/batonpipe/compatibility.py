@@ -12,15 +12,15 @@ OPERATOR_HINTS = {
         skip_cached_images tensor_init_bytes""",
     "decoders.image": """affine cache_batch_copy cache_debug cache_size cache_threshold cache_type
         device_memory_padding device_memory_padding_jpeg2k host_memory_padding
-        host_memory_padding_jpeg2k hw_decoder_load hybrid_huffman_threshold memory_stats
-        jpeg_fancy_upsampling
-        preallocate_height_hint preallocate_width_hint split_stages use_chunk_allocator""",
+        host_memory_padding_jpeg2k hw_decoder_load hybrid_huffman_threshold jpeg_fancy_upsampling
+        memory_stats preallocate_height_hint preallocate_width_hint split_stages
+        use_chunk_allocator""",
     "resize": "minibatch_size temp_buffer_hint image_type",
     "random_resized_crop": "minibatch_size temp_buffer_hint",
     "crop": "image_type",
     "slice": "image_type",
 }
-"""By the start of an operator's name, the arguments that change no result in DALI and none here."""
+"""By the start of an operator's name, the arguments that tune DALI and have no effect here."""
 
 PIPELINE_HINTS = """bytes_per_sample concurrency default_cuda_stream_priority enable_memory_stats
     exec_async exec_dynamic exec_pipelined experimental_exec_dynamic max_streams py_callback_pickler

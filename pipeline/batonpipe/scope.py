@@ -20,7 +20,8 @@ scopes = _Scopes()
 
 def write(*args: Any, **fields: Any) -> Node:
     """Make a node, and tell the current pipeline of it."""
-    node = Node(*args, **fields | {"location": user_line()})
+    fields["location"] = user_line()
+    node = Node(*args, **fields)
     if scopes.stack:
         scopes.stack[-1][1].append(node)
     return node

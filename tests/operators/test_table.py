@@ -8,18 +8,10 @@ import pytest
 
 from batonpipe import fn
 from batonpipe.tensors import TensorListGPU
-from support.cases import CASES
+from support.cases import CASES, operator_names
 from support.graphs import arrays, content, dalis, ours, take
 
 each_case = pytest.mark.parametrize("case", CASES, ids=str)
-
-
-def operator_names(module=fn, prefix=""):
-    for name in module.__all__:
-        value = getattr(module, name)
-        yield from (
-            operator_names(value, f"{name}.") if hasattr(value, "__all__") else [prefix + name]
-        )
 
 
 def test_no_operator_is_left_out_of_the_table():

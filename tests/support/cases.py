@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from batonpipe import fn
+
 from .graphs import Feed, feed
 from .pictures import MEAN, STD, encode, picture
 
@@ -31,6 +33,14 @@ class Case:
 
     def __str__(self):
         return f"{self.name}({','.join(self.arguments)})"
+
+
+def operator_names(module=fn, prefix=""):
+    for name in module.__all__:
+        value = getattr(module, name)
+        yield from (
+            operator_names(value, f"{name}.") if hasattr(value, "__all__") else [prefix + name]
+        )
 
 
 def named(name):

@@ -1,0 +1,42 @@
+"""The code in the README and the docs runs, and their lists match the product."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from batonpipe import compatibility
+from support.cases import operator_names
+from support.pictures import write_photos
+
+ROOT = Path(__file__).parents[2]
+
+
+def run_code(page, folder, monkeypatch):
+    write_photos(folder / "photos", count=70)
+    monkeypatch.chdir(folder)
+    names = {"__name__": "page"}
+    for block in re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL):
+        exec(compile(block, page, "exec"), names)
+    return names
+
+
+def test_the_readme_resumes_with_the_very_next_batch(tmp_path, monkeypatch):
+    names = run_code("README.md", tmp_path, monkeypatch)
+    with names["train"]("photos") as unbroken:
+        list(unbroken)
+        assert (unbroken.run()[0].as_array() == names["images"].as_array()).all()
+
+
+@pytest.mark.parametrize("page", ["docs/pipelines.md", "docs/operators.md"])
+def test_the_docs_examples_deliver_a_batch(page, tmp_path, monkeypatch):
+    assert run_code(page, tmp_path, monkeypatch)["pipe"].last_iteration.index == 0
+
+
+def test_the_documented_operators_and_hints_are_the_real_ones():
+    text = (ROOT / "docs/operators.md").read_text()
+    assert all(f"`{name}`" in text for name in operator_names())
+    rows = text.split("## Hints")[1].split("## ")[0].splitlines()
+    documented = {name for row in rows for name in re.findall(r"`(\w+)`", row.split(" | ")[-1])}
+    hints = " ".join([compatibility.PIPELINE_HINTS, *compatibility.OPERATOR_HINTS.values()])
+    assert documented == set(hints.split())
