@@ -9,7 +9,9 @@ LABEL_RANGE = range(-(2**31), 2**31)
 
 # The label is the last field, so a name may hold spaces, commas and semicolons.
 _LINE = re.compile(r"""(?P<name>.*[^\s,;])[\s,;]+"?(?P<label>[^\s,;"]+)"?[\s,;]*""")
-_INTEGER = re.compile(r"([+-]?\d{1,30})(\.0*)?", re.ASCII)
+# "1.0" is how spreadsheets write 1, but "1.000" may be a thousand.
+_INTEGER = re.compile(r"([+-]?\d{1,30})(\.(?!000$)0*)?", re.ASCII)
+_ANOTHER_NUMBER = re.compile(r"""[\s,;]"?[+-]?[\d.]+"?$""")
 _EXPECTED = 'Write each line as a file name and an integer, such as "cats/1.jpg 0".'
 
 
@@ -33,6 +35,8 @@ def read_list(path: Path, root: Path) -> tuple[list[str], list[int]]:
             if is_first and fields and "." not in line and not os.path.exists(root / name):
                 continue
             raise ValueError(f"{path}, line {number}: {line!r} has no integer label. {_EXPECTED}")
+        if _ANOTHER_NUMBER.search(name) and not os.path.exists(root / name):
+            raise ValueError(f"{path}, line {number}: {line!r} has several numbers. {_EXPECTED}")
         if int(label[1]) not in LABEL_RANGE:
             raise ValueError(f"{path}, line {number}: the label {label[1]} does not fit int32.")
         names.append(name)
