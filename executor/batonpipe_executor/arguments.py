@@ -73,6 +73,19 @@ def converter(plain: Any) -> Converter:
     return _SCALARS.get(plain, lambda value: value) if isinstance(plain, type) else lambda v: v
 
 
+def snapshot(value: Any) -> Any:
+    """A copy of arrays and plain containers, however nested. Other objects are shared."""
+    kind = type(value)
+    if kind is dict:
+        return {key: snapshot(item) for key, item in value.items()}
+    if kind in (list, tuple) and not _MUTABLE.isdisjoint(map(type, value)):
+        return kind(map(snapshot, value))
+    return value.copy() if kind in _MUTABLE and kind is not tuple else value
+
+
+_MUTABLE = frozenset({dict, list, set, tuple, bytearray, np.ndarray})
+
+
 def _number(value: Any, wanted: str) -> Any:
     if isinstance(value, np.ndarray | np.generic):
         value = value.item() if value.size == 1 else value.tolist()

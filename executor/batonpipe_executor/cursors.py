@@ -201,11 +201,11 @@ class ContiguousCursor(Cursor):
             self.epoch, self.offset = self.epoch + 1, self.offset - span
 
     def continues(self, state: dict[str, Any]) -> bool:
-        shards = self.ordering.num_shards
-        if state["shard"][1] != shards:
-            return bool(state["offset"] == 0)
-        in_step = self.ordering.pad_last_batch or self.size % shards == 0
-        return in_step or self.is_own(state) or state["epoch"] == state["offset"] == 0
+        if self.is_own(state) or state["epoch"] == state["offset"] == 0:
+            return True
+        shards = state["shard"][1]
+        were_in_step = self.ordering.pad_last_batch or self.size % shards == 0
+        return bool(were_in_step and (shards == self.ordering.num_shards or state["offset"] == 0))
 
 
 class EndlessCursor(Cursor):
@@ -233,8 +233,8 @@ def make_cursor(size: int, ordering: Ordering, fallback_seed: int) -> Cursor:
     if seed is None:
         # Scripts often give each rank its own seed, but all shards must agree on one order.
         seed = fallback_seed if ordering.num_shards == 1 else 0
-    sticks = ordering.stick_to_shard and ordering.num_shards > 1
-    kind = DealtCursor if ordering.shuffled and not sticks else ContiguousCursor
+    # Checkpoints pin these two arguments, so a cursor never loads another kind's state.
+    kind = DealtCursor if ordering.shuffled and not ordering.stick_to_shard else ContiguousCursor
     return kind(size, ordering, seed)
 
 

@@ -4,11 +4,10 @@ import os
 import threading
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 from .checkpoint import Checkpoint, freeze
 from .cursors import Draw
@@ -25,6 +24,16 @@ from .state import State
 from .trace import Trace
 from .workspace import Gpu, HostSpace
 
+T = TypeVar("T")
+
+
+class Place(NamedTuple):
+    """Where the consumer stands: the next iteration, its epoch, and the checkpoint before it."""
+
+    iteration: int
+    epoch: int
+    checkpoint: Checkpoint | None
+
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
@@ -39,12 +48,12 @@ class Settings:
 
 @dataclass(frozen=True)
 class Output:
-    """A finished output. `device` is None on the host, and `source` gives a sample's file."""
+    """A finished output. `device` is None on the host, and `name` gives a sample's name."""
 
     buffer: Buffer
     layout: str
     device: Device | None
-    source: Callable[[int], str | None]
+    name: Callable[[int], str]
 
 
 class Executor:
@@ -68,54 +77,66 @@ class Executor:
             self.plan, self.state, settings.batch_size, settings.threads, host, gpu
         )
         self._flights: deque[Flight] = deque()
-        self._busy = threading.Lock()
+        self._busy = False
         self._process = os.getpid()
         self._closed = False
         threads = settings.threads
         self._scheduler: Scheduler = ThreadScheduler(threads) if threads else InlineScheduler()
         weakref.finalize(self, _abandon, self._scheduler, gpu, self._flights).atexit = False
+        self._derailed = False
+        """Whether the state and the flights may be out of step with `place`."""
         self._stand_at(0)
 
     def _stand_at(self, index: int) -> None:
         """Declare the state, with nothing in flight, to be that before this iteration."""
-        self.checkpoint = self.state.capture(index) if self._settings.checkpointing else None
-        self.index = index
-        self.epoch = self.state.cursors[self.state.leader].epoch
+        checkpoint = self.state.capture(index) if self._settings.checkpointing else None
+        self.place = Place(index, self.state.cursors[self.state.leader].epoch, checkpoint)
         self._derailed = False
 
     def next(self) -> IterationData:
         """The next iteration. After a failure, the same iteration is tried again."""
-        with self._exclusive():
-            if self._derailed:
-                self._rewind()
-            self._scheduler.start()
-            self._top_up()
-            self._scheduler.wait()
-            self._derailed = True  # Until delivery is complete, whatever interrupts it.
-            self._scheduler.collect()
-            iteration = self._deliver(self._flights[0])
-            flight = self._flights.popleft()
-            for pool in self._pools:
-                pool.tick()
-            self.index += 1
-            self.epoch, self.checkpoint = flight.draw.next_epoch, iteration.checkpoint
-            self._top_up()
-            return iteration
+        return self._exclusively(self._next)
+
+    def _next(self) -> IterationData:
+        if self._derailed:
+            self._rewind()
+        self._scheduler.start()
+        self._derailed = True
+        self._top_up(self.place.iteration)
+        self._derailed = False
+        self._scheduler.wait()
+        self._check_open()
+        self._derailed = True
+        self._scheduler.collect()
+        self._check_open()
+        iteration = self._deliver(self._flights[0])
+        flight = self._flights.popleft()
+        for pool in self._pools:
+            pool.tick()
+        self._top_up(flight.index + 1)
+        place = Place(flight.index + 1, flight.draw.next_epoch, iteration.checkpoint)
+        # Python takes interrupts at calls and loops. There are none from here to the user's code,
+        # so a batch never counts as delivered without arriving.
+        self.place, self._derailed = place, False
+        return iteration
 
     def restore(self, checkpoint: Checkpoint) -> None:
         """Continue from the checkpoint. If it is refused, the pipeline goes on as it would have."""
-        with self._exclusive():
+
+        def move() -> None:
             self.state.check(checkpoint)
-            self._discard_flights()
-            self.state.load(checkpoint)
-            self._stand_at(checkpoint.iteration)
+            self._load(checkpoint)
+
+        self._exclusively(move)
 
     def seek(self, epoch: int, step: int) -> None:
-        with self._exclusive():
+        def move() -> None:
             index = self.state.locate(epoch, step)
             self._discard_flights()
             self.state.jump(index)
             self._stand_at(index)
+
+        self._exclusively(move)
 
     def rest(self) -> None:
         """Join the threads, keeping their work. The next iteration starts them again."""
@@ -123,7 +144,7 @@ class Executor:
         self._scheduler.join()
 
     def close(self) -> None:
-        if self._closed or os.getpid() != self._process:
+        if os.getpid() != self._process:
             return
         self._closed = True
         self.rest()
@@ -131,34 +152,38 @@ class Executor:
         for pool in self._pools:
             pool.clear()
 
-    @contextmanager
-    def _exclusive(self) -> Iterator[None]:
+    def _check_open(self) -> None:
         if self._closed:
             raise RuntimeError("This pipeline is closed. Create another from its checkpoint().")
+
+    def _exclusively(self, action: Callable[[], T]) -> T:
+        self._check_open()
         if os.getpid() != self._process:
             raise RuntimeError(
                 "This pipeline was built before the process forked, and its threads stayed in "
                 "the parent. Create the pipeline in the process that uses it."
             )
-        if not self._busy.acquire(blocking=False):
+        # A flag, not a lock: taking or releasing a lock is a call, where an interrupt could land.
+        # For the same reason no other thread can run between this test and the assignment.
+        if self._busy:
             raise RuntimeError("This pipeline is in use by another thread. Use one at a time.")
+        self._busy = True
         try:
-            yield
+            return action()
         finally:
-            self._busy.release()
+            self._busy = False
 
-    def _top_up(self) -> None:
+    def _top_up(self, first: int) -> None:
+        """Fill the queue of iterations in flight, which begins with the one numbered `first`."""
         settings = self._settings
-        self._derailed = True  # An interrupt in here could part the flights from their jobs.
         while len(self._flights) < settings.depth:
-            index = self.index + len(self._flights)
+            index = first + len(self._flights)
             checkpoint = self.state.blank_checkpoint(index + 1) if settings.checkpointing else None
             self._flights.append(Flight(self._runtime, index, checkpoint))
             self._scheduler.submit(fly(self._flights[-1]))
-        self._derailed = False
 
     def _deliver(self, flight: Flight) -> IterationData:
-        graph, datasets = self.plan.graph, self.state.datasets
+        graph, datasets, leader = self.plan.graph, self.state.datasets, self.state.leader
         if flight.ready is not None:
             flight.ready.synchronize()
         outputs = []
@@ -169,10 +194,9 @@ class Executor:
             if flight.device and batch.buffer.lease and self.plan.is_on_device(slot):
                 device = flight.device.device
                 batch.buffer.lease.block.delivered = True
-            reader = graph.reader_of(port.node)
-            key = self.state.leader if reader is None else graph.keys[reader]
-            source = partial(_sample_source, datasets.get(key), flight.draws[key])
-            outputs.append(Output(batch.buffer, batch.layout, device, source))
+            key = next(iter(graph.readers_of(port.node)), None)
+            name = partial(_sample_name, datasets.get(key or ""), flight.draws[key or leader])
+            outputs.append(Output(batch.buffer, batch.layout, device, name))
         presented = self._present(outputs)
         flight.values.clear()
         return IterationData(
@@ -182,7 +206,7 @@ class Executor:
             trace=Trace(self.plan.headings, flight.records),
             checkpoint=None if flight.checkpoint is None else freeze(flight.checkpoint),
             _draw=flight.draw,
-            _source=partial(_item_source, datasets.get(self.state.leader)),
+            _source=partial(_item_source, datasets.get(leader)),
         )
 
     def _discard_flights(self) -> None:
@@ -193,22 +217,25 @@ class Executor:
         self._flights.clear()
 
     def _rewind(self) -> None:
-        if self.checkpoint is None:
+        if self.place.checkpoint is None:
             raise RuntimeError(
                 "This pipeline failed or was interrupted, and with enable_checkpointing=False it "
                 "cannot go back to the last batch. Call seek() or restore(), or create another."
             )
+        self._load(self.place.checkpoint)
+
+    def _load(self, checkpoint: Checkpoint) -> None:
         self._discard_flights()
-        self.state.load(self.checkpoint)
-        self._stand_at(self.checkpoint.iteration)
+        self.state.load(checkpoint)
+        self._stand_at(checkpoint.iteration)
 
 
 def _item_source(dataset: Dataset | None, index: int) -> str | None:
     return None if dataset is None else dataset.source(index)
 
 
-def _sample_source(dataset: Dataset | None, draw: Draw, sample: int) -> str | None:
-    return _item_source(dataset, int(draw.indices[sample]))
+def _sample_name(dataset: Dataset | None, draw: Draw, sample: int) -> str:
+    return "" if dataset is None else dataset.name(int(draw.indices[sample]))
 
 
 def _abandon(scheduler: Scheduler, gpu: Gpu | None, flights: deque[Flight]) -> None:

@@ -59,6 +59,7 @@ class Flight:
         self.records = {key: Record() for key in runtime.plan.headings}
         self.device = DeviceSpace(runtime.gpu) if runtime.gpu else None
         self.ready: Event | None = None
+        self._words: Keys | None = None
 
     @property
     def draw(self) -> Draw:
@@ -74,7 +75,7 @@ class Flight:
         return self.device if on_device and self.device else self.runtime.host
 
     def random_keys(self, step: Step) -> Keys:
-        if "_words" not in vars(self):
+        if self._words is None:
             self._words = sample_words(self.draw.epochs, self.draw.positions)
         return mix(self._words ^ np.uint64(self.runtime.state.streams[step.key]))
 
@@ -84,11 +85,11 @@ class Flight:
         where, source = f"in iteration {self.index}", None
         if sample is not None:
             where = f"on sample {sample} of iteration {self.index}"
-            reader = graph.reader_of(node)
-            key = state.leader if reader is None else graph.keys[reader]
-            if key in state.datasets:
-                source = state.datasets[key].source(int(self.draws[key].indices[sample]))
-                where = f"on {source} (sample {sample} of iteration {self.index})"
+            keys = graph.readers_of(node) or list(state.datasets)[:1]
+            files = [state.datasets[k].source(int(self.draws[k].indices[sample])) for k in keys]
+            if files:
+                source = files[0]
+                where = f"on {' and '.join(files)} (sample {sample} of iteration {self.index})"
         message = f"{node} failed {where}: {explain(cause)}"
         error = OperatorError(message, graph.keys[node], self.index, sample, source)
         error.__cause__ = cause

@@ -60,15 +60,14 @@ class Graph:
         self.nodes = _upstream([p.node for p in outputs] + [n for n in written if n.preserve])
         self.keys = _assign_keys(_upstream(self.nodes + written))
         self.readers = [node for node in self.nodes if node.operator.kind is Kind.READER]
-        self._reader_of: dict[Node, Node | None] = {}
+        self._readers_of: dict[Node, tuple[str, ...]] = {r: (self.keys[r],) for r in self.readers}
         for node in self.nodes:
-            upstream = (self._reader_of[source] for source in node.sources)
-            own = node if node.operator.kind is Kind.READER else None
-            self._reader_of[node] = own or next(filter(None, upstream), None)
+            upstream = (key for source in node.sources for key in self._readers_of[source])
+            self._readers_of.setdefault(node, tuple(dict.fromkeys(upstream)))
 
-    def reader_of(self, node: Node) -> Node | None:
-        """The reader whose files this node works on, if any."""
-        return self._reader_of[node]
+    def readers_of(self, node: Node) -> tuple[str, ...]:
+        """The keys of the readers whose files this node works on, its first input's first."""
+        return self._readers_of[node]
 
 
 def _upstream(roots: list[Node]) -> list[Node]:

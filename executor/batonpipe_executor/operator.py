@@ -33,6 +33,9 @@ class Dataset(Protocol):
     def __call__(self, index: int, /) -> Array | tuple[Array, ...]:
         """Load one item. Several threads call this at once."""
 
+    def name(self, index: int, /) -> str:
+        """What the dataset calls the item."""
+
     def source(self, index: int, /) -> str:
         """Where the item comes from, for people."""
 
@@ -108,6 +111,10 @@ def describe(
         if hint is Random or hint is Context:
             supplied[hint] = given.name
         elif given.kind is given.KEYWORD_ONLY:
+            if given.name in arguments:
+                raise TypeError(
+                    f'{name}: both __init__ and __call__ take "{given.name}". Keep one.'
+                )
             arguments[given.name] = _parameter(given, hint)
         elif given.kind is given.VAR_KEYWORD:
             raise TypeError(f"{name}: name each argument; **{given.name} would hide mistakes.")
@@ -119,6 +126,8 @@ def describe(
 
     returned = typing.get_type_hints(call).get("return")
     count = len(typing.get_args(returned)) if typing.get_origin(returned) is tuple else 1
+    if outputs is None and count > 1 and ... in typing.get_args(returned):
+        raise TypeError(f"{name}: list each output in the return annotation, or pass outputs=.")
     return Operator(
         name=name,
         kind=kind,

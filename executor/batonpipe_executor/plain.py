@@ -2,6 +2,7 @@
 
 import base64
 import math
+from collections import OrderedDict
 from typing import Any
 
 import numpy as np
@@ -23,8 +24,9 @@ def encode(value: Any) -> Any:
         return [encode(item) for item in value]
     if type(value) is tuple:
         return {"tuple": [encode(item) for item in value]}
-    if isinstance(value, dict):
-        return {"dict": [[encode(key), encode(item)] for key, item in value.items()]}
+    if type(value) in (dict, OrderedDict):  # A Counter, say, would behave differently as a dict.
+        pairs = [[encode(key), encode(item)] for key, item in value.items()]
+        return {"dict" if type(value) is dict else "ordered": pairs}
     if type(value) is bytes:
         return {"bytes": base64.b64encode(value).decode()}
     raise TypeError(f"a checkpoint cannot hold a {type(value).__name__}. Use only {_ALLOWED}.")
@@ -44,8 +46,9 @@ def decode(value: Any) -> Any:
             return float(text)
         case [("tuple", items)]:
             return tuple(map(decode, items))
-        case [("dict", pairs)]:
-            return {decode(key): decode(item) for key, item in pairs}
+        case [("dict" | "ordered" as tag, pairs)]:
+            entries = {decode(key): decode(item) for key, item in pairs}
+            return entries if tag == "dict" else OrderedDict(entries)
         case [("bytes", data)]:
             return base64.b64decode(data)
     raise ValueError(f"unknown value with keys {list(value)}")

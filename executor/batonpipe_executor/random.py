@@ -59,14 +59,14 @@ class Random:
     def uniform(self, shape: int | Shape = ()) -> Any:
         """Values in [0, 1), with 53 random bits each."""
         keys = self._keys
-        if isinstance(keys, int) and shape == ():
+        if type(keys) is int and type(shape) is tuple and not shape:
             # Plain integers are ten times as fast as NumPy for one value.
             self._drawn += 1
             word = (keys + self._drawn * _STEP) & _MASK
             word = ((word ^ (word >> 30)) * _FIRST) & _MASK
             word = ((word ^ (word >> 27)) * _SECOND) & _MASK
             return ((word ^ (word >> 31)) >> 11) * 2.0**-53
-        shape = (shape,) if isinstance(shape, int) else tuple(shape)
+        shape = _extents(shape)
         first = self._drawn + 1
         self._drawn += math.prod(shape)
         steps = np.arange(first, self._drawn + 1, dtype=np.uint64) * _STEP
@@ -75,7 +75,7 @@ class Random:
 
     def normal(self, shape: int | Shape = ()) -> Any:
         """Standard normal values."""
-        pairs = self.uniform((shape, 2) if isinstance(shape, int) else (*shape, 2))
+        pairs = self.uniform((*_extents(shape), 2))
         return np.sqrt(-2 * np.log1p(-pairs[..., 0])) * np.cos(2 * np.pi * pairs[..., 1])
 
     def split(self) -> list["Random"]:
@@ -84,3 +84,7 @@ class Random:
         for part in parts:
             part._drawn = self._drawn
         return parts
+
+
+def _extents(shape: int | Shape) -> Shape:
+    return tuple(map(int, shape)) if hasattr(shape, "__iter__") else (int(shape),)

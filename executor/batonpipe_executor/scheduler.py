@@ -11,6 +11,8 @@ worker resumes the generator for the next wave. The policy:
 """
 
 import atexit
+import contextlib
+import queue
 import threading
 import weakref
 from collections import deque
@@ -35,6 +37,7 @@ class Job:
     resuming: bool = False
     turns: int = 0
     running: int = 0
+    failed: bool = False
     error: BaseException | None = None
     done: bool = False
 
@@ -56,7 +59,7 @@ class Board:
     def claim(self) -> tuple[Job, Task] | None:
         previous = None
         for job in self.jobs:
-            if job.error is not None:
+            if job.failed:
                 return None  # What follows a failure will be thrown away.
             waits = job.ordered and previous is not None and previous.turns <= job.turns
             if job.tasks and not waits:
@@ -67,12 +70,12 @@ class Board:
 
     def finish(self, job: Job, error: BaseException | None) -> None:
         job.running -= 1
-        if error is not None and job.error is None:
-            job.error = error
+        if error is not None and not job.failed:
+            job.failed, job.error = True, error
             job.tasks.clear()
         if job.running or job.tasks:
             return
-        if job.error is not None or (job.resuming and job.upcoming is None):
+        if job.failed or (job.resuming and job.upcoming is None):
             job.done = True
             return
         job.turns += job.ordered
@@ -89,7 +92,7 @@ class Scheduler(Protocol):
     def submit(self, waves: Iterator[Wave]) -> None: ...
 
     def wait(self) -> None:
-        """Block until `collect` needs no other thread. Interrupting this loses nothing."""
+        """Block until `collect` needs no other thread, or until `stop`. It may be interrupted."""
 
     def collect(self) -> None:
         """Finish the oldest job, and raise its error if it had one."""
@@ -127,14 +130,17 @@ class InlineScheduler:
 
 
 class ThreadScheduler:
-    """The workers refer to this object but not to the pipeline, which can thus be dropped."""
+    """The workers refer to this object but not to the pipeline, which can thus be dropped.
+
+    The consumer locks and waits through objects written in C, which Ctrl-C cannot leave half done.
+    """
 
     def __init__(self, threads: int) -> None:
         self._board = Board()
-        lock = threading.RLock()  # A finaliser can call `stop` in a thread that holds it.
-        self._work = threading.Condition(lock)
-        self._progress = threading.Condition(lock)
-        self._stopped = True
+        self._lock = threading.RLock()  # A finaliser can call `stop` in a thread that holds it.
+        self._work = threading.Condition(self._lock)
+        self._progress: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._stopped = False
         self._cancelling = False
         self._count = threads
         self._threads: list[threading.Thread] = []
@@ -144,45 +150,51 @@ class ThreadScheduler:
         if self._stopped:
             self.join()
             self._stopped, self._threads = False, []
-            for number in range(self._count):
-                thread = threading.Thread(
-                    target=self._serve, name=f"batonpipe-{number}", daemon=True
-                )
-                thread.start()
-                self._threads.append(thread)
+        for number in range(len(self._threads), self._count):
+            thread = threading.Thread(target=self._serve, name=f"batonpipe-{number}", daemon=True)
+            thread.start()
+            self._threads.append(thread)
 
     def submit(self, waves: Iterator[Wave]) -> None:
-        with self._work:
+        with self._lock:
             self._board.add(waves)
             self._work.notify()
 
     def wait(self) -> None:
-        with self._progress:
-            while not self._stopped and not self._board.jobs[0].done:
-                # Windows delivers Ctrl-C only between waits.
-                self._progress.wait(0.2)
-            if self._stopped:
-                raise RuntimeError("The pipeline was closed while it waited for a batch.")
+        self._wait_until(lambda: self._stopped or self._board.jobs[0].done)
 
     def collect(self) -> None:
-        with self._work:
-            if (error := self._board.jobs[0].error) is not None:
+        with self._lock:
+            job = self._board.jobs[0]
+            # Once raised, the error's traceback holds the pipeline, so the job must let go of it.
+            error, job.error = job.error, None
+            if error is not None:
                 raise error  # The job stays, and holds back those behind it until `cancel`.
             self._board.jobs.popleft()
 
     def cancel(self) -> None:
-        with self._progress:
-            self._cancelling = True
-            while any(job.running for job in self._board.jobs):
-                self._progress.wait(0.2)
+        self._cancelling = True
+        self._wait_until(lambda: not any(job.running for job in self._board.jobs))
+        with self._lock:
             self._board.jobs.clear()
             self._cancelling = False
 
     def stop(self) -> None:
-        with self._work:
+        with self._lock:
             self._stopped = True
             self._work.notify_all()
-            self._progress.notify_all()
+        self._progress.put(None)
+
+    def _wait_until(self, condition: Callable[[], bool]) -> None:
+        while True:
+            with self._lock:
+                with contextlib.suppress(queue.Empty):
+                    while True:
+                        self._progress.get_nowait()
+                if condition():
+                    return
+            with contextlib.suppress(queue.Empty):
+                self._progress.get(timeout=0.2)  # Windows delivers Ctrl-C only between waits.
 
     def join(self, timeout: float | None = None) -> None:
         for thread in self._threads:
@@ -194,7 +206,7 @@ class ThreadScheduler:
             pass
 
     def _run_one(self) -> bool:
-        with self._work:
+        with self._lock:
             while not self._stopped and (self._cancelling or not (claim := self._board.claim())):
                 self._work.wait()
             if self._stopped or not claim:
@@ -208,10 +220,10 @@ class ThreadScheduler:
             task()
         except BaseException as raised:
             error = raised
-        with self._work:
+        with self._lock:
             self._board.finish(job, error)
             if job.done or self._cancelling:
-                self._progress.notify_all()
+                self._progress.put(None)
         return True
 
 

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from . import plain
+from .arguments import snapshot
 from .checkpoint import Checkpoint, contents, freeze, writable
 from .cursors import Cursor, EndlessCursor, Ordering, make_cursor
 from .errors import CheckpointError, CheckpointMismatchError, OperatorError
@@ -46,7 +47,9 @@ class State:
 
     def _construct(self, node: Node, key: str, seed: int) -> None:
         operator = node.operator
-        given = {k: v for k, v in node.constants.items() if operator.arguments[k].of_constructor}
+        # A copy, because an instance may go on to change what it was given.
+        constants = snapshot(dict(node.constants))
+        given = {k: v for k, v in constants.items() if operator.arguments[k].of_constructor}
         if operator.kind is Kind.STATEFUL:
             self.instances[key] = operator.implementation(**given)
             self._stateful[key] = node
@@ -112,8 +115,9 @@ class State:
                 raise CheckpointMismatchError(
                     f'"{key}" reads contiguous shards, and this checkpoint of shard {shard} of '
                     f"{shards} does not say where shard {cursor.ordering.shard_id} of "
-                    f"{cursor.ordering.num_shards} continues. Give each shard its own checkpoint, "
-                    "or use random_shuffle=True, whose checkpoints suit any shard."
+                    f"{cursor.ordering.num_shards} continues. Restore it on the shard that took "
+                    "it. To reshard, use pad_last_batch=True and an epoch's last checkpoint, or "
+                    "random_shuffle=True without stick_to_shard, which allows it at any step."
                 )
         if self._stateful and not (self._is_own(body) and body["batch_size"] == self._batch_size):
             raise CheckpointMismatchError(

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from types import MappingProxyType
 from typing import Any
 
 from .batch import DType, Shape
@@ -90,7 +89,7 @@ class Trace(Mapping[str, OperatorTrace]):
             seconds=sum(seconds),
             shapes=tuple(map(tuple, record.shapes)),
             dtypes=tuple(record.dtypes),
-            values=MappingProxyType(record.values),
+            values=dict(record.values),
         )
 
     def __iter__(self) -> Iterator[str]:

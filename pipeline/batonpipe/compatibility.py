@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 OPERATOR_HINTS = {
-    "": "bytes_per_sample_hint",
+    "": "bytes_per_sample_hint seed",  # Random operators and readers take `seed` before this.
     "readers.": """dont_use_mmap initial_fill lazy_init prefetch_queue_depth read_ahead
         skip_cached_images tensor_init_bytes""",
     "decoders.image": """affine cache_batch_copy cache_debug cache_size cache_threshold cache_type

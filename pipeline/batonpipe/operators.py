@@ -6,9 +6,7 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol, TypedDict, Unpack, overload
 
-import numpy as np
-
-from batonpipe_executor.arguments import Mark, converter
+from batonpipe_executor.arguments import Mark, converter, snapshot
 from batonpipe_executor.graph import Port
 from batonpipe_executor.operator import REQUIRED, Kind, Operator, describe
 
@@ -65,9 +63,16 @@ class OperatorFunction:
 
     def _sort_arguments(self, given: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Port]]:
         known = self.operator.arguments
+        if self.operator.implementation.__module__.startswith("batonpipe."):
+            given = compatibility.translate(self.operator.name, known, given)
         constants, varying = {}, {}
-        for name, value in compatibility.translate(self.operator.name, known, given).items():
+        for name, value in given.items():
             if name not in known:
+                if any(name == parameter.name for parameter in self.operator.inputs):
+                    raise TypeError(
+                        f'"{name}" is an input, and goes by position. To make it an argument, '
+                        "put it after a * in the operator's signature."
+                    )
                 close = difflib.get_close_matches(name, known, n=1)
                 advice = f'Did you mean "{close[0]}"?' if close else f"It has {list(known)}."
                 raise TypeError(f'batonpipe has no argument "{name}" for this operator. {advice}')
@@ -79,6 +84,8 @@ class OperatorFunction:
                 varying[name] = value._port
             elif value is not None and value is not types.NO_TYPE:
                 constants[name] = self._convert(name, value)
+            elif known[name].optional and known[name].default is not None:
+                constants[name] = None  # Elsewhere, as in DALI, None asks for the default.
         present = constants.keys() | varying.keys()
         if missing := [n for n, p in known.items() if p.default is REQUIRED and n not in present]:
             raise TypeError(f"it needs the argument {', '.join(missing)}.")
@@ -98,8 +105,8 @@ class OperatorFunction:
         except (TypeError, ValueError) as error:
             kind = TypeError if isinstance(error, TypeError) else ValueError
             raise kind(f'the argument "{name}": {error}.') from None
-        # The graph must not change when the caller later reuses the array.
-        return converted.copy() if isinstance(converted, np.ndarray) else converted
+        # The graph must not change when the caller later reuses a list or an array.
+        return snapshot(converted)
 
     def _place(self, inputs: Sequence[Any], device: str | None) -> tuple[tuple[Port, ...], str]:
         """Choose the device, and move the inputs to where the operator reads them."""

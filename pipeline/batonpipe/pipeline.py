@@ -1,5 +1,6 @@
 """`Pipeline`, which holds a graph and runs it, and `pipeline_def`, which makes one."""
 
+import contextlib
 import functools
 import inspect
 import secrets
@@ -49,6 +50,8 @@ class Pipeline:
         exec_pipelined: bool = True,
         prefetch_queue_depth: int | Mapping[str, int] = 2,
         exec_async: bool = True,
+        bytes_per_sample: int = 0,
+        set_affinity: bool = False,
         *,
         enable_checkpointing: bool = True,
         checkpoint: _Restorable | None = None,
@@ -81,7 +84,7 @@ class Pipeline:
         self._written: list[Node] = []
         self._outputs: list[DataNode] = []
         self._executor: Executor | None = None
-        self._closes_on_exit: list[bool] = []
+        self._at_entry: list[tuple[list[DataNode], int]] = []
         self._closed = False
         self.last_iteration: IterationData | None = None
         """The iteration behind the last `run()` or loop step."""
@@ -89,18 +92,18 @@ class Pipeline:
     # Defining the graph
 
     def __enter__(self) -> Self:
-        """Write the graph in this block or, if it is written already, close after the block."""
-        self._closes_on_exit.append(bool(self._outputs))
-        if not self._outputs:
-            scopes.stack.append((self, self._written))
+        """A block either writes the graph, or uses a finished one and closes it at its end."""
+        self._at_entry.append((self._outputs, len(self._written)))
+        scopes.stack.append((self, self._written))
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._closes_on_exit.pop():
+        with contextlib.suppress(ValueError):  # A block can end in another thread than it began.
+            scopes.stack.remove((self, self._written))
+        outputs, nodes = self._at_entry.pop()
+        if outputs and outputs is self._outputs and (self._executor or nodes == len(self._written)):
             self.close()
-            return
-        scopes.stack.pop()
-        if self._executor is not None:
+        elif self._executor is not None:
             self._executor.rest()
 
     @staticmethod
@@ -123,8 +126,6 @@ class Pipeline:
 
     def _built(self) -> Executor:
         if self._executor is None:
-            if self._closed:
-                raise RuntimeError("This pipeline is closed. Create another.")
             if not self._outputs:
                 raise RuntimeError(
                     "This pipeline has no outputs. Return nodes from its @pipeline_def function, "
@@ -137,20 +138,25 @@ class Pipeline:
             executor = Executor(graph, self._settings, device, present)
             if self._start_from is not None:
                 executor.restore(self._start_from)
+            if self._closed:
+                executor.close()
             self._executor = executor
         return self._executor
 
     # Running
 
-    def run(self) -> tuple[Any, ...]:
-        """The next batch: one `TensorListCPU` or `TensorListGPU` per output."""
+    def run(self, cuda_stream: Any = None) -> tuple[Any, ...]:
+        """The next batch: one `TensorListCPU` or `TensorListGPU` per output.
+
+        It is finished when this returns, and so ready on `cuda_stream` as on any other.
+        """
         return self._next().outputs
 
     def __iter__(self) -> Iterator[IterationData]:
         """The rest of the current epoch. Without a reader, that has no end."""
         executor = self._built()
-        epoch = executor.epoch
-        while executor.epoch == epoch:
+        epoch = executor.place.epoch
+        while executor.place.epoch == epoch:
             yield self._next()
 
     def _next(self) -> IterationData:
@@ -174,7 +180,7 @@ class Pipeline:
 
     def checkpoint(self, filename: PathLike | None = None) -> bytes:
         """The bytes that continue after the last delivered batch, also saved if a file is named."""
-        current = self._built().checkpoint
+        current = self._built().place.checkpoint
         if current is None:
             raise CheckpointError(
                 "This pipeline keeps no checkpoints. Create it without enable_checkpointing=False."
@@ -269,6 +275,8 @@ def _as_checkpoint(value: _Restorable) -> Checkpoint:
         return value
     if isinstance(value, bytes | bytearray | memoryview):
         return Checkpoint.from_bytes(value)
+    if isinstance(value, str) and value.startswith("batonpipe-checkpoint ") and "\n" in value:
+        return Checkpoint.from_bytes(value.encode())
     if isinstance(value, str) or hasattr(value, "__fspath__"):
         return Checkpoint.load(value)
     raise TypeError(
@@ -283,6 +291,7 @@ _PIPELINE_ARGUMENTS = {
     *compatibility.PIPELINE_HINTS.split(),
     *options.LACKING,
 }
+_NOT_DALIS = frozenset({"optimize", "gpu_fallback", *options.LACKING})
 
 
 @overload
@@ -293,15 +302,16 @@ def pipeline_def(fn: Callable[..., Any] | None = None, **defaults: Any) -> Any:
     """Turn a function that returns nodes into one that returns a `Pipeline` of them.
 
     `Pipeline`'s arguments can be given here and, overriding those, in the call. One that the
-    function also names reaches both.
+    function also names reaches both, unless DALI lacks it: a ported function keeps those to itself.
     """
     if fn is None:
         return functools.partial(pipeline_def, **defaults)
     function, own = fn, inspect.signature(fn).parameters
+    for_pipeline = _PIPELINE_ARGUMENTS - _NOT_DALIS.intersection(own)
 
     @functools.wraps(function)
     def create(*args: Any, **kwargs: Any) -> Pipeline:
-        settings = {name: value for name, value in kwargs.items() if name in _PIPELINE_ARGUMENTS}
+        settings = {name: value for name, value in kwargs.items() if name in for_pipeline}
         arguments = {k: v for k, v in kwargs.items() if k in own or k not in settings}
         with Pipeline(**defaults | settings) as pipe:
             outputs = function(*args, **arguments)

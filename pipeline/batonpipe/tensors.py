@@ -40,7 +40,7 @@ class _Tensor:
         return self._layout
 
     def source_info(self) -> str:
-        """The file that this sample came from, or ""."""
+        """The sample's file as its reader lists it, relative to `file_root`, or ""."""
         return self._source
 
     def __dlpack_device__(self) -> Any:
@@ -110,6 +110,8 @@ class _TensorList(Generic[_T]):
     _tensor: type[_T]
 
     def __init__(self, output: Output) -> None:
+        if not isinstance(output, Output):
+            raise TypeError("batonpipe's batches come from pipelines, and cannot wrap an array.")
         self._output = output
 
     @cached_property
@@ -155,7 +157,7 @@ class _TensorList(Generic[_T]):
 
     def __getitem__(self, index: int) -> _T:
         array = self._arrays[operator.index(index)]
-        return self._tensor(array, self.layout(), self._output.source(index) or "", self._output)
+        return self._tensor(array, self.layout(), self._output.name(index), self._output)
 
     def __iter__(self) -> Iterator[_T]:
         return (self[index] for index in range(len(self)))
@@ -212,4 +214,4 @@ class TensorListGPU(_TensorList[TensorGPU]):
 
 
 def _on_host(output: Output, flat: Array) -> Output:
-    return Output(Buffer(flat, output.buffer.shapes), output.layout, None, output.source)
+    return Output(Buffer(flat, output.buffer.shapes), output.layout, None, output.name)

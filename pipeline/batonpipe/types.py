@@ -16,6 +16,9 @@ class _Enum(enum.IntEnum):
     __str__ = enum.Enum.__str__
     __format__ = enum.Enum.__format__
 
+    def __bool__(self) -> bool:
+        return True  # Or `dtype or FLOAT` would drop UINT8, whose value is 0.
+
 
 class DALIDataType(_Enum):
     NO_TYPE = -1

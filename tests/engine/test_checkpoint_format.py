@@ -3,6 +3,7 @@
 import json
 import os
 import pickle
+from collections import Counter, OrderedDict
 from pathlib import Path
 
 import numpy as np
@@ -84,6 +85,7 @@ def test_a_missing_file_is_named(tmp_path):
 def test_state_of_every_allowed_type_comes_back_as_it_was():
     state = {
         (1, "a"): [None, True, 2**80, -0.0, 0.1, float("inf"), "é", b"\xff"],
+        "ordered": OrderedDict(b=1, a=2),
         "dict": {"tuple": (np.float16(1.5), np.arange(6, dtype=">u2").reshape(2, 3))},
     }
     assert repr(plain.decode(json.loads(json.dumps(plain.encode(state))))) == repr(state)
@@ -97,3 +99,8 @@ def test_stored_checkpoints_continue_with_the_same_samples_and_random_values(pat
 
 def test_the_current_format_has_golden_files():
     assert list(GOLDEN.glob(f"v{module.FORMAT_VERSION}-*.ckpt"))
+
+
+def test_state_that_would_come_back_as_another_type_is_refused():
+    with pytest.raises(TypeError, match="Counter"):
+        plain.encode({"seen": Counter()})

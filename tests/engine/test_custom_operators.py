@@ -164,3 +164,17 @@ def test_a_definition_that_cannot_work_is_refused_when_it_is_written():
         per_sample(lambda x, *, seed: x)
     with pytest.raises(TypeError, match="state_dict"):
         stateful(type("Forgetful", (), {"__call__": lambda self, x: x}))
+
+
+def test_arguments_arrive_as_they_were_when_the_node_was_written():
+    @per_sample
+    def echo(_: Sample, *, values: list, top: int | None = 1) -> Sample:
+        return np.array([*values[0], top is None])
+
+    def graph(lib):
+        shared, x = [[0]], lib.fn.random.uniform()
+        first = echo(x, values=shared)
+        shared[0][0] = 5
+        return first, echo(x, values=shared, top=None)
+
+    assert [batch.at(0).tolist() for batch in ours(graph).run()] == [[0, 0], [5, 1]]

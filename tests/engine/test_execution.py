@@ -1,10 +1,13 @@
 """Pipelining, errors in order, bounded work ahead, and threads that end."""
 
+import contextlib
 import gc
 import os
+import sys
 import threading
 import tracemalloc
 import warnings
+from inspect import CO_GENERATOR
 
 import numpy as np
 import pytest
@@ -200,16 +203,20 @@ def test_a_forked_child_gets_an_error_instead_of_a_deadlock(photos):
 
 
 def test_buffers_are_reused_without_the_garbage_collector(photos):
-    with training(photos, size=200) as pipe:
-        pipe.run()
-        gc.disable()
-        tracemalloc.start()
-        try:
+    training(photos, num_threads=0).run()  # Loads the kernels.
+    # CPython can crash if tracing stops while another thread allocates, so none may be running.
+    gc.collect()
+    for thread in workers():
+        thread.join(PATIENCE)
+    gc.disable()
+    tracemalloc.start()
+    try:
+        with training(photos, size=200) as pipe:
             addresses = {pipe.run()[0].data_ptr() for _ in range(100)}
-            peak = tracemalloc.get_traced_memory()[1]
-        finally:
-            tracemalloc.stop()
-            gc.enable()
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+        gc.enable()
     assert len(addresses) <= 6
     assert peak < 8 * 4 * 3 * 200 * 200 * 4
 
@@ -260,3 +267,55 @@ def test_unused_nodes_do_not_run_unless_preserved():
 
     ours(graph).run()
     assert calls == ["kept", "output"]
+
+
+def test_a_dropped_pipeline_ends_its_threads_after_an_error_too():
+    before = workers()
+    pipe = ours(lambda lib: lib.fn.readers.file(files=["no such file"]), num_threads=2)
+    with contextlib.suppress(OperatorError):
+        pipe.run()
+    started = workers() - before
+    del pipe
+    gc.collect()
+    for thread in started:
+        thread.join(PATIENCE)
+    assert started
+    assert not started & workers()
+
+
+@pytest.mark.parametrize("threads", [0, 2])
+def test_an_interrupt_at_any_call_inside_run_loses_nothing_and_blocks_nothing(threads):
+    def interrupt_at(count):
+        def profile(frame, event, _):
+            nonlocal count
+            # Python ignores exceptions in finalisers, and in generators that are being closed.
+            ignores = frame.f_code.co_name == "__del__" or frame.f_code.co_flags & CO_GENERATOR
+            if event in ("call", "c_return") and not ignores and (count := count - 1) == 0:
+                raise KeyboardInterrupt
+
+        return profile
+
+    numbers, interrupted = [], 0
+    with ours(lambda lib: numbered(lib, 9999), batch_size=1, num_threads=threads) as pipe:
+        for count in range(2, 400):
+            numbers.append(pipe.run()[0].at(0).item())
+            sys.setprofile(interrupt_at(count))
+            try:
+                outputs = pipe.run()
+            except KeyboardInterrupt:
+                outputs = None
+            finally:
+                sys.setprofile(None)
+            interrupted += outputs is None
+            numbers += [] if outputs is None else [outputs[0].at(0).item()]
+    assert numbers == list(range(len(numbers)))
+    assert interrupted > 40
+
+
+def test_an_error_names_the_file_of_each_reader_that_feeds_it():
+    def graph(lib):
+        photo, other = (lib.fn.readers.file(files=[f])[0] for f in (__file__, np.__file__))
+        return photo + other
+
+    with pytest.raises(OperatorError, match=r"test_execution\.py and .*__init__\.py"):
+        ours(graph).run()

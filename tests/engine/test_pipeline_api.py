@@ -5,7 +5,7 @@ import ctypes
 import numpy as np
 import pytest
 
-from batonpipe import OperatorError, Pipeline, fn, pipeline_def, types
+from batonpipe import OperatorError, Pipeline, fn, per_sample, pipeline_def, types
 from support.cases import RGB, varying
 from support.graphs import compute, ours, take
 
@@ -38,7 +38,8 @@ def test_dalis_manual_protocol_gives_the_same_batches():
     [
         (lambda x: fn.resize(x, sise=3), TypeError, r'resize \(test_pipeline_api.py:\d+\).*"size"'),
         (lambda x: fn.flip(x, initial_fill=3), TypeError, "no argument"),
-        (lambda x: fn.flip(x, seed=3), TypeError, "no argument"),
+        (lambda x: per_sample(name="crop_it")(lambda a: a)(x, image_type=0), TypeError, "no arg"),
+        (lambda x: per_sample(lambda a, factor=2: a)(x, factor=3), TypeError, r"after a \*"),
         (lambda x: fn.flip(x, x), TypeError, "2 positional inputs"),
         (lambda x: fn.flip([x, x]), TypeError, "list of nodes"),
         (lambda x: fn.cast(x), TypeError, "needs the argument dtype"),
@@ -69,6 +70,7 @@ def test_a_mistake_is_refused_where_it_is_written(write, error, complaint):
         (lambda _, x: fn.crop(x, crop=(35, 35)), "sample 2.*out_of_bounds_policy"),
         (lambda _, x: fn.resize(x), "needs a size"),
         (lambda _, x: fn.resize(x, size=float("nan")), "not a number"),
+        (lambda _, x: fn.resize(x, size=3, roi_start=np.nan, roi_end=9), "not a number"),
         (lambda _, x: fn.resize(x, size=3, dtype=types.INT8), "cannot resize"),
         (lambda _, x: fn.crop_mirror_normalize(x, mean=[1, 2]), "3 channels"),
         (lambda _, x: fn.reshape(x, shape=[7]), "does not fill"),
@@ -122,3 +124,21 @@ def test_a_ragged_batch_gives_its_samples_and_explains_why_it_is_no_array():
     np.testing.assert_array_equal(batch.at(1), RGB.samples[1])
     with pytest.raises(RuntimeError, match=r"at\(i\)"):
         batch.as_array()
+
+
+def test_a_graph_may_be_written_in_several_blocks():
+    pipe = Pipeline(batch_size=1)
+    with pipe:
+        pipe.set_outputs(first := types.Constant([1]))
+    with pipe:
+        pipe.set_outputs(first, first + 1)
+    assert [batch.at(0).item() for batch in pipe.run()] == [1, 2]
+
+
+def test_a_ported_function_keeps_the_names_that_dali_does_not_reserve():
+    @pipeline_def(batch_size=1)
+    def ported(workers, timeout, dtype):
+        return fn.cast(types.Constant([workers + timeout]), dtype=dtype or types.FLOAT, seed=1)
+
+    (batch,) = ported(workers=4, timeout=3, dtype=types.UINT8).run()
+    assert (batch.at(0).item(), batch.dtype) == (7, types.UINT8)

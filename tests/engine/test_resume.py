@@ -5,14 +5,15 @@ import pickle
 import shutil
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from batonpipe import CheckpointError, CheckpointMismatchError
+from batonpipe import Checkpoint, CheckpointError, CheckpointMismatchError
 from batonpipe.readers import file
 from support.graphs import content, ours, take
 from support.pictures import training, write_photos
@@ -211,3 +212,46 @@ def test_without_checkpointing_the_batches_are_the_same_and_carry_none(photos):
         assert pipe.last_iteration.checkpoint is None
         with pytest.raises(CheckpointError, match="enable_checkpointing"):
             pipe.checkpoint()
+
+
+@given(
+    size=st.integers(4, 30),
+    batch_size=st.integers(1, 6),
+    worlds=st.tuples(st.integers(1, 4), st.integers(1, 4)),
+    steps=st.integers(0, 8),
+    options=st.sets(st.sampled_from(["random_shuffle", "stick_to_shard", "pad_last_batch"])),
+)
+@settings(max_examples=300)
+def test_resharding_sees_each_sample_once_or_is_refused(size, batch_size, worlds, steps, options):
+    def world(shards, **extra):
+        reader = dict.fromkeys(options, True) | {"num_shards": shards}
+        ranks = [reader | {"shard_id": rank} for rank in range(shards)]
+        return [indexed(size, each, batch_size=batch_size, **extra) for each in ranks]
+
+    def note(pipe):
+        pipe.run()
+        seen.update((s.epoch, s.index) for s in pipe.last_iteration.samples if not s.padding)
+
+    seen, before = Counter(), world(worlds[0])
+    for pipe in before * steps:
+        note(pipe)
+    last_epoch = max((epoch for epoch, _ in seen), default=0)
+    after = world(worlds[1], checkpoint=before[0].checkpoint())
+    try:
+        for pipe in after:
+            pipe.build()
+    except CheckpointMismatchError:
+        assert "random_shuffle" not in options or "stick_to_shard" in options
+        return
+    for pipe in after:
+        while Checkpoint.from_bytes(pipe.checkpoint()).epoch <= last_epoch:
+            note(pipe)
+    assert all(seen[epoch, i] == 1 for epoch in range(last_epoch + 1) for i in range(size))
+
+
+def test_a_pipeline_closed_before_its_first_batch_still_has_its_checkpoint(photos):
+    source = training(photos)
+    source.run()
+    with training(photos, checkpoint=source.checkpoint().decode()) as pipe:
+        pass
+    assert pipe.checkpoint() == source.checkpoint()

@@ -60,6 +60,7 @@ def test_order_and_metadata_are_dalis(photos, batch_size, shard_id, num_shards, 
         {"file_filters": "*.png"},
         {"file_filters": ["*.JPG"], "case_sensitive_filter": True},
         {"dir_filters": ["[ad]*"]},
+        {"file_filters": ["[^1]*.jpg"]},
         {"files": ["d/4.jpg", "a/1.jpg"]},
         {"files": ["d/4.jpg", "a/1.jpg"], "labels": [-4, 9]},
         {"file_list": "list.txt"},
@@ -73,6 +74,7 @@ def test_files_and_labels_are_dalis(tmp_path, monkeypatch, arguments):
     monkeypatch.chdir(tmp_path)
     found, expected = (reading(make, file_root=".", **arguments) for make in (ours, dalis))
     assert stream(found, 4) == stream(expected, 4)
+    assert found.run()[0][0].source_info() == expected.run()[0][0].source_info()
 
 
 def test_hidden_names_are_no_samples_and_take_no_label(tmp_path):
@@ -210,4 +212,4 @@ def test_readers_of_images_and_masks_stay_in_lockstep(photos, tmp_path):
     pipe = ours(graph)
     for _ in range(6):
         for image, mask in zip(*pipe.run(), strict=True):
-            assert image.source_info().replace(str(photos), str(masks)) == mask.source_info()
+            assert image.source_info() == mask.source_info() != ""

@@ -67,6 +67,9 @@ class FileReader:
         content = _read(os.path.join(self._directory, self._names[index]))
         return np.frombuffer(content, np.uint8), self._labels[index]
 
+    def name(self, index: int) -> str:
+        return self._names[index]
+
     def source(self, index: int) -> str:
         return os.path.join(self._root, self._names[index])
 

@@ -51,7 +51,14 @@ def scan_folder(
 
 
 def _matcher(patterns: Sequence[str], case_sensitive: bool) -> Callable[[str], object]:
-    expression = "|".join(map(fnmatch.translate, patterns)) or "(?!)"
+    for pattern in patterns:
+        if "[:" in pattern or "\\" in pattern:
+            raise ValueError(
+                f'the filter "{pattern}" has a character class or a backslash, which batonpipe '
+                "lacks. Write ranges such as [0-9], and [[] for a bracket."
+            )
+    # C's fnmatch, and so DALI, also negates with a caret.
+    expression = "|".join(fnmatch.translate(p.replace("[^", "[!")) for p in patterns) or "(?!)"
     return re.compile(expression, 0 if case_sensitive else re.IGNORECASE).match
 
 
