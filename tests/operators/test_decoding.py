@@ -137,3 +137,31 @@ def test_damaged_jpegs_give_pixels_or_an_error_but_never_a_crash():
         except OperatorError as error:
             outcomes.add(error.operator)
     assert outcomes == {(5, 5, 3), "decoders.image_crop"}
+
+
+def test_a_window_of_an_unfinished_progressive_jpeg_equals_that_of_the_whole():
+    data = encode(picture(120, 190), progressive=True).tobytes()
+    second_scan = data.index(b"\xff\xda", data.index(b"\xff\xda") + 2)
+    files = Feed([np.frombuffer(data[:second_scan] + b"\xff\xd9", np.uint8)])
+    (whole,) = compute(decode, files)
+    for left in range(30, 150, 7):
+        (part,) = compute(
+            lambda lib, x, a=left: lib.fn.decoders.image_slice(x, start=[a, 50], shape=[20, 20]),
+            files,
+        )
+        np.testing.assert_array_equal(part, whole[50:70, left : left + 20])
+
+
+@pytest.mark.parametrize(
+    "data, complaint",
+    [
+        (b"P6 1 1 65535 " + bytes(range(6)), "8 bits only"),
+        (encode(np.int32([[-1000, 70000]]), "TIFF"), "signed"),
+        (patched(encode(picture(9, 9), "JPEG2000"), b"\xff\x4f\xff\x51", 42, b"\x0f"), "8 bits"),
+    ],
+    ids=["ppm", "tiff", "jp2"],
+)
+def test_samples_that_would_lose_their_depth_are_refused(data, complaint):
+    with pytest.raises(OperatorError, match=complaint):
+        files = Feed([np.frombuffer(bytes(data), np.uint8)])
+        compute(lambda lib, x: lib.fn.decoders.image(x, dtype=lib.types.UINT16), files)

@@ -102,3 +102,9 @@ def test_the_kernels_float16_is_numpys(gpu):
             lambda _, x: fn.crop(x, dtype=types.FLOAT16), Feed([values], "HWC"), gpu=on_gpu
         )
         assert found.tobytes() == expected.tobytes()
+
+
+def test_a_long_signal_is_copied_exactly():
+    signal = (np.arange(2**23 + 99) % 251).astype(np.uint8).reshape(1, -1, 1)
+    (found,) = compute(lambda _, x: fn.flip(x), Feed([signal], "HWC"))
+    assert np.array_equal(found, signal[:, ::-1])

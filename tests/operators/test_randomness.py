@@ -25,6 +25,7 @@ def assert_same_distribution(found, expected):
         lambda lib: lib.fn.random.uniform(shape=[8]),
         lambda lib: lib.fn.random.uniform(range=[3, 9]),
         lambda lib: lib.fn.random.uniform(range=[0, 3], dtype=lib.types.INT32, shape=[8]),
+        lambda lib: lib.fn.random.uniform(range=[-2.5, 3.5], dtype=lib.types.INT32),
         lambda lib: lib.fn.random.uniform(values=[1, 5, 5, 7], shape=[8]),
         lambda lib: lib.fn.random.normal(shape=[8]),
         lambda lib: lib.fn.random.normal(mean=250.0, stddev=4.0, dtype=lib.types.UINT8),

@@ -124,6 +124,7 @@ add("decoders.image_crop", [files(format="PNG")], CROPS[1])
 add("crop", [RGB], *CROPS, *OVERSIZED, CROPS[0] | {"dtype": FLOAT16})
 add("crop", [RGB], OVERSIZED[0] | {"fill_values": [1, 2, 3]})
 add("crop", [images("CHW")], CROPS[1], OVERSIZED[0] | {"fill_values": [1, 2, 3]})
+add("crop", [RGB], {"crop": (-1, 20)})
 add("crop", [images("DHWC")], {"crop": (2, 9, 9), "crop_pos_z": 1.0})
 add("crop", [Feed([s / np.float32(0.7) for s in RGB.samples])], CROPS[0] | {"dtype": UINT8})
 
@@ -285,6 +286,8 @@ for symbol in (
     apply = getattr(operator, symbol)
     expression(symbol, [SIGNED], lambda _, x, f=apply: (f(x, 3), f(x, 2.5), f(x, x * x + 1)))
     expression(symbol, [RAGGED], lambda _, x, f=apply: (f(x, 2), f(3, x)))
+HUGE = numbers("i8", [2**62 + 1, -(2**62) - 3], [7, -7], [0, 2**53 + 1])
+expression("huge", [HUGE], lambda _, x: (x % 10, x // -10))
 expression("pow", [SIGNED], lambda _, x: (x**2, x**-1, 2 ** (x % 5)))
 expression("unary", [SIGNED], lambda _, x: (-x, +x, abs(x), ~x, ~(x > 0)))
 expression(

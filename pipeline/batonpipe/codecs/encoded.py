@@ -94,7 +94,10 @@ def _decode_jpegs(items: Sequence[Encoded], into: Sequence[Array]) -> list[Array
         elif space is BGR:
             code = libjpeg.BGR
         results[index] = pixels
-        jobs.append((data.ctypes.data, len(data), *window, code, fast_idct, pixels.ctypes.data, 0))
+        # Chroma upsampling reads neighbours, and the smoothing of unfinished scans reads far ones.
+        margin = header.width if header.is_progressive else 16
+        source = (data.ctypes.data, len(data), *window, margin)
+        jobs.append((*source, code, fast_idct, pixels.ctypes.data, 0))
     table = np.array(jobs, libjpeg.JOB)
     run(table)
     for index, warnings in zip(chosen, table["warnings"].tolist(), strict=True):

@@ -29,10 +29,13 @@ FAILED = -1
 JOB = np.dtype(
     [
         (name, "i8")
-        for name in "data size top left height width space fast target warnings".split()  # noqa: SIM905
+        for name in "data size top left height width margin space fast target warnings".split()  # noqa: SIM905
     ]
 )
-"""`target` takes the window's contiguous pixels. `warnings` returns their number, or FAILED."""
+"""`target` takes the window's contiguous pixels, decoded with `margin` more on the left and right.
+
+`warnings` returns the number of libjpeg's warnings, or FAILED.
+"""
 
 _FUNCTIONS = (
     *("std_error", "CreateDecompress", "mem_src", "read_header", "start_decompress"),
@@ -56,9 +59,6 @@ _ERROR_MANAGER, _JUMP_BUFFER, _CROP_X, _CROP_WIDTH, _ROWS, _SCRATCH = (
     4096,
 )
 
-_MARGIN = (
-    16  # Chroma upsampling reads neighbours, so a cropped row's ends differ from a whole row's.
-)
 _ROWS_AT_ONCE = 8
 _WORD, _INT = ir.IntType(64), ir.IntType(32)
 
@@ -122,9 +122,9 @@ def _decode(api: Any, job: Any, state: int, rows: int, row_size: int) -> bool:
     if job.left + job.width > width or job.top + job.height > height:
         return False
 
-    first = max(job.left - _MARGIN, 0)
+    first = max(job.left - job.margin, 0)
     _ints(state + _CROP_X)[0] = first
-    _ints(state + _CROP_WIDTH)[0] = min(job.left + job.width + _MARGIN, width) - first
+    _ints(state + _CROP_WIDTH)[0] = min(job.left + job.width + job.margin, width) - first
     _call(
         api[_CROP], state, state + _CROP_X, state + _CROP_WIDTH
     )  # It widens them to whole blocks.
@@ -162,7 +162,7 @@ def _decode_all(table: Any, jobs: Any) -> None:
     api = _words(np.int64(table.ctypes.data))
     for number in range(len(jobs)):
         job = jobs[number]
-        row_size = (3 * (job.width + 2 * _MARGIN + 64) + 63) // 64 * 64
+        row_size = (3 * (job.width + 2 * job.margin + 64) + 63) // 64 * 64
         scratch = np.zeros(_SCRATCH + _ROWS_AT_ONCE * row_size, np.uint8)
         state = np.int64(scratch.ctypes.data)
         errors = state + _ERROR_MANAGER
@@ -207,7 +207,8 @@ def load() -> Callable[[Array], None] | None:
         found = np.zeros((20, 30, 3), np.uint8)
         run(
             np.array(
-                [(data.ctypes.data, len(data), 19, 37, 20, 30, RGB, 0, found.ctypes.data, 0)], JOB
+                [(data.ctypes.data, len(data), 19, 37, 20, 30, 16, RGB, 0, found.ctypes.data, 0)],
+                JOB,
             )
         )
         if np.array_equal(found, expected[19:39, 37:67]):

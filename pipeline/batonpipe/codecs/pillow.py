@@ -1,6 +1,7 @@
 """Whole images of any format through Pillow. The format is found from the content."""
 
 import io
+import re
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from .orientation import as_stored
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "PPM", "GIF", "JPEG2000")
 _GREY_MODES = ("1", "L", "I", "F", "I;16", "I;16L", "I;16B")
 _ADVICE = "Replace the file, or remove it from the dataset."
+_CONVERT = "Convert the file to PNG."
 
 
 def inspect(data: Array) -> tuple[int, int, int, int | bytes]:
@@ -32,8 +34,7 @@ def decode(data: Array, mode: str | None, full_depth: bool) -> Array:
     with _open(data) as image:
         turned = _tiff_orientation(image) if image.format == "TIFF" else 1
         natural = _natural_mode(image)
-        if full_depth and natural != "L" and any(";16" in str(tile[3]) for tile in image.tile):
-            raise ValueError("batonpipe reads 16-bit colour at 8 bits only. Use dtype=types.UINT8.")
+        _check_depth(image, data, full_depth)
         try:
             if mode == "L" and image.format in ("JPEG", "MPO"):
                 image.draft("L", None)  # The stored luma, as libjpeg gives it.
@@ -42,6 +43,24 @@ def decode(data: Array, mode: str | None, full_depth: bool) -> Array:
             raise ValueError(f"the {image.format} data is damaged ({error}). {_ADVICE}") from error
     # Pillow turns a TIFF upright unasked.
     return as_stored(pixels.reshape(*pixels.shape[:2], -1), turned)
+
+
+def _check_depth(image: Any, data: Array, full_depth: bool) -> None:
+    """Refuse the samples that Pillow would quietly clip, wrap or coarsen."""
+    if image.format == "TIFF" and image.mode != "F":
+        is_signed = 2 in np.atleast_1d(image.tag_v2.get(339, 1))
+        if is_signed or image.mode == "I":
+            raise ValueError(f"batonpipe lacks signed and 32-bit integer TIFF. {_CONVERT}")
+    if image.mode in _GREY_MODES:
+        return
+    if image.format == "JPEG2000":
+        content = data.tobytes()
+        size_marker = content.find(b"\xff\x4f\xff\x51")
+        if size_marker >= 0 and content[size_marker + 42 :][:1] > b"\x07":  # the depth, less one
+            raise ValueError(f"batonpipe lacks colour JPEG 2000 of more than 8 bits. {_CONVERT}")
+    for codec, _, _, arguments in image.tile if full_depth else ():
+        if re.search(";16[BLN]", str(arguments)) or (codec[:3] == "ppm" and arguments[-1] > 255):
+            raise ValueError("batonpipe reads 16-bit colour at 8 bits only. Use dtype=types.UINT8.")
 
 
 def _pixels(image: Any, mode: str) -> Array:
@@ -56,8 +75,7 @@ def _pixels(image: Any, mode: str) -> Array:
     if mode == "L" and image.mode == "CMYK":
         weighted = _pixels(image, "RGB") * np.array([0.299, 0.587, 0.114], np.float32)
         return weighted.sum(axis=2).astype(np.uint8)
-    if image.mode == "P" and mode != "RGBA":
-        image.info.pop("transparency", None)
+    image.info.pop("transparency", None)  # DALI ignores it, and Pillow would warn of its loss.
     return np.asarray(image if image.mode == mode else image.convert(mode))
 
 
@@ -66,7 +84,7 @@ def _natural_mode(image: Any) -> str:
         return "L"
     if image.mode in ("LA", "RGBA", "CMYK"):
         return str(image.mode)
-    return "RGBA" if image.mode == "PA" or "transparency" in image.info else "RGB"
+    return "RGBA" if image.mode == "PA" else "RGB"
 
 
 def _tiff_orientation(image: Any) -> int:
@@ -81,7 +99,7 @@ def _open(data: Array) -> Any:
     try:
         return Image.open(io.BytesIO(content), formats=_FORMATS)
     except UnidentifiedImageError:
-        start = f"starts with {content[:12]!r}, which is no image format or has a damaged header"
+        start = f"starts with {content[:12]!r}, and is damaged or no image that batonpipe reads"
         raise ValueError(f"the file {start if content else 'is empty'}. {_ADVICE}") from None
     except (OSError, Image.DecompressionBombError) as error:
         raise ValueError(f"the image's header is unusable ({error}). {_ADVICE}") from error

@@ -1,5 +1,6 @@
 """Operators that resample images and volumes."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -117,7 +118,7 @@ def resize(
     for (start, end), exact, extent in zip(spans, sizes, extents, strict=True):
         if exact < 0:
             start, end, exact = end, start, -exact
-        if not max(exact, abs(start), abs(end)) < _LARGEST:
+        if not (exact < _LARGEST and abs(start) < _LARGEST and abs(end) < _LARGEST):
             raise ValueError(f"a size or coordinate is not a number below {_LARGEST:,}.")
         count = max(int(exact + 0.5), min(extent, 1))
         if subpixel_scale and count != exact and exact:
@@ -182,6 +183,8 @@ def _region(
     spans = []
     for start, end, extent in zip(starts, ends, extents, strict=True):
         start, end = (single(single(edge) * (extent if relative else 1)) for edge in (start, end))
+        if math.isnan(end - start):
+            raise ValueError("a coordinate of the ROI is not a number.")
         spans.append((start, end) if abs(end - start) >= 1e-3 else (start - 5e-4, start + 5e-4))
     return spans
 

@@ -46,9 +46,7 @@ def crop_window(
     for name, size, position in zip(names, sizes, positions, strict=True):
         if not 0 <= position <= 1:
             raise ValueError(f"crop_pos_x, _y and _z must be from 0 to 1, but one is {position}.")
-        if size < 0:
-            raise ValueError(f"a crop's size cannot be {size}. Use 0 to keep a whole axis.")
-        if int(size):
+        if int(size) > 0:
             axis = layout.find(name)
             if axis < 0:
                 raise ValueError(f'a crop\'s depth needs a volume, but the layout is "{layout}".')

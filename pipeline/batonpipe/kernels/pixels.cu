@@ -2,7 +2,8 @@
 // job table, and the blocks along y share that job. The structs mirror tables.py.
 //
 // SOURCE and TARGET are the element types. Compiled without fused multiply-add, every result
-// equals the CPU's to the bit. NVRTC has no standard headers, so this file includes none.
+// equals the CPU's to the bit, except that CuPy has subnormal floats flushed to zero.
+// NVRTC has no standard headers, so this file includes none.
 
 typedef unsigned char u8;
 typedef unsigned short u16;

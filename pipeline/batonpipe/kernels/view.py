@@ -15,6 +15,7 @@ from .gather import Arrangement, Border, gather_on_device, gather_on_host
 from .resampled import SOURCE_TYPES, TARGET_TYPES, Axis, Croppable, Pass, Resampled, run_passes
 
 _SMALLEST_PASS = 1024  # Below this many values, NumPy is done before the kernel is set up.
+_LONGEST_AXIS = 1 << 15  # Its tables grow with an axis, and its float32 indices fail at 2**23.
 
 
 @dataclass(slots=True, eq=False)
@@ -93,7 +94,11 @@ def _as_pass(view: View, target: Array) -> Pass | None:
         return None
     if not isinstance(image, Resampled):
         is_image = len(how.shape) in (3, 4) and image.dtype in SOURCE_TYPES
-        if not is_image or math.prod(how.shape) < _SMALLEST_PASS:
+        if (
+            not is_image
+            or math.prod(how.shape) < _SMALLEST_PASS
+            or max(image.shape) > _LONGEST_AXIS
+        ):
             return None
         # Copying is resampling with one tap. Few trailing values are channels, many are a row.
         has_channels = image.shape[-1] <= 4 or len(how.shape) == 4

@@ -77,8 +77,13 @@ def _on_integers(operation: str, xp: Any, left: Array, right: Array) -> Array:
         return xp.where(xp.less(right, zero), zero, power)
     if isinstance(right, np.ndarray | np.generic) and not right.all():
         raise ValueError("it divides an integer by zero. Use / or keep the divisor from 0.")
-    remainder = xp.fmod(left, right)
-    return remainder if operation == "mod" else xp.floor_divide(xp.subtract(left, remainder), right)
+    # Not by fmod, which CuPy computes in double and so gets wrong for 64-bit integers.
+    remainder = xp.remainder(left, right)
+    signs_differ = xp.not_equal(xp.less(left, zero), xp.less(right, zero))
+    was_floored = xp.logical_and(signs_differ, xp.not_equal(remainder, zero)).astype(left.dtype)
+    if operation == "mod":
+        return xp.subtract(remainder, xp.multiply(was_floored, right))
+    return xp.add(xp.floor_divide(left, right), was_floored)
 
 
 def _layout(parts: Sequence[Sample | Batch], ndim: int) -> str:

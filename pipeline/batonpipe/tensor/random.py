@@ -1,5 +1,6 @@
 """Random numbers, drawn for a whole batch at once. They are the same on either device."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -29,12 +30,15 @@ def uniform(
 ) -> Batch:
     """Draw evenly from `range`, without its upper end, or from the list `values`.
 
-    Each sample is a scalar, or has `shape` or the shape of the input. Integer types round.
+    Each sample is a scalar, or has `shape` or the shape of the input. Integer types drop the
+    fractions of `range` and then round each value, so they can reach its upper end.
     """
 
     def between(rng: Random, shape: Shape, ends: Floats) -> Array:
         if len(ends) != 2 or not ends[0] < ends[1]:
             raise ValueError(f"range must be a lower and a higher number, not {list(ends)}.")
+        if dtype.kind != "f":
+            ends = (math.trunc(ends[0]), math.trunc(ends[1]))
         drawn = saturate(np.asarray(ends[0] + rng.uniform(shape) * (ends[1] - ends[0])), dtype)
         if dtype.kind == "f":  # Rounding to a shorter float can reach the end that is excluded.
             low, high = map(dtype.type, ends)
