@@ -8,6 +8,7 @@ Every run is a fresh process, the contestants take turns, and a ratio is the med
 import argparse
 import importlib
 import json
+import math
 import os
 import resource
 import statistics
@@ -59,38 +60,33 @@ def measure(contestant: str, root: str, threads: int, batches: int) -> dict[str,
     return {"images/s": rate, "peak MB": peak, "first batch s": first_batch}
 
 
-def checkpoint_seconds(root: str) -> float:
-    """The time that checkpointing adds to a batch, which is far below the noise of whole runs.
+def checkpoint_cost(root: str, pairs: int) -> tuple[float, float]:
+    """The share of time that checkpointing adds, and its standard error.
 
-    It is taken on a pipeline with the same state and nothing else to do, in many short turns.
+    Whole runs vary too much to show a percent. Here two synchronous pipelines with one seed take
+    turns batch by batch, so that each pair is the same work under the same conditions.
     """
-    from batonpipe import fn, pipeline_def
-
-    def graph() -> Any:
-        jpegs, _ = fn.readers.file(file_root=root, random_shuffle=True, name="Reader")
-        return fn.random.coin_flip(), fn.random.uniform(), fn.peek_image_shape(jpegs)
-
-    make = pipeline_def(graph, batch_size=1, num_threads=0, seed=7)
-    pipes = {on: make(enable_checkpointing=on) for on in (True, False)}
+    pipes = {on: recipe("batonpipe", root, 0, on) for on in (True, False)}
     extra = []
-    for _ in range(60):
+    for number in range(WARM_UP_BATCHES + pairs):
         spent = {}
-        for on, pipe in pipes.items():
+        for on in (True, False)[:: -1 if number % 2 else 1]:
             start = time.perf_counter()
-            for _ in range(20):
-                pipe.run()
-                if on:
-                    pipe.checkpoint()
-            spent[on] = (time.perf_counter() - start) / 20
-        extra.append(spent[True] - spent[False])
-    return statistics.median(extra)
+            pipes[on].run()
+            if on:
+                pipes[on].checkpoint()
+            spent[on] = time.perf_counter() - start
+        extra.append(math.log(spent[True] / spent[False]))
+    del extra[:WARM_UP_BATCHES]
+    return math.expm1(statistics.mean(extra)), statistics.stdev(extra) / math.sqrt(pairs)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("photos", help="a folder of class folders of JPEGs")
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=11)
     parser.add_argument("--batches", type=int, default=50, help="timed batches per run")
+    parser.add_argument("--pairs", type=int, default=400, help="batches for the checkpoint cost")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--only", choices=CONTESTANTS, help="one run in this process, as JSON")
     options = parser.parse_args()
@@ -121,9 +117,8 @@ def main() -> None:
         print(f"{name:26}{rate:10.0f}{peak:10.0f}{first:15.2f}")
     print(f"\nbatonpipe / DALI: {ratio('batonpipe', 'DALI')}")
     print(f"with / without checkpoints: {ratio('batonpipe', 'batonpipe, no checkpoints')}")
-    extra = checkpoint_seconds(options.photos)
-    share = extra * median("batonpipe", "images/s") / BATCH_SIZE
-    print(f"checkpointing, timed alone: {extra * 1e6:.0f} us a batch, {share:.2%} of its time")
+    cost, error = checkpoint_cost(options.photos, options.pairs)
+    print(f"cost of checkpoints, batch by batch: {cost:.2%} (standard error {error:.2%})")
 
 
 if __name__ == "__main__":

@@ -124,3 +124,11 @@ def test_without_a_gpu_the_error_names_the_fallback_which_runs_on_the_cpu(photos
     with training(photos, decode_on="mixed", gpu_fallback=True, **settings) as pipe:
         assert take(pipe, 3) == take(training(photos), 3)
         assert {entry.device for entry in pipe.last_iteration.trace.values()} == {"cpu"}
+
+
+def test_cupy_takes_a_batch_through_dlpack_on_its_own_stream(photos, gpu):
+    if isinstance(gpu, simulator.SimulatedDevice):
+        pytest.skip("needs a card and --real-gpu")
+    with training(photos, decode_on="mixed") as pipe, gpu.using(gpu.new_stream()):
+        found = gpu.xp.from_dlpack(pipe.run()[0]).get()
+    np.testing.assert_array_equal(found, training(photos).run()[0].as_array())
