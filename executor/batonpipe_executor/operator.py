@@ -174,5 +174,10 @@ def _check_argument(argument: Parameter, kind: Kind, name: str) -> None:
         raise TypeError(f"{where} belongs to a batch operator. Annotate it PerSample[...].")
 
 
-COPY = Operator("copy", Kind.COPY, lambda batch: batch, (), False, {}, lambda _: 1, ("cpu", "gpu"))
-"""What `.gpu()` and `.cpu()` put into a graph. The plan carries it out."""
+COPY = Operator(
+    "transfer", Kind.COPY, lambda batch: batch, (), False, {}, lambda _: 1, ("cpu", "gpu")
+)
+"""What `.gpu()` and `.cpu()` put into a graph. The plan carries it out.
+
+No operator may share its name: their keys would then be numbered together, and depend on devices.
+"""
