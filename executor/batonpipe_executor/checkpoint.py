@@ -98,6 +98,24 @@ class Checkpoint:
         return f"Checkpoint(iteration={self.iteration}, epoch={self.epoch})"
 
 
+Restorable: TypeAlias = Checkpoint | bytes | bytearray | memoryview | PathLike
+
+
+def as_checkpoint(value: Restorable) -> Checkpoint:
+    if isinstance(value, Checkpoint):
+        return value
+    if isinstance(value, bytes | bytearray | memoryview):
+        return Checkpoint.from_bytes(value)
+    if isinstance(value, str) and value.startswith(_MAGIC.decode()) and "\n" in value:
+        return Checkpoint.from_bytes(value.encode())
+    if isinstance(value, str) or hasattr(value, "__fspath__"):
+        return Checkpoint.load(value)
+    raise TypeError(
+        f"A checkpoint is a Checkpoint, bytes or a path, not {type(value).__name__}. "
+        "For what state_dict() returned, call load_state_dict()."
+    )
+
+
 # The engine's own access is through functions, which keeps it off the public class.
 
 

@@ -183,7 +183,7 @@ class Executor:
             self._scheduler.submit(fly(self._flights[-1]))
 
     def _deliver(self, flight: Flight) -> IterationData:
-        graph, datasets, leader = self.plan.graph, self.state.datasets, self.state.leader
+        graph, datasets = self.plan.graph, self.state.datasets
         if flight.ready is not None:
             flight.ready.synchronize()
         outputs = []
@@ -194,8 +194,9 @@ class Executor:
             if flight.device and batch.buffer.lease and self.plan.is_on_device(slot):
                 device = flight.device.device
                 batch.buffer.lease.block.delivered = True
-            key = next(iter(graph.readers_of(port.node)), None)
-            name = partial(_sample_name, datasets.get(key or ""), flight.draws[key or leader])
+            readers = graph.readers_of(port.node)
+            origin = (datasets[readers[0]], flight.draws[readers[0]]) if readers else None
+            name = partial(_sample_name, origin)
             outputs.append(Output(batch.buffer, batch.layout, device, name))
         presented = self._present(outputs)
         flight.values.clear()
@@ -206,7 +207,7 @@ class Executor:
             trace=Trace(self.plan.headings, flight.records),
             checkpoint=None if flight.checkpoint is None else freeze(flight.checkpoint),
             _draw=flight.draw,
-            _source=partial(_item_source, datasets.get(leader)),
+            _source=partial(_item_source, datasets.get(self.state.leader)),
         )
 
     def _discard_flights(self) -> None:
@@ -234,8 +235,11 @@ def _item_source(dataset: Dataset | None, index: int) -> str | None:
     return None if dataset is None else dataset.source(index)
 
 
-def _sample_name(dataset: Dataset | None, draw: Draw, sample: int) -> str:
-    return "" if dataset is None else dataset.name(int(draw.indices[sample]))
+def _sample_name(origin: tuple[Dataset, Draw] | None, sample: int) -> str:
+    if origin is None:
+        return ""
+    dataset, draw = origin
+    return dataset.name(int(draw.indices[sample]))
 
 
 def _abandon(scheduler: Scheduler, gpu: Gpu | None, flights: deque[Flight]) -> None:

@@ -25,8 +25,7 @@ def split_outputs(result: Any, count: int) -> Sequence[Any]:
 def as_sample(result: Any, xp: Any) -> Sample:
     data, layout = (result.data, result.layout) if isinstance(result, Sample) else (result, "")
     data = _as_array(data, xp)
-    if layout and len(layout) != len(data.shape):
-        raise _layout_error(layout, len(data.shape))
+    _check_layout(layout, len(data.shape))
     return Sample(data, layout, xp)
 
 
@@ -43,8 +42,7 @@ def as_batch(result: Any, size: int, xp: Any) -> Batch:
         batch = Batch(data, batch.layout or (items[0].layout if items else ""))
     if count != size:
         raise ValueError(f"it returned {count} samples for a batch of {size}.")
-    if batch.layout and len(batch.layout) != ndim:
-        raise _layout_error(batch.layout, ndim)
+    _check_layout(batch.layout, ndim)
     return Batch(data, batch.layout, xp)
 
 
@@ -72,8 +70,9 @@ def _as_array(data: Any, xp: Any) -> Array:
     return read_only(array)
 
 
-def _layout_error(layout: str, ndim: int) -> ValueError:
-    return ValueError(
-        f'its output has {ndim} axes but the layout "{layout}". '
-        'Give it a layout with one letter per axis, or "".'
-    )
+def _check_layout(layout: str, ndim: int) -> None:
+    if layout and len(layout) != ndim:
+        raise ValueError(
+            f'its output has {ndim} axes but the layout "{layout}". '
+            'Give it a layout with one letter per axis, or "".'
+        )

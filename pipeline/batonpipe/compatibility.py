@@ -1,4 +1,4 @@
-"""DALI's arguments that need no code of their own: hints, other spellings, and what we lack.
+"""DALI's arguments that need no code of their own: hints and other spellings.
 
 `docs/operators.md` lists the same hints, and a test keeps the two in step.
 """

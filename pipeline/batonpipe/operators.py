@@ -98,7 +98,7 @@ class OperatorFunction:
     def _convert(self, name: str, value: Any) -> Any:
         if isinstance(value, types.ScalarConstant):
             value = value.value
-        if isinstance(value, list | tuple) and any(isinstance(v, DataNode) for v in value):
+        if _is_list_of_nodes(value):
             raise TypeError(f'"{name}" takes one node that holds all values, not a list of nodes.')
         try:
             converted = self.operator.arguments[name].convert(value)
@@ -135,7 +135,7 @@ def as_node(value: Any) -> DataNode:
     """A node as it is, and anything else as a constant."""
     if isinstance(value, DataNode):
         return value
-    if isinstance(value, list | tuple) and any(isinstance(item, DataNode) for item in value):
+    if _is_list_of_nodes(value):
         raise TypeError(
             "it got a list of nodes for one input. Unpack it, as in "
             "`jpegs, labels = fn.readers.file(...)`, and call the operator once per node."
@@ -143,6 +143,10 @@ def as_node(value: Any) -> DataNode:
     from .tensor.constant import constant_node
 
     return constant_node(value)
+
+
+def _is_list_of_nodes(value: Any) -> bool:
+    return isinstance(value, list | tuple) and any(isinstance(item, DataNode) for item in value)
 
 
 def as_seed(value: Any) -> int | None:

@@ -7,7 +7,7 @@ import secrets
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Self, TypeAlias, overload
 
-from batonpipe_executor.checkpoint import Checkpoint, PathLike
+from batonpipe_executor.checkpoint import PathLike, Restorable, as_checkpoint
 from batonpipe_executor.errors import CheckpointError
 from batonpipe_executor.executor import Executor, Settings
 from batonpipe_executor.graph import Graph, Node
@@ -19,8 +19,6 @@ from .operators import as_node, as_seed
 from .scope import scopes
 
 __all__ = ["DataNode", "Pipeline", "pipeline_def"]
-
-_Restorable: TypeAlias = Checkpoint | bytes | bytearray | memoryview | PathLike
 
 
 class Pipeline:
@@ -54,7 +52,7 @@ class Pipeline:
         set_affinity: bool = False,
         *,
         enable_checkpointing: bool = True,
-        checkpoint: _Restorable | None = None,
+        checkpoint: Restorable | None = None,
         optimize: bool = True,
         gpu_fallback: bool = False,
         output_dtype: Any = None,
@@ -80,7 +78,7 @@ class Pipeline:
             "output_ndim": output_ndim,
             "output_layout": output_layout,
         }
-        self._start_from = None if checkpoint is None else _as_checkpoint(checkpoint)
+        self._start_from = None if checkpoint is None else as_checkpoint(checkpoint)
         self._written: list[Node] = []
         self._outputs: list[DataNode] = []
         self._executor: Executor | None = None
@@ -189,9 +187,9 @@ class Pipeline:
             current.save(filename)
         return current.to_bytes()
 
-    def restore(self, checkpoint: _Restorable) -> None:
+    def restore(self, checkpoint: Restorable) -> None:
         """Continue from a checkpoint, before or during a run. A refusal changes nothing."""
-        loaded = _as_checkpoint(checkpoint)
+        loaded = as_checkpoint(checkpoint)
         self._built().restore(loaded)
         self._start_from, self.last_iteration = loaded, None
 
@@ -268,21 +266,6 @@ class Pipeline:
     @property
     def is_restored_from_checkpoint(self) -> bool:
         return self._start_from is not None
-
-
-def _as_checkpoint(value: _Restorable) -> Checkpoint:
-    if isinstance(value, Checkpoint):
-        return value
-    if isinstance(value, bytes | bytearray | memoryview):
-        return Checkpoint.from_bytes(value)
-    if isinstance(value, str) and value.startswith("batonpipe-checkpoint ") and "\n" in value:
-        return Checkpoint.from_bytes(value.encode())
-    if isinstance(value, str) or hasattr(value, "__fspath__"):
-        return Checkpoint.load(value)
-    raise TypeError(
-        f"A checkpoint is a Checkpoint, bytes or a path, not {type(value).__name__}. "
-        "For what state_dict() returned, call load_state_dict()."
-    )
 
 
 _Factory: TypeAlias = Callable[..., Pipeline]

@@ -119,7 +119,7 @@ def _run_group(
         planes, channels = math.prod(image.shape[:axis]), math.prod(image.shape[axis + 2 :])
         height, width = image.shape[axis : axis + 2]
         source = _with_contiguous_rows(source, axis, planes, channels, gpu.xp if gpu else np)
-        alive.append(source)
+        alive.append(source)  # It may be a copy, and the table holds only its address.
         size = source_type.itemsize
         reads = (address(source), source.strides[0] // size, source.strides[1] // size)
         strides = each.strides or (height * width * channels, width * channels, 0)

@@ -106,12 +106,8 @@ def _as_pass(view: View, target: Array) -> Pass | None:
         image = Resampled(image.shape, image.dtype, image, axis, Axis(), Axis())
     starts, shape, rest = how.split_window()
     placement = _placement(rest, image.axis)
-    if (
-        placement is None
-        or (part := image if shape == image.shape else image.window(starts, shape)) is None
-    ):
-        return None
-    return Pass(part, target, *placement)
+    part = image if shape == image.shape else image.window(starts, shape)
+    return None if placement is None or part is None else Pass(part, target, *placement)
 
 
 @functools.lru_cache(maxsize=256)
