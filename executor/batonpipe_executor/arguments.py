@@ -7,9 +7,10 @@ import types
 import typing
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeAlias, TypeVar
+from typing import Annotated, Any, Literal, NewType, TypeAlias, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .batch import Sample
 
@@ -21,6 +22,7 @@ class Mark(enum.Enum):
     VARYING = enum.auto()
     PER_SAMPLE = enum.auto()
     UNRECORDED = enum.auto()
+    SHARED = enum.auto()
     LAZY = enum.auto()
     ON_HOST = enum.auto()
 
@@ -33,6 +35,12 @@ PerSample: TypeAlias = Annotated[Sequence[T], Mark.PER_SAMPLE]
 
 Unrecorded: TypeAlias = Annotated[T, Mark.UNRECORDED]
 """An argument that may differ between a checkpoint's pipeline and the one that restores it."""
+
+Shared: TypeAlias = Annotated[T, Mark.SHARED]
+"""An argument that is the user's own object, where other lists and arrays are copied."""
+
+Weights = NewType("Weights", NDArray[np.float64])
+"""An argument of finite numbers that are not negative, and not all zero."""
 
 LazySample: TypeAlias = Annotated[Sample, Mark.LAZY]
 """An input whose data may be a `Deferred`, which the operator extends without computing it."""
@@ -63,11 +71,15 @@ def converter(plain: Any) -> Converter:
     """
     origin, parts = typing.get_origin(plain), typing.get_args(plain)
     if origin is tuple and parts[-1:] == (...,):
-        return _sequence(converter(parts[0]))
+        plain, _, optional = unwrap(parts[0])
+        item = converter(plain)
+        return _sequence((lambda v: None if v is None else item(v)) if optional else item)
     if origin is Literal:
         return _choice(parts)
     if isinstance(plain, type) and issubclass(plain, enum.Enum):
         return lambda value: value if type(value) is plain else plain(_integer(value))
+    if plain is Weights:
+        return _weights
     if (origin or plain) is np.dtype:
         return _dtype
     return _SCALARS.get(plain, lambda value: value) if isinstance(plain, type) else lambda v: v
@@ -116,6 +128,13 @@ def _dtype(value: Any) -> Any:
     if dtype.kind not in "biuf":
         raise TypeError(f"expected a numeric data type, got {value!r}")
     return dtype
+
+
+def _weights(value: Any) -> NDArray[np.float64]:
+    weights = np.array(value, np.float64)
+    if weights.ndim != 1 or (weights < 0).any() or not 0 < weights.sum() < np.inf:
+        raise ValueError("expected a list of finite numbers, none negative and not all zero")
+    return weights
 
 
 def _choice(choices: tuple[Any, ...]) -> Converter:

@@ -1,33 +1,33 @@
-"""The checkpoint that travels with a batch, and its stored form.
+"""The checkpoint that travels with a batch. Stored, it is JSON in an envelope."""
 
-Stored, it is one header line, `batonpipe-checkpoint <version> <length> <sha256>`, and a JSON
-body of that length. The digest covers version and body. Every version keeps this header.
-"""
-
-import contextlib
 import hashlib
 import json
 import os
-import re
-import secrets
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Any, TypeAlias
 
-from . import plain
+from . import envelope, plain
 from .errors import CheckpointCorruptError, CheckpointError, CheckpointVersionError
 
 FORMAT_VERSION = 1
-_MAGIC = b"batonpipe-checkpoint "
-_HEADER = re.compile(_MAGIC + rb"([1-9]\d{0,5}) ([1-9]\d{0,11}) ([0-9a-f]{64})\n")
-_FIELDS = {
+MAX_BYTES = 256 << 20
+
+# A type, a list of forms, or a dict of them. Its key `str` is any key, and "name?" may be absent.
+_CURSOR = {"epoch": int, "offset": int, "seed": object, "shard": [int, int], "padded?": bool}
+_FORM = {
     "iteration": int,
     "epoch": int,
     "batch_size": int,
-    "graph": dict,
-    "datasets": dict,
-    "seeds": dict,
-    "cursors": dict,
+    "graph": {
+        "operators": {str: {"type": str, "inputs": list, "arguments": {str: str}}},
+        "outputs": list,
+    },
+    "datasets": {str: {"size": int, "sha256": str}},
+    "seeds": {str: int},
+    "cursors": {str: _CURSOR},
     "states": dict,
+    "sources?": {"epoch": int, "step": int, "states": {str: {"form": str, "taken?": int}}},
+    "skipped?": int,
 }
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -52,22 +52,45 @@ class Checkpoint:
         """The epoch in which the next batch begins."""
         return int(self._body["epoch"])
 
+    @property
+    def fingerprints(self) -> Mapping[str, Any]:
+        """SHA-256 digests: of the `graph` and `topology`, and by key of `operators` and `datasets`.
+
+        The topology is the batch size and each reader's number of shards.
+        """
+        body = self._body
+        shards = {key: cursor["shard"][1] for key, cursor in body["cursors"].items()}
+        return {
+            "graph": _digest(body["graph"]),
+            "operators": {key: _digest(each) for key, each in body["graph"]["operators"].items()},
+            "datasets": {key: each["sha256"] for key, each in body["datasets"].items()},
+            "topology": _digest([body["batch_size"], shards]),
+        }
+
     def to_bytes(self) -> bytes:
-        body = json.dumps(self._body, separators=(",", ":"), sort_keys=True).encode()
-        header = f"{FORMAT_VERSION} {len(body)} {_digest(FORMAT_VERSION, body)}\n"
-        return _MAGIC + header.encode() + body
+        data = envelope.seal("checkpoint", FORMAT_VERSION, _canonical(self._body))
+        if len(data) > MAX_BYTES:
+            raise CheckpointError(
+                f"This checkpoint has {len(data):,} bytes, and the limit is {MAX_BYTES:,}. "
+                "Keep data out of what your operators' and sources' state_dict() return."
+            )
+        return data
 
     @classmethod
     def from_bytes(cls, data: bytes | bytearray | memoryview) -> "Checkpoint":
         """Read what `to_bytes` wrote. It checks every byte and runs no code."""
         if not isinstance(data, bytes | bytearray | memoryview):
             raise TypeError(f"expected bytes, got {type(data).__name__}. For a path, use load().")
-        return freeze(cls(_parse(bytes(data), "The checkpoint")))
+        return freeze(cls(_parse(data, "The checkpoint")))
 
     @classmethod
     def load(cls, path: PathLike) -> "Checkpoint":
         try:
-            data = Path(path).read_bytes()
+            with open(path, "rb") as file:
+                _check_size(os.fstat(file.fileno()).st_size, f"The checkpoint {os.fspath(path)}")
+                data = bytearray()
+                while len(data) <= MAX_BYTES and (more := file.read(1 << 20)):
+                    data += more
         except OSError as error:
             raise CheckpointError(
                 f"Cannot read the checkpoint {os.fspath(path)}: {error.strerror}. "
@@ -78,7 +101,7 @@ class Checkpoint:
     def save(self, path: PathLike) -> None:
         """Write it atomically: `path` always holds its earlier content or all of this."""
         try:
-            _write_atomically(Path(os.path.realpath(path)), self.to_bytes())
+            envelope.write_atomically(path, self.to_bytes())
         except OSError as error:
             raise CheckpointError(
                 f"Cannot save the checkpoint to {os.fspath(path)}: {error.strerror or error}. "
@@ -106,7 +129,7 @@ def as_checkpoint(value: Restorable) -> Checkpoint:
         return value
     if isinstance(value, bytes | bytearray | memoryview):
         return Checkpoint.from_bytes(value)
-    if isinstance(value, str) and value.startswith(_MAGIC.decode()) and "\n" in value:
+    if isinstance(value, str) and value.startswith("batonpipe-checkpoint ") and "\n" in value:
         return Checkpoint.from_bytes(value.encode())
     if isinstance(value, str) or hasattr(value, "__fspath__"):
         return Checkpoint.load(value)
@@ -136,29 +159,32 @@ def freeze(checkpoint: Checkpoint) -> Checkpoint:
     return checkpoint
 
 
-def _digest(version: int, body: bytes) -> str:
-    return hashlib.sha256(b"%d\n" % version + body).hexdigest()
+def _canonical(value: Any) -> bytes:
+    return json.dumps(value, separators=(",", ":"), sort_keys=True).encode()
 
 
-def _parse(data: bytes, subject: str) -> dict[str, Any]:
-    def corrupt(problem: str) -> CheckpointCorruptError:
-        return CheckpointCorruptError(f"{subject} {problem}. Restore from an earlier checkpoint.")
+def _digest(value: Any) -> str:
+    return hashlib.sha256(_canonical(value)).hexdigest()
 
-    if not data:
-        raise corrupt("is empty")
-    if not data.startswith(_MAGIC[: len(data)]):
+
+def _check_size(size: int, subject: str) -> None:
+    if size > MAX_BYTES:
         raise CheckpointCorruptError(
-            f"{subject} starts with {data[:16]!r}, so it is damaged or not from batonpipe. "
-            "Pass what pipe.checkpoint() or Checkpoint.save() wrote; DALI's cannot be read."
+            f"{subject} has {size:,} bytes, and the limit is {MAX_BYTES:,}. "
+            "Pass the pipeline's checkpoint, not the model's."
         )
-    header = _HEADER.match(data)
-    if header is None:
-        raise corrupt("has a damaged header" if b"\n" in data else "is cut short in its header")
-    version, length, body = int(header[1]), int(header[2]), data[header.end() :]
-    if len(body) < length:
-        raise corrupt(f"is cut short: {len(body)} of its {length} bytes of content are there")
-    if len(body) > length or _digest(version, body) != header[3].decode():
-        raise corrupt("is damaged: its checksum does not match")
+
+
+def _parse(data: bytes | bytearray | memoryview, subject: str) -> dict[str, Any]:
+    _check_size(memoryview(data).nbytes, subject)
+    earlier = "Restore from an earlier checkpoint."
+    try:
+        version, body = envelope.unseal("checkpoint", bytes(data))
+    except envelope.ForeignError as problem:
+        remedy = "Pass what pipe.checkpoint() or Checkpoint.save() wrote; DALI's cannot be read."
+        raise CheckpointCorruptError(f"{subject} {problem}. {remedy}") from None
+    except envelope.DamageError as problem:
+        raise CheckpointCorruptError(f"{subject} {problem}. {earlier}") from None
     if version > FORMAT_VERSION:
         raise CheckpointVersionError(
             f"{subject} has format version {version}, and this release reads up to "
@@ -166,30 +192,39 @@ def _parse(data: bytes, subject: str) -> dict[str, Any]:
         )
     try:
         parsed: dict[str, Any] = json.loads(body)
-        for name, kind in _FIELDS.items():
-            if not isinstance(parsed[name], kind):
-                raise TypeError(name)
+        if not _has_form(parsed, _FORM) or not _is_consistent(parsed):
+            raise ValueError("a field is missing or wrong")
         for state in parsed["states"].values():
-            plain.decode(state)
-    except (ValueError, TypeError, KeyError, RecursionError) as error:
-        raise corrupt("has a sound checksum but malformed content") from error
+            plain.validate(state)
+    except (ValueError, TypeError, SyntaxError, RecursionError) as error:
+        message = f"{subject} has a sound checksum but malformed content ({error}). {earlier}"
+        raise CheckpointCorruptError(message) from error
     return parsed
 
 
-def _write_atomically(path: Path, data: bytes) -> None:
-    temporary = path.with_name(f".{path.name[:100]}.{secrets.token_hex(4)}.tmp")
-    try:
-        with open(temporary, "xb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(temporary, path)
-    finally:
-        temporary.unlink(missing_ok=True)
-    # Syncing the folder makes the rename survive a power cut. Not every system allows it.
-    with contextlib.suppress(OSError):
-        folder = os.open(path.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
+def _has_form(value: Any, form: Any) -> bool:
+    if isinstance(form, list):
+        is_alike = isinstance(value, list) and len(value) == len(form)
+        return is_alike and all(map(_has_form, value, form))
+    if not isinstance(form, dict):
+        return type(value) is int and 0 <= value < 2**64 if form is int else isinstance(value, form)
+    if not isinstance(value, dict):
+        return False
+    if str in form:
+        return all(_has_form(item, form[str]) for item in value.values())
+    names = {name.rstrip("?"): name for name in form}
+    return all(
+        _has_form(value[name], form[full]) if name in value else name != full
+        for name, full in names.items()
+    )
+
+
+def _is_consistent(body: dict[str, Any]) -> bool:
+    cursors = body["cursors"]
+    return (
+        body["batch_size"] > 0
+        and cursors.keys() == (body["datasets"].keys() or {""})
+        and all(type(each["seed"]) is int for each in cursors.values())
+        and all(each["shard"][0] < each["shard"][1] for each in cursors.values())
+        and all(max(each["epoch"], each["offset"]) < 2**62 for each in cursors.values())
+    )

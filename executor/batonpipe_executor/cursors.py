@@ -1,15 +1,17 @@
 """Which items of a dataset each iteration takes. A cursor's whole state is (epoch, offset)."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Sequence, Sized
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .arguments import Unrecorded
+from .arguments import Unrecorded, Weights
 from .permutation import permute
 from .random import derive_key
+from .sampling import Sampling, sampling_for
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,8 +25,15 @@ class Ordering:
     shard_id: Unrecorded[int] = 0
     pad_last_batch: bool = False
     stick_to_shard: bool = False
+    sample_weights: Weights | None = None
+    samples_per_epoch: int | None = None
 
     def __post_init__(self) -> None:
+        if self.samples_per_epoch is not None and self.samples_per_epoch < 1:
+            raise ValueError(f"samples_per_epoch must be at least 1, not {self.samples_per_epoch}.")
+        is_sampled = self.sample_weights is not None or self.samples_per_epoch is not None
+        if is_sampled and not self.shuffled:
+            raise ValueError("sample_weights and samples_per_epoch need random_shuffle=True.")
         if not 0 <= self.shard_id < self.num_shards:
             raise ValueError(
                 f"shard_id={self.shard_id} is no shard of num_shards={self.num_shards}. "
@@ -50,7 +59,18 @@ class Draw:
     positions: NDArray[np.int64]
     padding: NDArray[np.bool_]
     epoch: int
-    next_epoch: int
+    then: tuple[int, int]
+    """The cursor's epoch and offset after this batch."""
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def select(self, rows: Sequence[int], padding: Sequence[bool] | None = None) -> "Draw":
+        """These rows, with those marked in `padding` flagged as that too."""
+        at = np.asarray(rows, np.intp)
+        flags = self.padding[at] | np.asarray(padding or False, bool)
+        columns = self.indices[at], self.epochs[at], self.positions[at], flags
+        return Draw(*columns, self.epoch, self.then)
 
 
 class Cursor(ABC):
@@ -59,13 +79,53 @@ class Cursor(ABC):
     def __init__(self, size: int, ordering: Ordering, seed: int) -> None:
         self.size = size
         self.ordering = ordering
-        self.seed = seed
+        self.seed = self.first_seed = seed
+        self.shard = [ordering.shard_id, ordering.num_shards]
+        self.pads = ordering.pad_last_batch
+        self.sampling: Sampling | None = None
         self.epoch = 0
         self.offset = 0
 
-    @abstractmethod
-    def advance(self, batch_size: int) -> Draw:
+    def draw(self, batch_size: int) -> Draw:
         """Take the next batch."""
+        return self._sampled(self._advance(batch_size))
+
+    def stand_in(self, draw: Draw, attempt: int) -> Draw:
+        """One item from anywhere in the epoch, as padding in place of a batch of bad ones."""
+        key = derive_key("stand-in", draw.epoch, *draw.then)
+        index = permute(np.array([attempt % self.size]), self.size, key)
+        return self._sampled(replace(draw.select([0], [True]), indices=index))
+
+    def _sampled(self, draw: Draw) -> Draw:
+        if self.sampling is not None:
+            for epoch in set(draw.epochs.tolist()):
+                within = draw.epochs == epoch
+                draw.indices[within] = self.sampling.items(draw.indices[within], epoch, self.seed)
+        return draw
+
+    @abstractmethod
+    def _advance(self, batch_size: int) -> Draw: ...
+
+    def length(self, epoch: int) -> int:
+        """The offset at which this epoch ends."""
+        return self.size
+
+    def skip(self, steps: int, batch_size: int) -> None:
+        stride = self.step_size(batch_size)
+        distance = steps * stride
+        while distance >= (rest := self.length(self.epoch) - self.offset):
+            distance -= _round_up(rest, stride) if self.pads else rest
+            self.epoch, self.offset = self.epoch + 1, 0
+        self.offset += distance
+
+    def step_size(self, batch_size: int) -> int:
+        """By how much a batch advances the offset."""
+        return batch_size
+
+    @property
+    def common_length(self) -> int:
+        """The offset up to which no shard needs padding."""
+        return self.size
 
     @abstractmethod
     def first_iteration(self, epoch: int, batch_size: int) -> int:
@@ -79,17 +139,13 @@ class Cursor(ABC):
         """Whether this shard can go on from `state` with no item lost or repeated."""
         return True
 
-    def is_own(self, state: dict[str, Any]) -> bool:
-        """Whether `state` was taken by this same shard."""
-        return bool(state["shard"] == [self.ordering.shard_id, self.ordering.num_shards])
-
     def state_dict(self) -> dict[str, Any]:
         return {
             "epoch": self.epoch,
             "offset": self.offset,
             "seed": self.seed if self.ordering.shuffled else 0,
-            "shard": [self.ordering.shard_id, self.ordering.num_shards],
-        }
+            "shard": self.shard,
+        } | ({"padded": True} if self.pads != self.ordering.pad_last_batch else {})
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.epoch, self.offset, self.seed = state["epoch"], state["offset"], state["seed"]
@@ -101,11 +157,11 @@ class DealtCursor(Cursor):
     `offset` counts the positions taken by all shards together, so it suits any number of them.
     """
 
-    def advance(self, batch_size: int) -> Draw:
+    def _advance(self, batch_size: int) -> Draw:
         size, shards, epoch = self.size, self.ordering.num_shards, self.epoch
         positions = self.offset + self.ordering.shard_id + shards * np.arange(batch_size)
         self.offset += batch_size * shards
-        if self.ordering.pad_last_batch:
+        if self.pads:
             epochs = np.full(batch_size, epoch)
             padding = positions >= size
             last_own = size - 1 - (size - 1 - positions[0]) % shards
@@ -120,12 +176,15 @@ class DealtCursor(Cursor):
         for each in dict.fromkeys(epochs.tolist()):
             within = epochs == each
             indices[within] = permute(places[within], size, derive_key(self.seed, each))
-        return Draw(indices, epochs, positions, padding, epoch, self.epoch)
+        return Draw(indices, epochs, positions, padding, epoch, (self.epoch, self.offset))
+
+    def step_size(self, batch_size: int) -> int:
+        return batch_size * self.ordering.num_shards
 
     def _span(self, batch_size: int) -> tuple[int, int]:
         """The positions that a step takes, and those that an epoch takes."""
-        step = batch_size * self.ordering.num_shards
-        return step, _round_up(self.size, step) if self.ordering.pad_last_batch else self.size
+        step = self.step_size(batch_size)
+        return step, _round_up(self.size, step) if self.pads else self.size
 
     def first_iteration(self, epoch: int, batch_size: int) -> int:
         step, span = self._span(batch_size)
@@ -158,17 +217,17 @@ class ContiguousCursor(Cursor):
         return shard, start, (shard + 1) * self.size // shards - start
 
     def _span(self, epoch: int, batch_size: int) -> int:
-        if not self.ordering.pad_last_batch:
+        if not self.pads:
             return self._shard(epoch)[2]
         shards = self.ordering.num_shards
         return _round_up(_round_up(self.size, shards) // shards, batch_size)
 
-    def advance(self, batch_size: int) -> Draw:
+    def _advance(self, batch_size: int) -> Draw:
         first_epoch, wanted, parts = self.epoch, batch_size, []
         while wanted:
             shard, start, length = self._shard(self.epoch)
-            span = self._span(self.epoch, 1)
-            count = wanted if self.ordering.pad_last_batch else min(wanted, span - self.offset)
+            span = self.length(self.epoch)
+            count = wanted if self.pads else min(wanted, span - self.offset)
             offsets = self.offset + np.arange(count)
             padding = offsets >= length
             places = np.minimum(offsets, length - 1)
@@ -183,7 +242,14 @@ class ContiguousCursor(Cursor):
             if self.offset >= span:
                 self.epoch, self.offset = self.epoch + 1, 0
         indices, epochs, positions, padding = map(np.concatenate, zip(*parts, strict=True))
-        return Draw(indices, epochs, positions, padding, first_epoch, self.epoch)
+        return Draw(indices, epochs, positions, padding, first_epoch, (self.epoch, self.offset))
+
+    def length(self, epoch: int) -> int:
+        return self._span(epoch, 1)
+
+    @property
+    def common_length(self) -> int:
+        return self.size // self.ordering.num_shards
 
     def _rotation(self, batch_size: int) -> list[int]:
         return [self._span(epoch, batch_size) for epoch in range(self.ordering.num_shards)]
@@ -201,24 +267,25 @@ class ContiguousCursor(Cursor):
             self.epoch, self.offset = self.epoch + 1, self.offset - span
 
     def continues(self, state: dict[str, Any]) -> bool:
-        if self.is_own(state) or state["epoch"] == state["offset"] == 0:
+        if state["shard"] == self.shard or state["epoch"] == state["offset"] == 0:
             return True
         shards = state["shard"][1]
-        were_in_step = self.ordering.pad_last_batch or self.size % shards == 0
+        was_padded = self.ordering.pad_last_batch or state.get("padded")
+        were_in_step = was_padded or self.size % shards == 0
         return bool(were_in_step and (shards == self.ordering.num_shards or state["offset"] == 0))
 
 
 class EndlessCursor(Cursor):
-    """Numbers the samples of a pipeline that has no reader. Its one epoch never ends."""
+    """Numbers the samples of a pipeline that has no reader. Only a source can end its epoch."""
 
     def __init__(self) -> None:
-        super().__init__(0, Ordering(), 0)
+        super().__init__(2**62, Ordering(), 0)
 
-    def advance(self, batch_size: int) -> Draw:
+    def _advance(self, batch_size: int) -> Draw:
         positions = np.arange(self.offset, self.offset + batch_size)
         self.offset += batch_size
-        epochs, padding = np.zeros(batch_size, np.int64), np.zeros(batch_size, bool)
-        return Draw(positions, epochs, positions, padding, 0, 0)
+        epochs, padding = np.full(batch_size, self.epoch), np.zeros(batch_size, bool)
+        return Draw(positions, epochs, positions, padding, self.epoch, (self.epoch, self.offset))
 
     def first_iteration(self, epoch: int, batch_size: int) -> int:
         return 0 if epoch == 0 else 2**62
@@ -227,7 +294,7 @@ class EndlessCursor(Cursor):
         self.offset = iteration * batch_size
 
 
-def make_cursor(size: int, ordering: Ordering, fallback_seed: int) -> Cursor:
+def make_cursor(dataset: Sized, ordering: Ordering, fallback_seed: int) -> Cursor:
     """The cursor for a reader, whose own or whose pipeline's seed is `fallback_seed`."""
     seed = ordering.shuffle_seed
     if seed is None:
@@ -235,7 +302,10 @@ def make_cursor(size: int, ordering: Ordering, fallback_seed: int) -> Cursor:
         seed = fallback_seed if ordering.num_shards == 1 else 0
     # Checkpoints pin these two arguments, so a cursor never loads another kind's state.
     kind = DealtCursor if ordering.shuffled and not ordering.stick_to_shard else ContiguousCursor
-    return kind(size, ordering, seed)
+    sampling = sampling_for(dataset, ordering.sample_weights, ordering.samples_per_epoch)
+    cursor = kind(len(dataset) if sampling is None else sampling.size, ordering, seed)
+    cursor.sampling = sampling
+    return cursor
 
 
 def _round_up(value: int, multiple: int) -> int:

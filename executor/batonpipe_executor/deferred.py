@@ -18,7 +18,7 @@ from .workspace import DeviceSpace, HostSpace
 
 
 class Origin(NamedTuple):
-    """Whom to charge for rendering, and to blame if it fails."""
+    """Whom to charge for rendering, and to blame if it fails. `sample` is a row of the flight."""
 
     node: Node
     record: Record

@@ -56,6 +56,9 @@ class Device(Protocol):
     def to_host(self, array: Array) -> Array:
         """A NumPy copy of a finished array."""
 
+    def fetch(self, array: Any, wait: bool) -> Array:
+        """A NumPy copy of another library's array, after its current stream or, to `wait`, all."""
+
     def new_stream(self) -> Stream:
         """A stream that does not synchronise with the default stream."""
 

@@ -33,3 +33,10 @@ class CheckpointVersionError(CheckpointError):
 
 class CheckpointMismatchError(CheckpointError):
     """The checkpoint is sound, but this pipeline cannot continue from it exactly."""
+
+
+def explain(error: BaseException) -> str:
+    """An exception as the end of a sentence. Those that carry no advice keep their type's name."""
+    if type(error) in (ValueError, TypeError, TimeoutError, ChildProcessError) and str(error):
+        return str(error)
+    return f"{type(error).__name__}: {error}"

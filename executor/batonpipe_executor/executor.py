@@ -1,168 +1,322 @@
-"""Keeps iterations in flight, delivers them in order, and moves the pipeline to a checkpoint."""
+"""Delivers iterations in order, and keeps the consumer's place through failures and restores."""
 
 import os
-import threading
-import weakref
-from collections import deque
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple, TypeVar
 
-from .checkpoint import Checkpoint, freeze
-from .cursors import Draw
+from . import restoring, skipping
+from .airspace import Airspace, OverdueError
+from .checkpoint import Checkpoint, contents, freeze, writable
+from .delivery import Presenter, deliver
 from .device import Device
+from .errors import CheckpointError, OperatorError
 from .flight import Flight, Runtime
 from .graph import Graph
+from .intake import Intake, Mark, Pull
 from .iteration import IterationData
-from .memory import Buffer, PackedBatch
-from .operator import Dataset
 from .plan import Plan
-from .scheduler import InlineScheduler, Scheduler, ThreadScheduler
-from .stages import fly
+from .settings import Settings
+from .skipping import NothingLeftError, SkippedSample
 from .state import State
-from .trace import Trace
 from .workspace import Gpu, HostSpace
 
 T = TypeVar("T")
 
 
 class Place(NamedTuple):
-    """Where the consumer stands: the next iteration, its epoch, and the checkpoint before it."""
+    """Where the consumer stands: before this iteration, with each cursor at (epoch, offset)."""
 
     iteration: int
-    epoch: int
+    cursors: Mapping[str, tuple[int, int]]
     checkpoint: Checkpoint | None
-
-
-@dataclass(frozen=True, kw_only=True)
-class Settings:
-    batch_size: int
-    threads: int
-    depth: int
-    seed: int
-    seed_is_given: bool
-    checkpointing: bool
-    optimize: bool
-
-
-@dataclass(frozen=True)
-class Output:
-    """A finished output. `device` is None on the host, and `name` gives a sample's name."""
-
-    buffer: Buffer
-    layout: str
-    device: Device | None
-    name: Callable[[int], str]
+    mark: Mark | None
+    skipped: int
+    """The bad samples of the run so far."""
+    unreported: tuple[SkippedSample, ...] = ()
+    """Those of them whose whole batch was dropped. The next iteration lists them."""
 
 
 class Executor:
     """Runs one graph. `present` turns an iteration's outputs into what the user sees."""
 
+    place: Place
+
     def __init__(
-        self,
-        graph: Graph,
-        settings: Settings,
-        device: Device | None,
-        present: Callable[[list[Output]], tuple[Any, ...]],
+        self, graph: Graph, settings: Settings, device: Device | None, present: Presenter
     ) -> None:
         self._settings = settings
         self._present = present
         self.plan = Plan(graph, device is not None, settings.optimize)
-        self.state = State(graph, settings.batch_size, settings.seed, settings.seed_is_given)
+        self.state = State(graph, settings)
+        self._intake = Intake(self.state.nodes, self.state.sources, settings)
         gpu = Gpu(device) if device else None
-        host = HostSpace()
-        self._pools = [host.pool, gpu.memory, gpu.pinned] if gpu else [host.pool]
-        self._runtime = Runtime(
-            self.plan, self.state, settings.batch_size, settings.threads, host, gpu
-        )
-        self._flights: deque[Flight] = deque()
+        self._runtime = Runtime(self.plan, self.state, settings, HostSpace(), gpu)
+        self._air = Airspace(self._runtime)
         self._busy = False
         self._process = os.getpid()
         self._closed = False
-        threads = settings.threads
-        self._scheduler: Scheduler = ThreadScheduler(threads) if threads else InlineScheduler()
-        weakref.finalize(self, _abandon, self._scheduler, gpu, self._flights).atexit = False
         self._derailed = False
         """Whether the state and the flights may be out of step with `place`."""
-        self._stand_at(0)
+        self._stand_at(0, self._intake.first_mark if self.state.sources else None, 0)
 
-    def _stand_at(self, index: int) -> None:
-        """Declare the state, with nothing in flight, to be that before this iteration."""
-        checkpoint = self.state.capture(index) if self._settings.checkpointing else None
-        self.place = Place(index, self.state.cursors[self.state.leader].epoch, checkpoint)
-        self._derailed = False
+    @property
+    def epoch(self) -> int:
+        return self.place.cursors[self.state.leader][0]
+
+    # Running
 
     def next(self) -> IterationData:
-        """The next iteration. After a failure, the same iteration is tried again."""
+        """The next iteration, or `StopIteration` where a source ends the epoch.
+
+        After a failure, the same iteration is tried again.
+        """
         return self._exclusively(self._next)
 
     def _next(self) -> IterationData:
-        if self._derailed:
-            self._rewind()
-        self._scheduler.start()
-        self._derailed = True
-        self._top_up(self.place.iteration)
-        self._derailed = False
-        self._scheduler.wait()
-        self._check_open()
-        self._derailed = True
-        self._scheduler.collect()
-        self._check_open()
-        iteration = self._deliver(self._flights[0])
-        flight = self._flights.popleft()
-        for pool in self._pools:
-            pool.tick()
-        self._top_up(flight.index + 1)
-        place = Place(flight.index + 1, flight.draw.next_epoch, iteration.checkpoint)
+        try:
+            flight, bad = self._finish_next()
+            count = self._count(bad)
+        except OperatorError:
+            self._intake.forget_fed()
+            self._derailed |= bool(self._air.flights) and self._intake.is_fed
+            raise
+        if flight.checkpoint is not None:
+            writable(flight.checkpoint).update({"skipped": count} if count else {})
+            freeze(flight.checkpoint)
+        shown = flight.checkpoint if self._settings.checkpointing else None
+        skipped = (*self.place.unreported, *(sample for sample, _ in bad))
+        iteration = deliver(flight, self._present, shown, skipped)
+        self._air.land()
+        if not self.state.sources:  # As in DALI, those are asked only when a run begins.
+            self._top_up(flight.index + 1)
+        for sample in skipped[len(self.place.unreported) :]:
+            skipping.log(sample)
+        mark = flight.pull.after if flight.pull else None
+        cursors = {key: draw.then for key, draw in flight.drawn.items()}
+        place = Place(flight.index + 1, cursors, flight.checkpoint, mark, count)
         # Python takes interrupts at calls and loops. There are none from here to the user's code,
         # so a batch never counts as delivered without arriving.
         self.place, self._derailed = place, False
         return iteration
 
-    def restore(self, checkpoint: Checkpoint) -> None:
-        """Continue from the checkpoint. If it is refused, the pipeline goes on as it would have."""
+    def _finish_next(self) -> tuple[Flight, list[tuple[SkippedSample, OperatorError]]]:
+        """The next flight that has a good sample, and the bad samples that it has to list."""
+        bad: list[tuple[SkippedSample, OperatorError]] = []
+        stand_in = None
+        for attempt in range(skipping.PATIENCE + 1):
+            self._recover()
+            self._top_up(self.place.iteration, stand_in, is_due=True)
+            if not self._air.flights:
+                raise StopIteration
+            flight = self._air.flights[0]
+            # A stand-in is of use only to this call, which knows whom it stands in for.
+            self._derailed = stand_in is not None
+            self._air.wait()
+            self._check_open()
+            self._derailed = True
+            try:
+                self._air.collect()
+            except NothingLeftError:
+                bad += flight.skipped()
+                count = self._count(bad)
+                if flight.pull is None:
+                    stand_in = attempt
+                else:
+                    self._pass_over(flight.pull, count, [sample for sample, _ in bad])
+                    bad = []
+                continue
+            finally:
+                self._check_open()
+            return flight, bad + flight.skipped()
+        why = f"A whole batch was bad, and so were the {skipping.PATIENCE} tried in its place."
+        last = bad[-1][1] if bad else next(iter(flight.failures.values()))
+        raise skipping.give_up(f"{why} Check the graph and the dataset.", last)
 
-        def move() -> None:
-            self.state.check(checkpoint)
-            self._load(checkpoint)
+    def _count(self, bad: list[tuple[SkippedSample, OperatorError]]) -> int:
+        count = self.place.skipped + len(bad)
+        if bad:
+            skipping.check_limit(count, self._settings.max_skipped, bad[-1][1])
+        return count
 
-        self._exclusively(move)
+    def _pass_over(self, pull: Pull, count: int, samples: list[SkippedSample]) -> None:
+        """Drop a wholly bad iteration: a source has no other samples to offer in its place."""
+        self._recover()
+        index, unreported = self.place.iteration, (*self.place.unreported, *samples)
+        self._derailed = True
+        Flight(self._runtime, index, None, pull).advance_cursors()
+        self._stand_at(index + 1, pull.after, count, unreported)
+        for sample in samples:
+            skipping.log(sample)
+
+    def _top_up(self, first: int, stand_in: int | None = None, is_due: bool = False) -> None:
+        """Fill the queue of iterations in flight, which begins with the one numbered `first`."""
+        settings, flights = self._settings, self._air.flights
+        while len(flights) < (settings.depth if settings.threads and stand_in is None else 1):
+            index, pull = first + len(flights), None
+            if self.state.sources:
+                pull = self._intake.get(index, self.state.streams, is_due and not flights)
+                if pull is None or pull.size is None:
+                    return
+            was_derailed, self._derailed = self._derailed, True
+            checkpoint = None
+            if settings.keeps_checkpoints:
+                checkpoint = self.state.blank_checkpoint(index + 1, pull.after if pull else None)
+            self._air.launch(Flight(self._runtime, index, checkpoint, pull, stand_in))
+            self._derailed = was_derailed or stand_in is not None
+
+    # Moving
+
+    def restore(self, checkpoint: Checkpoint, strict: bool = True) -> list[str]:
+        """Continue from the checkpoint, and return what could not be carried over.
+
+        If it is refused, the pipeline goes on as it would have.
+        """
+
+        def move() -> list[str]:
+            body, notes = restoring.adapt(self.state, contents(checkpoint), strict)
+            mark = self.place.mark
+            if mark is not None:
+                self._intake.begin_at(self.place.iteration, mark)
+            # Where the sources need not move, what they have already given stays good.
+            if mark and (mark != body["sources"] or self.state.streams != body["seeds"]):
+                mark, more = self._intake.seek(body["sources"], strict)
+                notes += more
+            self._discard_flights()
+            self.state.load(body)
+            self._stand_at(checkpoint.iteration, mark, body.get("skipped", 0))
+            return notes
+
+        return self._exclusively(move)
 
     def seek(self, epoch: int, step: int) -> None:
+        """Go to where a run from the start stands before this step of this epoch."""
+        if self.state.sources:  # The lengths of their epochs are unknown, so the index runs on.
+            return self.jump(self.place.iteration, {"epoch": epoch, "step": step})
+        cursor, size = self.state.cursors[self.state.leader], self.state.batch_size
+        first = cursor.first_iteration(epoch, size)
+        if step >= (steps := cursor.first_iteration(epoch + 1, size) - first):
+            raise ValueError(f"Epoch {epoch} has no step {step}: it has {steps}, counted from 0.")
+        return self.jump(first + step)
+
+    def jump(self, iteration: int, where: Mapping[str, int] | None = None) -> None:
         def move() -> None:
-            index = self.state.locate(epoch, step)
+            if node := self.state.obstacle_to_seeking():
+                raise CheckpointError(
+                    f"{node} is stateful, so its state at another step is unknown. "
+                    "Restore a checkpoint instead of seeking."
+                )
+            mark = self.place.mark
             self._discard_flights()
-            self.state.jump(index)
-            self._stand_at(index)
+            for cursor in self.state.cursors.values():
+                cursor.jump(iteration, self.state.batch_size)
+            self._stand_at(iteration, mark and {**mark, **(where or {})}, self.place.skipped)
 
         self._exclusively(move)
+
+    def skip(self, steps: int) -> None:
+        """Pass over batches without computing them. Only cursors follow."""
+
+        def move() -> None:
+            place = self.place
+            self._discard_flights()
+            for key, cursor in self.state.cursors.items():
+                cursor.epoch, cursor.offset = place.cursors[key]
+                cursor.skip(steps, self.state.batch_size)
+            self._stand_at(place.iteration + steps, None, place.skipped)
+
+        self._exclusively(move)
+
+    def reset(self) -> bool:
+        """Begin the next epoch if a source has ended this one, and say whether it had."""
+
+        def move() -> bool:
+            self._recover()
+            place = self.place
+            pull = self._intake.get(place.iteration, self.state.streams, is_due=False)
+            if pull is None or pull.size is not None:
+                return False
+            self._derailed = True
+            self._stand_at(place.iteration, pull.after, place.skipped, place.unreported)
+            return True
+
+        return bool(self.state.sources) and self._exclusively(move)
+
+    def pad_epochs(self, keys: Collection[str]) -> None:
+        """Make these readers behave as with `pad_last_batch`, which the graph does not record."""
+
+        def change() -> None:
+            self._derailed |= bool(self._air.flights)
+            self._recover()
+            for key in keys:
+                self.state.cursors[key].pads = True
+            place = self.place
+            self._stand_at(place.iteration, place.mark, place.skipped, place.unreported)
+
+        self._exclusively(change)
+
+    def _stand_at(
+        self, index: int, mark: Mark | None, skipped: int, unreported: tuple[Any, ...] = ()
+    ) -> None:
+        """Declare the state, with nothing in flight, to be that before this iteration."""
+        checkpoint = None
+        if mark is not None:
+            self.state.follow_sources(mark["epoch"], mark["step"])
+        if self._settings.keeps_checkpoints:
+            checkpoint = self.state.capture(index, mark)
+            writable(checkpoint).update({"skipped": skipped} if skipped else {})
+            freeze(checkpoint)
+        cursors = {key: (cursor.epoch, cursor.offset) for key, cursor in self.state.cursors.items()}
+        place = Place(index, cursors, checkpoint, mark, skipped, unreported)
+        if mark is not None:
+            self._intake.begin_at(index, mark)
+        self.place, self._derailed = place, False
+
+    def _discard_flights(self) -> None:
+        self._derailed = True
+        self._air.discard()
+
+    def _recover(self) -> None:
+        """Go back to `place` if the state may have left it."""
+        if self.place.mark is not None:
+            self._intake.begin_at(self.place.iteration, self.place.mark)
+        if not self._derailed:
+            return
+        if self.place.checkpoint is None:
+            raise RuntimeError(
+                "This pipeline failed or was interrupted, and with enable_checkpointing=False it "
+                "cannot go back to the last batch. Call seek() or restore(), or create another."
+            )
+        self._discard_flights()
+        self.state.load(contents(self.place.checkpoint))
+        self._derailed = False
+
+    # Lifetime
 
     def rest(self) -> None:
         """Join the threads, keeping their work. The next iteration starts them again."""
-        self._scheduler.stop()
-        self._scheduler.join()
+        if os.getpid() == self._process:
+            self._air.rest()
 
     def close(self) -> None:
-        if os.getpid() != self._process:
-            return
-        self._closed = True
-        self.rest()
-        self._discard_flights()
-        for pool in self._pools:
-            pool.clear()
+        if os.getpid() == self._process and not self._closed:
+            self._closed = True
+            self.state.close()
+            self._air.close()
 
-    def _check_open(self) -> None:
-        if self._closed:
-            raise RuntimeError("This pipeline is closed. Create another from its checkpoint().")
-
-    def _exclusively(self, action: Callable[[], T]) -> T:
+    def check_usable(self) -> None:
         self._check_open()
         if os.getpid() != self._process:
             raise RuntimeError(
                 "This pipeline was built before the process forked, and its threads stayed in "
                 "the parent. Create the pipeline in the process that uses it."
             )
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise RuntimeError("This pipeline is closed. Create another from its checkpoint().")
+
+    def _exclusively(self, action: Callable[[], T]) -> T:
+        self.check_usable()
         # A flag, not a lock: taking or releasing a lock is a call, where an interrupt could land.
         # For the same reason no other thread can run between this test and the assignment.
         if self._busy:
@@ -170,86 +324,7 @@ class Executor:
         self._busy = True
         try:
             return action()
+        except OverdueError as overdue:
+            raise overdue.error from overdue.error.__cause__
         finally:
             self._busy = False
-
-    def _top_up(self, first: int) -> None:
-        """Fill the queue of iterations in flight, which begins with the one numbered `first`."""
-        settings = self._settings
-        while len(self._flights) < settings.depth:
-            index = first + len(self._flights)
-            checkpoint = self.state.blank_checkpoint(index + 1) if settings.checkpointing else None
-            self._flights.append(Flight(self._runtime, index, checkpoint))
-            self._scheduler.submit(fly(self._flights[-1]))
-
-    def _deliver(self, flight: Flight) -> IterationData:
-        graph, datasets = self.plan.graph, self.state.datasets
-        if flight.ready is not None:
-            flight.ready.synchronize()
-        outputs = []
-        for port, slot in zip(graph.outputs, self.plan.outputs, strict=True):
-            batch = flight.values[slot]
-            assert isinstance(batch, PackedBatch)
-            device = None
-            if flight.device and batch.buffer.lease and self.plan.is_on_device(slot):
-                device = flight.device.device
-                batch.buffer.lease.block.delivered = True
-            readers = graph.readers_of(port.node)
-            origin = (datasets[readers[0]], flight.draws[readers[0]]) if readers else None
-            name = partial(_sample_name, origin)
-            outputs.append(Output(batch.buffer, batch.layout, device, name))
-        presented = self._present(outputs)
-        flight.values.clear()
-        return IterationData(
-            index=flight.index,
-            epoch=flight.draw.epoch,
-            outputs=presented,
-            trace=Trace(self.plan.headings, flight.records),
-            checkpoint=None if flight.checkpoint is None else freeze(flight.checkpoint),
-            _draw=flight.draw,
-            _source=partial(_item_source, datasets.get(self.state.leader)),
-        )
-
-    def _discard_flights(self) -> None:
-        self._derailed = True
-        self._scheduler.cancel()
-        if self._runtime.gpu:
-            self._runtime.gpu.drain()
-        self._flights.clear()
-
-    def _rewind(self) -> None:
-        if self.place.checkpoint is None:
-            raise RuntimeError(
-                "This pipeline failed or was interrupted, and with enable_checkpointing=False it "
-                "cannot go back to the last batch. Call seek() or restore(), or create another."
-            )
-        self._load(self.place.checkpoint)
-
-    def _load(self, checkpoint: Checkpoint) -> None:
-        self._discard_flights()
-        self.state.load(checkpoint)
-        self._stand_at(checkpoint.iteration)
-
-
-def _item_source(dataset: Dataset | None, index: int) -> str | None:
-    return None if dataset is None else dataset.source(index)
-
-
-def _sample_name(origin: tuple[Dataset, Draw] | None, sample: int) -> str:
-    if origin is None:
-        return ""
-    dataset, draw = origin
-    return dataset.name(int(draw.indices[sample]))
-
-
-def _abandon(scheduler: Scheduler, gpu: Gpu | None, flights: deque[Flight]) -> None:
-    """Clean up after a pipeline that was dropped without `close`, outside the garbage collector."""
-    scheduler.stop()
-    if gpu is not None and flights:
-        # The flights' buffers must outlive the work that is still queued on them.
-        def drain() -> None:
-            scheduler.join()
-            gpu.drain()
-            flights.clear()
-
-        threading.Thread(target=drain, name="batonpipe-drain", daemon=True).start()

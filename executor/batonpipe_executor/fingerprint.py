@@ -33,7 +33,8 @@ def describe_graph(graph: Graph) -> dict[str, Any]:
         graph.keys[node]: {
             "type": node.operator.name,
             "inputs": [name(port) for port in node.inputs],
-            "arguments": _constants(node) | {k: f"<{name(p)}>" for k, p in node.varying.items()},
+            "arguments": describe_constants(node)
+            | {k: f"<{name(p)}>" for k, p in node.varying.items()},
         }
         for node in graph.nodes
         if node.operator.kind is not Kind.COPY
@@ -60,18 +61,18 @@ def differences(then: dict[str, Any], now: dict[str, Any]) -> list[str]:
     return found
 
 
-def _constants(node: Node) -> dict[str, str]:
+def describe_constants(node: Node) -> dict[str, str]:
     texts = {}
     for name, value in node.constants.items():
         parameter = node.operator.arguments[name]
         if Mark.UNRECORDED not in parameter.marks:
-            text = _text(value)
-            if parameter.default is REQUIRED or text != _text(parameter.default):
+            text = canonical_text(value)
+            if parameter.default is REQUIRED or text != canonical_text(parameter.default):
                 texts[name] = text
     return texts
 
 
-def _text(value: Any) -> str:
+def canonical_text(value: Any) -> str:
     """Short values stay readable for error messages; long ones become a digest."""
     text = json.dumps(_canonical(value, ()), separators=(",", ":"))
     if len(text) <= _LONGEST_TEXT:
@@ -109,9 +110,14 @@ def _canonical(value: Any, parents: tuple[int, ...]) -> Any:
     if isinstance(value, functools.partial):
         return inner([value.func, value.args, value.keywords])
     if hasattr(value, "__qualname__"):
-        return value.__qualname__
-    if dataclasses.is_dataclass(value):
+        return _name(value)
+    if dataclasses.is_dataclass(value) and not hasattr(value, "state_dict"):
         fields = {f.name: getattr(value, f.name) for f in dataclasses.fields(value)}
-        return [type(value).__qualname__, inner(fields)]
+        return [_name(type(value)), inner(fields)]
     # Other objects can hold caches and handles that differ in every process.
-    return type(value).__qualname__
+    return _name(type(value))
+
+
+def _name(function_or_class: Any) -> str:
+    """Without the functions around it: where it is written does not matter."""
+    return str(function_or_class.__qualname__).rpartition("<locals>.")[2]

@@ -1,6 +1,9 @@
 """One iteration between submission and delivery: its values, trace, checkpoint and errors."""
 
-from collections.abc import Mapping
+import copy
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -13,11 +16,14 @@ from .checkpoint import Checkpoint
 from .cursors import Draw
 from .deferred import RenderError
 from .device import Event
-from .errors import OperatorError
+from .errors import OperatorError, explain
 from .graph import Node
+from .intake import Pull
 from .plan import Plan, Step
 from .random import Keys, mix, sample_words
-from .state import State, explain
+from .settings import Settings
+from .skipping import SkippedSample, is_samples_fault
+from .state import State
 from .trace import Record
 from .workspace import DeviceSpace, Gpu, HostSpace
 
@@ -28,38 +34,71 @@ class Runtime:
 
     plan: Plan
     state: State
-    batch_size: int
-    threads: int
+    settings: Settings
     host: HostSpace
     gpu: Gpu | None
 
     @cached_property
-    def call_arguments(self) -> Mapping[Node, dict[str, Any]]:
-        """For each node, the keyword arguments that are the same in every call."""
-        return {node: self._fixed_arguments(node) for node in self.plan.graph.nodes}
+    def _call_arguments(self) -> Mapping[Node, dict[str, Any]]:
+        size = self.settings.batch_size
+        return {node: _fixed_arguments(node, size) for node in self.plan.graph.nodes}
 
-    def _fixed_arguments(self, node: Node) -> dict[str, Any]:
-        fixed = {}
-        for name, parameter in node.operator.arguments.items():
-            if not parameter.of_constructor and name not in node.varying:
-                value = node.constants.get(name, parameter.default)
-                repeats = Mark.PER_SAMPLE in parameter.marks and value is not None
-                fixed[name] = (value,) * self.batch_size if repeats else value
-        return fixed
+    def call_arguments(self, node: Node, size: int) -> dict[str, Any]:
+        """The keyword arguments that are the same in every call with `size` samples."""
+        is_full = size == self.settings.batch_size
+        return dict(self._call_arguments[node]) if is_full else _fixed_arguments(node, size)
+
+
+def _fixed_arguments(node: Node, size: int) -> dict[str, Any]:
+    fixed = {}
+    for name, parameter in node.operator.arguments.items():
+        if not parameter.of_constructor and name not in node.varying:
+            value = node.constants.get(name, parameter.default)
+            repeats = Mark.PER_SAMPLE in parameter.marks and value is not None
+            fixed[name] = (value,) * size if repeats else value
+    return fixed
 
 
 class Flight:
-    def __init__(self, runtime: Runtime, index: int, checkpoint: Checkpoint | None) -> None:
+    """A sample's *row* is its place in the batch as drawn, which it keeps when others drop out.
+
+    `stand_in` numbers the attempt to fill a wholly bad batch from elsewhere in the dataset.
+    """
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        index: int,
+        checkpoint: Checkpoint | None,
+        pull: Pull | None = None,
+        stand_in: int | None = None,
+    ) -> None:
         self.runtime = runtime
         self.index = index
-        self.size = runtime.batch_size
         self.checkpoint = checkpoint
+        self.pull = pull
+        self.stand_in = stand_in
+        self.full_size = pull.size if pull and pull.size else runtime.settings.batch_size
+        self.rows = list(range(self.full_size if stand_in is None else 1))
+        self.drawn: dict[str, Draw] = {}
+        """By row."""
         self.draws: dict[str, Draw] = {}
+        """For the samples that are in the batch now."""
+        self.failures: dict[int, OperatorError] = {}
+        self.is_reshaped = False
+        """Whether samples have dropped out since the values were last packed."""
         self.values: dict[int, Batch] = {}
         self.records = {key: Record() for key in runtime.plan.headings}
         self.device = DeviceSpace(runtime.gpu) if runtime.gpu else None
         self.ready: Event | None = None
+        self.running: dict[int, tuple[Node, Sequence[int]]] = {}
+        """By thread, the node and the rows that it works on."""
+        self.cancelled = False
         self._words: Keys | None = None
+
+    @property
+    def size(self) -> int:
+        return len(self.rows)
 
     @property
     def draw(self) -> Draw:
@@ -67,7 +106,14 @@ class Flight:
 
     def advance_cursors(self) -> None:
         state = self.runtime.state
-        self.draws = {key: cursor.advance(self.size) for key, cursor in state.cursors.items()}
+        if self.pull:
+            state.follow_sources(self.pull.epoch, self.pull.step)
+        for key, cursor in state.cursors.items():
+            draw = cursor.draw(state.batch_size)
+            if self.stand_in is not None:
+                draw = cursor.stand_in(draw, self.stand_in)
+            self.drawn[key] = draw if self.size == len(draw) else draw.select(self.rows)
+        self.draws = self.drawn
         if self.checkpoint is not None:
             state.record_cursors(self.checkpoint)
 
@@ -79,26 +125,87 @@ class Flight:
             self._words = sample_words(self.draw.epochs, self.draw.positions)
         return mix(self._words ^ np.uint64(self.runtime.state.streams[step.key]))
 
-    def error(self, node: Node, sample: int | None, cause: BaseException) -> OperatorError:
+    @contextmanager
+    def working_on(self, node: Node, rows: Sequence[int] = ()) -> Iterator[None]:
+        """Leave word for the message that a timeout gives."""
+        thread = threading.get_ident()
+        self.running[thread] = node, rows
+        try:
+            yield
+        finally:
+            self.running.pop(thread, None)
+
+    # Bad samples
+
+    def fail(self, node: Node, row: int, cause: BaseException) -> None:
+        """Note a bad sample. The others go on, so that the error does not depend on the threads."""
+        self.failures.setdefault(row, self.error(node, row, cause))
+
+    def fail_to_render(self, failure: RenderError, fallback: Node) -> None:
+        origin, cause = failure.origin, failure.__cause__ or failure
+        if origin is None or failure.whole_call:
+            raise self.error(origin.node if origin else fallback, None, cause) from cause
+        self.fail(origin.node, origin.sample, cause)
+
+    def drop_failed(self) -> None:
+        """Take the bad samples out of everything or, where that is not allowed, raise the first."""
+        if self.failures.keys().isdisjoint(self.rows):
+            return
+        raises = self.runtime.settings.on_error == "raise"
+        if fatal := [e for e in self.failures.values() if raises or not is_samples_fault(e)]:
+            keys = list(self.records)
+            first = min(fatal, key=lambda error: (keys.index(error.operator or ""), error.sample))
+            # A copy: once raised, its traceback holds the pipeline, which this must not keep alive.
+            raise copy.copy(first) from first.__cause__
+        self.select([index for index, row in enumerate(self.rows) if row not in self.failures])
+
+    def select(self, indices: Sequence[int], padding: Sequence[bool] | None = None) -> None:
+        """Go on with these of the present samples, in this order."""
+        self.rows = [self.rows[index] for index in indices]
+        self.draws = {key: draw.select(self.rows, padding) for key, draw in self.drawn.items()}
+        for slot, batch in self.values.items():
+            self.values[slot] = batch.with_data([batch.arrays[index] for index in indices])
+        for record in self.records.values():
+            record.select(indices)
+        self._words, self.is_reshaped = None, True
+
+    def skipped(self) -> list[tuple[SkippedSample, OperatorError]]:
+        """The bad samples. Padding repeats a sample that is accounted for elsewhere."""
+        draw = self.drawn[self.runtime.state.leader]
+        return [
+            (
+                SkippedSample(
+                    int(draw.indices[row]),
+                    int(draw.epochs[row]),
+                    e.source,
+                    e.operator or "",
+                    str(e),
+                ),
+                e,
+            )
+            for row, e in sorted(self.failures.items())
+            if not draw.padding[row]
+        ]
+
+    # Messages
+
+    def where(self, node: Node, row: int | None) -> tuple[str, str | None]:
+        """A phrase that names the iteration, the sample and its files; and the first file."""
+        if row is None:
+            return f"in iteration {self.index}", None
+        state, place = self.runtime.state, f"sample {row} of iteration {self.index}"
+        keys = self.runtime.plan.graph.readers_of(node) or list(state.datasets)[:1]
+        files = [state.datasets[key].source(int(self.drawn[key].indices[row])) for key in keys]
+        return (f"on {' and '.join(files)} ({place})", files[0]) if files else (f"on {place}", None)
+
+    def error(self, node: Node, row: int | None, cause: BaseException) -> OperatorError:
         """The error for the user, naming the operator as written and the sample's file."""
-        graph, state = self.runtime.plan.graph, self.runtime.state
-        where, source = f"in iteration {self.index}", None
-        if sample is not None:
-            where = f"on sample {sample} of iteration {self.index}"
-            keys = graph.readers_of(node) or list(state.datasets)[:1]
-            files = [state.datasets[k].source(int(self.draws[k].indices[sample])) for k in keys]
-            if files:
-                source = files[0]
-                where = f"on {' and '.join(files)} (sample {sample} of iteration {self.index})"
+        where, source = self.where(node, row)
+        key = self.runtime.plan.graph.keys[node]
         message = f"{node} failed {where}: {explain(cause)}"
-        error = OperatorError(message, graph.keys[node], self.index, sample, source)
+        error = OperatorError(message, key, self.index, row, source)
         error.__cause__ = cause
         return error
-
-    def render_error(self, failure: RenderError, fallback: Node) -> OperatorError:
-        origin = failure.origin
-        sample = None if origin is None or failure.whole_call else origin.sample
-        return self.error(origin.node if origin else fallback, sample, failure.__cause__ or failure)
 
 
 class SampleError(Exception):

@@ -6,7 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from .arguments import Mark, snapshot
 from .operator import Kind, Operator
+from .settings import Settings
 
 _serials = itertools.count()
 
@@ -40,6 +42,26 @@ class Node:
     @property
     def sources(self) -> list["Node"]:
         return [port.node for port in (*self.inputs, *self.varying.values())]
+
+    @property
+    def keeper(self) -> Any:
+        return self.operator.keeper(self.constants) if self.operator.keeper else None
+
+    @property
+    def in_order(self) -> bool:
+        """Whether iterations must take turns here."""
+        operator = self.operator
+        asks = operator.in_order is not None and operator.in_order(self.constants)
+        return asks or operator.kind is Kind.STATEFUL or self.keeper is not None
+
+    def constructor_arguments(self, settings: Settings) -> dict[str, Any]:
+        """Copies, because an instance may go on to change what it was given."""
+        known, wants = self.operator.arguments, self.operator.settings_parameter
+        return ({wants: settings} if wants else {}) | {
+            name: value if Mark.SHARED in known[name].marks else snapshot(value)
+            for name, value in self.constants.items()
+            if known[name].of_constructor
+        }
 
     def __str__(self) -> str:
         if self.name is None:

@@ -7,6 +7,7 @@ from typing import Any
 
 from .checkpoint import Checkpoint
 from .cursors import Draw
+from .skipping import SkippedSample
 from .trace import Trace
 
 
@@ -34,7 +35,7 @@ class IterationData:
     checkpoint: Checkpoint | None
     _draw: Draw = field(repr=False)
     _source: Callable[[int], str | None] = field(repr=False)
-    skipped: tuple[Any, ...] = field(default=(), repr=False)
+    skipped: tuple[SkippedSample, ...] = field(repr=False)
 
     @cached_property
     def samples(self) -> tuple[SampleRecord, ...]:

@@ -4,13 +4,13 @@ import enum
 import inspect
 import typing
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from .arguments import Converter, Mark, converter, unwrap
-from .batch import Array
 from .cursors import Ordering
 from .random import Random
+from .settings import Settings
 from .trace import Context
 
 REQUIRED: Any = inspect.Parameter.empty
@@ -22,15 +22,19 @@ class Kind(enum.Enum):
     PER_BATCH = "per batch"
     STATEFUL = "stateful"
     READER = "reader"
+    SOURCE = "source"
     COPY = "copy"
 
 
 class Dataset(Protocol):
-    """What a reader's class provides. The engine adds order, shards and state."""
+    """What a reader's class provides. The engine adds order, shards and state.
+
+    It may also have `close()`, and `mixture`: the lengths and weights of its consecutive parts.
+    """
 
     def __len__(self) -> int: ...
 
-    def __call__(self, index: int, /) -> Array | tuple[Array, ...]:
+    def __call__(self, index: int, /) -> Any:
         """Load one item. Several threads call this at once."""
 
     def name(self, index: int, /) -> str:
@@ -73,11 +77,28 @@ class Operator:
     devices: tuple[str, ...]
     rng_parameter: str | None = None
     context_parameter: str | None = None
+    settings_parameter: str | None = None
     batch_form: Callable[..., Any] | None = None
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """The options as its author gave them."""
+    independent: bool = False
+    """Of a batch operator: whether a sample's result is the same in any batch."""
+    in_order: Callable[[Mapping[str, Any]], bool] | None = None
+    """From its arguments: whether it needs one call at a time, in the order of the samples."""
+    keeper: Callable[[Mapping[str, Any]], Any] | None = None
+    """From its arguments: the user's object whose state belongs in checkpoints, or None."""
+
+    @property
+    def is_random(self) -> bool:
+        return self.rng_parameter is not None or self.kind is Kind.SOURCE
 
     @property
     def takes_seed(self) -> bool:
-        return self.rng_parameter is not None or self.kind is Kind.READER
+        return self.is_random or self.kind is Kind.READER
+
+    @property
+    def mixes_samples(self) -> bool:
+        return self.kind is Kind.PER_BATCH and not self.independent
 
     def input(self, index: int) -> Parameter:
         return self.inputs[min(index, len(self.inputs) - 1)]
@@ -89,23 +110,31 @@ def describe(
     name: str | None = None,
     devices: Sequence[str] = ("cpu", "gpu"),
     outputs: Callable[[Mapping[str, Any]], int] | None = None,
-    batch_form: Callable[..., Any] | None = None,
+    **traits: Any,
 ) -> Operator:
-    """Read the schema from a function, or from the constructor and `__call__` of a class."""
+    """Read the schema from a function, or from the constructor and `__call__` of a class.
+
+    A source is a function that returns a `Source`. `traits` are further fields of `Operator`.
+    """
     name = name or implementation.__name__
     call: Any = implementation
     arguments: dict[str, Parameter] = {}
-    if kind in (Kind.STATEFUL, Kind.READER):
+    supplied: dict[Any, str] = {}
+    constructors = []
+    if kind is Kind.SOURCE:
+        call, constructors = lambda: None, _parameters(implementation)
+    elif kind in (Kind.STATEFUL, Kind.READER):
         call = _check_class(implementation, kind, name)
-        constructors = [implementation, Ordering] if kind is Kind.READER else [implementation]
-        for constructor in constructors:
-            for given, hint in _parameters(constructor.__init__)[1:]:
-                if given.kind in (given.KEYWORD_ONLY, given.POSITIONAL_OR_KEYWORD):
-                    arguments[given.name] = _parameter(given, hint, of_constructor=True)
+        classes: list[Any] = [implementation, Ordering] if kind is Kind.READER else [implementation]
+        constructors = [each for cls in classes for each in _parameters(cls.__init__)[1:]]
+    for given, hint in constructors:
+        if hint is Settings:
+            supplied[hint] = given.name
+        elif given.kind in (given.KEYWORD_ONLY, given.POSITIONAL_OR_KEYWORD):
+            arguments[given.name] = _parameter(given, hint, of_constructor=True)
 
     inputs: list[Parameter] = []
     variadic = False
-    supplied: dict[Any, str] = {}
     skipped = {Kind.STATEFUL: 1, Kind.READER: 2}.get(kind, 0)  # self, and a reader's index
     for given, hint in _parameters(call)[skipped:]:
         if hint is Random or hint is Context:
@@ -139,7 +168,8 @@ def describe(
         devices=tuple(devices),
         rng_parameter=supplied.get(Random),
         context_parameter=supplied.get(Context),
-        batch_form=batch_form,
+        settings_parameter=supplied.get(Settings),
+        **traits,
     )
 
 

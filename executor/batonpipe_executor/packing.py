@@ -1,13 +1,13 @@
 """Puts a batch's samples into one buffer, rendering those that are deferred on the way."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from concurrent.futures import CancelledError
 from functools import partial
 
 import numpy as np
 
 from .batch import Array, Batch
 from .deferred import Deferred, Renderer, RenderError
-from .errors import OperatorError
 from .flight import Flight
 from .memory import Buffer, PackedBatch
 from .scheduler import Wave
@@ -19,24 +19,9 @@ _WORTH_SHARING_BYTES = 1 << 20
 
 def chunks(flight: Flight, longest: int) -> list[range]:
     """Split the batch finely enough that all threads stay busy to its end."""
-    length = max(1, min(longest, flight.size // (4 * max(1, flight.runtime.threads))))
-    return [range(i, min(i + length, flight.size)) for i in range(0, flight.size, length)]
-
-
-def run_chunks(work: Sequence[Callable[[], None]], flight: Flight) -> Iterator[Wave]:
-    """Run all the work, then raise the failure that a single thread would have met first."""
-    errors: list[OperatorError] = []
-
-    def attempt(task: Callable[[], None]) -> None:
-        try:
-            task()
-        except OperatorError as error:
-            errors.append(error)
-
-    yield Wave([partial(attempt, task) for task in work])
-    if errors:
-        keys = list(flight.records)
-        raise min(errors, key=lambda error: (keys.index(error.operator or ""), error.sample or 0))
+    size = flight.size
+    length = max(1, min(longest, size // (4 * max(1, flight.runtime.settings.threads))))
+    return [range(i, min(i + length, size)) for i in range(0, size, length)]
 
 
 def is_deferred(batch: Batch) -> bool:
@@ -44,18 +29,16 @@ def is_deferred(batch: Batch) -> bool:
     return any(isinstance(part, Deferred) for part in parts)
 
 
-def pack(flight: Flight, slot: int, batch: Batch) -> Iterator[Wave]:
-    """Store a packed form of `batch` in the slot, sharing the work among threads if it is large."""
+def pack(flight: Flight, slot: int) -> Iterator[Wave]:
+    """Pack the slot's batch, sharing the work among threads if it is large.
+
+    A sample that cannot be rendered is noted in the flight, and its place is left unwritten.
+    """
+    batch = flight.values[slot]
     buffer = _allocate(flight, slot, batch)
     if batch.xp is np and (is_deferred(batch) or buffer.flat.nbytes >= _WORTH_SHARING_BYTES):
-        items, into = batch.arrays, buffer.arrays()
-        work = [
-            partial(
-                _fill, flight, slot, items[part.start : part.stop], into[part.start : part.stop]
-            )
-            for part in chunks(flight, _RENDERED_PER_TASK)
-        ]
-        yield from run_chunks(work, flight)
+        fill = partial(_fill, flight, slot, batch.arrays, buffer.arrays())
+        yield Wave([partial(fill, part) for part in chunks(flight, _RENDERED_PER_TASK)])
     else:
         _fill_whole(flight, slot, batch, buffer)
     flight.values[slot] = PackedBatch(buffer, batch.layout, batch.xp)
@@ -83,15 +66,23 @@ def _allocate(flight: Flight, slot: int, batch: Batch) -> Buffer:
 
 def _fill_whole(flight: Flight, slot: int, batch: Batch, buffer: Buffer) -> None:
     if batch.dense is None:
-        _fill(flight, slot, batch.arrays, buffer.arrays())
+        _fill(flight, slot, batch.arrays, buffer.arrays(), range(len(batch)))
     else:
-        _fill(flight, slot, [batch.dense], [buffer.dense()])
+        _fill(flight, slot, [batch.dense], [buffer.dense()], [0])
 
 
-def _fill(flight: Flight, slot: int, items: Sequence[Array], into: Sequence[Array]) -> None:
-    plan = flight.runtime.plan
-    try:
-        Renderer(flight.space(plan.is_on_device(slot))).fill(items, into)
-    except RenderError as failure:
-        error = flight.render_error(failure, plan.producers[slot].node)
-        raise error from error.__cause__
+def _fill(
+    flight: Flight, slot: int, items: Sequence[Array], into: Sequence[Array], part: Sequence[int]
+) -> None:
+    if flight.cancelled:
+        raise CancelledError
+    plan, rows = flight.runtime.plan, flight.rows
+    renderer, node = Renderer(flight.space(plan.is_on_device(slot))), plan.producers[slot].node
+    while part:
+        try:
+            with flight.working_on(node, [rows[index] for index in part]):
+                renderer.fill([items[index] for index in part], [into[index] for index in part])
+            return
+        except RenderError as failure:
+            flight.fail_to_render(failure, node)
+            part = [index for index in part if rows[index] not in flight.failures]

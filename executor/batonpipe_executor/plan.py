@@ -5,9 +5,11 @@ operators that use them, which then form regions as long as possible. Values liv
 """
 
 import enum
+import itertools
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from .arguments import Mark
 from .graph import Graph, Node, Port
@@ -38,6 +40,10 @@ class Step:
     def reads(self) -> tuple[int, ...]:
         return (*self.inputs, *self.varying.values())
 
+    @cached_property
+    def in_order(self) -> bool:
+        return self.work in (Work.SAMPLES, Work.BATCH) and self.node.in_order
+
 
 @dataclass(frozen=True, eq=False)
 class Stage:
@@ -53,9 +59,9 @@ class Stage:
     expired: tuple[int, ...] = ()
     """The slots that nothing reads after this stage."""
 
-    @property
+    @cached_property
     def is_ordered(self) -> bool:
-        return any(step.node.operator.kind is Kind.STATEFUL for step in self.steps)
+        return any(step.in_order for step in self.steps)
 
 
 class Plan:
@@ -66,6 +72,9 @@ class Plan:
         steps, slots = _lower(graph, use_device)
         self.outputs = tuple(slots[port] for port in graph.outputs)
         self.producers = {slot: step for step in steps for slot in step.outputs}
+        self.sources = [
+            s for s in steps if s.node.operator.kind is Kind.SOURCE and s.work is Work.BATCH
+        ]
         self.uploaded = frozenset(s.inputs[0] for s in steps if s.work is Work.UPLOAD)
         self._readers = Counter([slot for step in steps for slot in step.reads] + [*self.outputs])
         self._fused: dict[str, list[str]] = {step.key: [step.key] for step in steps}
@@ -145,7 +154,7 @@ def _lower(graph: Graph, use_device: bool) -> tuple[list[Step], dict[Port, int]]
     for node in graph.nodes:
         kind, values = node.operator.kind, [slots[port] for port in node.inputs]
         if kind is not Kind.COPY:
-            on_device = use_device and node.device == "gpu"
+            on_device = use_device and node.device == "gpu" and kind is not Kind.SOURCE
             per_sample = kind in (Kind.PER_SAMPLE, Kind.READER)
             if node.operator.batch_form is not None:
                 # One call beats many, unless it would cut a host region in two.
@@ -153,7 +162,8 @@ def _lower(graph: Graph, use_device: bool) -> tuple[list[Step], dict[Port, int]]
             work = Work.SAMPLES if per_sample else Work.BATCH
             values = add(node, work, on_device, values, node.num_outputs)
             from_regions.update(values if per_sample else ())
-        if use_device and (kind is Kind.COPY or node.device == "mixed"):
+        is_mixed = node.device == "mixed" or (kind is Kind.SOURCE and node.device == "gpu")
+        if use_device and (kind is Kind.COPY or is_mixed):
             work = Work.DOWNLOAD if node.device == "cpu" else Work.UPLOAD
             values = [add(node, work, True, [value], 1)[0] for value in values]
         slots.update({Port(node, index): value for index, value in enumerate(values)})
@@ -164,11 +174,13 @@ def _arrange(steps: list[Step]) -> list[Stage]:
     """Repeatedly take all steps that are ready, of the first sort that has any."""
     stages, ready = [], set[int]()
     while steps:
-        for on_device, is_region in ((False, False), (False, True), (True, False), (True, True)):
+        for on_device, is_region, is_serial in itertools.product((False, True), repeat=3):
             taken = []
             for step in steps:
-                sort = (step.on_device, step.work is Work.SAMPLES)
-                if sort == (on_device, is_region) and ready.issuperset(step.reads):
+                # A step that takes one sample at a time must not hold up a region of others.
+                per_sample = step.work is Work.SAMPLES
+                sort = (step.on_device, per_sample, per_sample and step.in_order)
+                if sort == (on_device, is_region, is_serial) and ready.issuperset(step.reads):
                     taken.append(step)
                     ready.update(step.outputs)
             if taken:

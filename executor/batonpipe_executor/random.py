@@ -78,6 +78,10 @@ class Random:
         pairs = self.uniform((*_extents(shape), 2))
         return np.sqrt(-2 * np.log1p(-pairs[..., 0])) * np.cos(2 * np.pi * pairs[..., 1])
 
+    def generator(self) -> np.random.Generator:
+        """For one sample, NumPy's generator. NumPy may change its values between versions."""
+        return np.random.default_rng(int(self.uniform() * 2**53))
+
     def split(self) -> list["Random"]:
         """For a batch, each sample's own numbers: use it where samples draw unequal amounts."""
         parts = [Random(key) for key in np.atleast_1d(np.asarray(self._keys, np.uint64)).tolist()]

@@ -1,7 +1,9 @@
 """Runs a region of per-sample steps: each task takes a chunk of samples through all of them."""
 
+import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from concurrent.futures import CancelledError
 from functools import partial
 from typing import Any
 
@@ -9,7 +11,7 @@ from .batch import Batch, DType, Sample, Shape, read_only
 from .deferred import Deferred, Origin, Renderer, RenderError
 from .flight import Flight, SampleError, argument_value
 from .operator import Kind
-from .packing import chunks, pack, run_chunks
+from .packing import chunks, pack
 from .plan import Stage, Step
 from .random import Random
 from .results import as_sample, check_alike, split_outputs
@@ -20,7 +22,7 @@ _SAMPLES_PER_TASK = 8
 
 
 class Region:
-    """One iteration's pass through one region."""
+    """One iteration's pass through one region. Bad samples drop out on the way."""
 
     def __init__(self, flight: Flight, stage: Stage) -> None:
         self._flight = flight
@@ -37,81 +39,120 @@ class Region:
         }
 
     def run(self) -> Iterator[Wave]:
-        flight = self._flight
-        if self._stage.on_device:
-            self._run_chunk(range(flight.size))  # One chunk, so that each kernel is one launch.
+        flight, stage = self._flight, self._stage
+        if stage.on_device or stage.is_ordered:
+            self._run_chunk(range(flight.size))  # One launch per kernel, and one call at a time.
         else:
             parts = chunks(flight, _SAMPLES_PER_TASK)
-            yield from run_chunks([partial(self._run_chunk, part) for part in parts], flight)
-        for step in self._stage.steps:
-            record = flight.records[step.key]
-            record.shapes = [self._shapes[slot] for slot in step.outputs]
-            record.dtypes = [self._dtypes[slot] for slot in step.outputs]
-        for slot in self._stage.exports:
-            samples = self._exports.pop(slot)
-            try:
-                check_alike(samples)
-            except SampleError as failure:
-                node, cause = flight.runtime.plan.producers[slot].node, failure.__cause__ or failure
-                raise flight.error(node, failure.sample, cause) from cause
-            batch = Batch([sample.data for sample in samples], samples[0].layout, self._space.xp)
-            yield from pack(flight, slot, batch)
+            yield Wave([partial(self._run_chunk, part) for part in parts])
+        for step in stage.steps:
+            flight.records[step.key].shapes = [self._shapes[slot] for slot in step.outputs]
+        good = [index for index, row in enumerate(flight.rows) if row not in flight.failures]
+        flight.drop_failed()
+        if not good:
+            return
+        for step in stage.steps:
+            flight.records[step.key].dtypes = [self._dtypes[slot] for slot in step.outputs]
+        for slot in stage.exports:
+            flight.values[slot] = self._batch(slot, [self._exports[slot][i] for i in good])
+        self._exports.clear()
+        for slot in stage.exports:
+            if flight.rows:
+                yield from pack(flight, slot)
+                flight.drop_failed()
 
-    def _run_chunk(self, part: range) -> None:
-        values: dict[int, list[Sample]] = {}
-        for step in self._stage.steps:
-            for slot in step.reads:
-                if slot not in values:
-                    batch = self._flight.values[slot]
-                    values[slot] = [batch[index] for index in part]
-            for slot, samples in zip(step.outputs, self._call(step, part, values), strict=True):
-                self._shapes[slot][part.start : part.stop] = [s.data.shape for s in samples]
-                self._dtypes[slot] = samples[0].data.dtype
-                if slot not in self._stage.deferred:
-                    self._compute(step, samples)
-                if slot in self._exports:
-                    self._exports[slot][part.start : part.stop] = samples
-                values[slot] = samples
+    def _batch(self, slot: int, samples: list[Sample]) -> Batch:
+        flight = self._flight
+        try:
+            check_alike(samples)
+        except SampleError as failure:
+            node, cause = flight.runtime.plan.producers[slot].node, failure.__cause__ or failure
+            raise flight.error(node, flight.rows[failure.sample], cause) from cause
+        return Batch([sample.data for sample in samples], samples[0].layout, self._space.xp)
 
-    def _call(self, step: Step, part: range, values: dict[int, list[Sample]]) -> list[list[Sample]]:
+    def _run_chunk(self, part: Sequence[int]) -> None:
+        flight = self._flight
+        values: dict[int, list[Any]] = {}
+        try:
+            for step in self._stage.steps:
+                for slot in step.reads:
+                    if slot not in values:
+                        batch = flight.values[slot]
+                        values[slot] = [batch[index] for index in part]
+                values.update(zip(step.outputs, self._call(step, part, values), strict=True))
+                part = self._survivors(part, values)
+                for slot in step.outputs:
+                    while slot not in self._stage.deferred and not self._compute(
+                        step, values[slot]
+                    ):
+                        part = self._survivors(part, values)
+                if not part:
+                    return
+                for slot in step.outputs:
+                    shapes, exports = self._shapes[slot], self._exports.get(slot)
+                    self._dtypes[slot] = values[slot][0].data.dtype
+                    for index, sample in zip(part, values[slot], strict=True):
+                        shapes[index] = sample.data.shape
+                        if exports:
+                            exports[index] = sample
+        finally:
+            flight.running.pop(threading.get_ident(), None)
+
+    def _survivors(self, part: Sequence[int], values: dict[int, list[Any]]) -> Sequence[int]:
+        """The chunk without its bad samples, which also leave `values`."""
+        failures, rows = self._flight.failures, self._flight.rows
+        if not failures:
+            return part
+        kept = [offset for offset, index in enumerate(part) if rows[index] not in failures]
+        for slot, samples in values.items():
+            values[slot] = [samples[offset] for offset in kept]
+        return [part[offset] for offset in kept]
+
+    def _call(self, step: Step, part: Sequence[int], values: dict[int, list[Any]]) -> list[Any]:
         """Call the operator on each sample of the chunk, and return the samples by output."""
         flight, node, xp = self._flight, step.node, self._space.xp
-        operator, record = node.operator, flight.records[step.key]
-        start = time.perf_counter()
+        operator, record, size = node.operator, flight.records[step.key], flight.size
+        start, thread = time.perf_counter(), threading.get_ident()
         function = operator.implementation
         columns: list[list[Any]] = [values[slot] for slot in step.inputs]
         if operator.kind is Kind.READER:
             function = flight.runtime.state.datasets[step.key]
-            columns = [flight.draws[step.key].indices[part.start : part.stop].tolist()]
-        arguments = dict(flight.runtime.call_arguments[node])
-        outputs: list[list[Sample]] = [[] for _ in step.outputs]
+            indices = flight.draws[step.key].indices.tolist()
+            columns = [[indices[index] for index in part]]
+        arguments = flight.runtime.call_arguments(node, size)
+        outputs: list[list[Sample | None]] = [[None] * len(part) for _ in step.outputs]
         for offset, index in enumerate(part):
+            if flight.cancelled:
+                raise CancelledError
+            row = flight.rows[index]
+            flight.running[thread] = node, (row,)
             try:
                 for name, slot in step.varying.items():
                     arguments[name] = argument_value(step, name, values[slot][offset].data)
                 if operator.rng_parameter:
                     arguments[operator.rng_parameter] = Random(self._keys[step][index])
                 if operator.context_parameter:
-                    arguments[operator.context_parameter] = Context(record, flight.size, xp, index)
+                    arguments[operator.context_parameter] = Context(record, size, xp, index)
                 result = function(*[column[offset] for column in columns], **arguments)
                 for output, each in zip(outputs, split_outputs(result, len(outputs)), strict=True):
-                    sample = as_sample(each, xp)
+                    sample = output[offset] = as_sample(each, xp)
                     if isinstance(sample.data, Deferred) and sample.data.origin is None:
-                        sample.data.origin = Origin(node, record, index)
-                    output.append(sample)
+                        sample.data.origin = Origin(node, record, row)
             except Exception as error:
-                raise flight.error(node, index, error) from error
+                flight.fail(node, row, error)
         end = time.perf_counter()
         record.spans.append((start, end, end - start))
         return outputs
 
-    def _compute(self, step: Step, samples: list[Sample]) -> None:
+    def _compute(self, step: Step, samples: list[Sample]) -> bool:
+        """Turn the samples' data into arrays. False if one of them has turned out to be bad."""
         try:
             arrays = Renderer(self._space).compute([sample.data for sample in samples])
         except RenderError as failure:
-            error = self._flight.render_error(failure, step.node)
-            raise error from error.__cause__
+            self._flight.fail_to_render(failure, step.node)
+            return False
         except MemoryError as error:
             raise self._flight.error(step.node, None, error) from error
         for sample, array in zip(samples, arrays, strict=True):
             sample.data = self._space.adopt(read_only(array))
+        return True

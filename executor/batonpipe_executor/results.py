@@ -11,6 +11,8 @@ from .flight import SampleError
 
 
 def split_outputs(result: Any, count: int) -> Sequence[Any]:
+    if count == 0 and result is None:
+        return ()
     if count == 1 and not isinstance(result, tuple):
         return (result,)
     if not isinstance(result, tuple) or len(result) != count:

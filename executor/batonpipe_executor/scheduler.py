@@ -12,8 +12,10 @@ worker resumes the generator for the next wave. The policy:
 
 import atexit
 import contextlib
+import math
 import queue
 import threading
+import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -91,19 +93,22 @@ class Scheduler(Protocol):
 
     def submit(self, waves: Iterator[Wave]) -> None: ...
 
-    def wait(self) -> None:
-        """Block until `collect` needs no other thread, or until `stop`. It may be interrupted."""
+    def wait(self, timeout: float | None) -> bool:
+        """Block until `collect` needs no other thread, or until `stop`. It may be interrupted.
+
+        Like `cancel` and `join`, it returns False if the time has run out.
+        """
 
     def collect(self) -> None:
         """Finish the oldest job, and raise its error if it had one."""
 
-    def cancel(self) -> None:
+    def cancel(self, timeout: float | None) -> bool:
         """Drop all jobs, and return when none of their tasks runs."""
 
     def stop(self) -> None:
         """Tell the workers to end. This never blocks, so a finaliser may call it."""
 
-    def join(self) -> None: ...
+    def join(self, timeout: float | None) -> bool: ...
 
 
 class InlineScheduler:
@@ -120,13 +125,17 @@ class InlineScheduler:
             for task in wave.tasks:
                 task()
 
-    def cancel(self) -> None:
+    def cancel(self, timeout: float | None) -> bool:
         self._jobs.clear()
+        return True
 
-    def wait(self) -> None:
+    def wait(self, timeout: float | None) -> bool:
+        return True
+
+    def start(self) -> None:
         """There are no workers to start, await or stop."""
 
-    start = stop = join = wait
+    stop, join = start, wait
 
 
 class ThreadScheduler:
@@ -144,24 +153,30 @@ class ThreadScheduler:
         self._cancelling = False
         self._count = threads
         self._threads: list[threading.Thread] = []
-        _live.add(self)
+        self._serving: set[threading.Thread] = set()
+        """The threads that have not yet decided to end."""
 
     def start(self) -> None:
-        if self._stopped:
-            self.join()
-            self._stopped, self._threads = False, []
-        for number in range(len(self._threads), self._count):
-            thread = threading.Thread(target=self._serve, name=f"batonpipe-{number}", daemon=True)
-            thread.start()
-            self._threads.append(thread)
+        if not self._stopped and len(self._serving) == self._count:
+            return
+        _live.add(self)
+        with self._lock:
+            self._stopped = False
+            self._threads = [thread for thread in self._threads if thread.is_alive()]
+            for number in range(len(self._serving), self._count):
+                name = f"batonpipe-{number}"
+                thread = threading.Thread(target=self._serve, name=name, daemon=True)
+                thread.start()
+                self._threads.append(thread)
+                self._serving.add(thread)
 
     def submit(self, waves: Iterator[Wave]) -> None:
         with self._lock:
             self._board.add(waves)
             self._work.notify()
 
-    def wait(self) -> None:
-        self._wait_until(lambda: self._stopped or self._board.jobs[0].done)
+    def wait(self, timeout: float | None) -> bool:
+        return self._wait_until(lambda: self._stopped or self._board.jobs[0].done, timeout)
 
     def collect(self) -> None:
         with self._lock:
@@ -172,12 +187,14 @@ class ThreadScheduler:
                 raise error  # The job stays, and holds back those behind it until `cancel`.
             self._board.jobs.popleft()
 
-    def cancel(self) -> None:
+    def cancel(self, timeout: float | None) -> bool:
         self._cancelling = True
-        self._wait_until(lambda: not any(job.running for job in self._board.jobs))
+        if not self._wait_until(lambda: not any(job.running for job in self._board.jobs), timeout):
+            return False
         with self._lock:
             self._board.jobs.clear()
             self._cancelling = False
+        return True
 
     def stop(self) -> None:
         with self._lock:
@@ -185,21 +202,27 @@ class ThreadScheduler:
             self._work.notify_all()
         self._progress.put(None)
 
-    def _wait_until(self, condition: Callable[[], bool]) -> None:
+    def _wait_until(self, condition: Callable[[], bool], timeout: float | None) -> bool:
+        deadline = math.inf if timeout is None else time.monotonic() + timeout
         while True:
             with self._lock:
                 with contextlib.suppress(queue.Empty):
                     while True:
                         self._progress.get_nowait()
                 if condition():
-                    return
+                    return True
+            if (left := deadline - time.monotonic()) <= 0:
+                return False
             with contextlib.suppress(queue.Empty):
-                self._progress.get(timeout=0.2)  # Windows delivers Ctrl-C only between waits.
+                self._progress.get(timeout=min(left, 0.2))  # Windows takes Ctrl-C between waits.
 
-    def join(self, timeout: float | None = None) -> None:
-        for thread in self._threads:
-            if thread is not threading.current_thread():
-                thread.join(timeout)
+    def join(self, timeout: float | None) -> bool:
+        start = time.monotonic()
+        others = [thread for thread in self._threads if thread is not threading.current_thread()]
+        for thread in others:
+            thread.join(None if timeout is None else max(0, start + timeout - time.monotonic()))
+        _live.discard(self)  # One that is stuck need not be waited for again at exit.
+        return not any(thread.is_alive() for thread in others)
 
     def _serve(self) -> None:
         while self._run_one():
@@ -210,6 +233,7 @@ class ThreadScheduler:
             while not self._stopped and (self._cancelling or not (claim := self._board.claim())):
                 self._work.wait()
             if self._stopped or not claim:
+                self._serving.discard(threading.current_thread())
                 return False
             job, task = claim
             # Each worker wakes one more while work remains, which avoids waking all for one task.
@@ -236,5 +260,6 @@ def _stop_all() -> None:
     schedulers = list(_live)
     for scheduler in schedulers:
         scheduler.stop()
+    deadline = time.monotonic() + 1.0
     for scheduler in schedulers:
-        scheduler.join(timeout=1.0)
+        scheduler.join(max(0, deadline - time.monotonic()))

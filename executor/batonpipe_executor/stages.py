@@ -1,7 +1,10 @@
 """Takes one iteration through the plan, as a generator of waves for the scheduler."""
 
+import itertools
+import threading
 import time
 from collections.abc import Iterator, Sequence
+from concurrent.futures import CancelledError
 from contextlib import nullcontext
 from functools import partial
 from typing import Any
@@ -9,6 +12,7 @@ from typing import Any
 from .batch import Batch
 from .errors import OperatorError
 from .flight import Flight, SampleError, argument_value
+from .intake import Pull
 from .memory import PackedBatch
 from .operator import Kind
 from .packing import is_deferred, pack, pack_now
@@ -17,31 +21,70 @@ from .random import Random
 from .region import Region
 from .results import as_batch, split_outputs
 from .scheduler import Wave
+from .skipping import NothingLeftError
 from .trace import Context
 
 
 def fly(flight: Flight) -> Iterator[Wave]:
     plan = flight.runtime.plan
     yield Wave([flight.advance_cursors], ordered=True)
+    if flight.pull:
+        _take_sources(flight, flight.pull)
+    _settle(flight)
     for stage in plan.stages:
-        if stage.is_region and not stage.on_device:
-            yield from Region(flight, stage).run()
-        elif stage.is_ordered:
+        if stage.is_ordered:
             yield Wave([partial(_run_whole, flight, stage)], ordered=True)
+        elif stage.is_region and not stage.on_device:
+            yield from Region(flight, stage).run()
         else:
             _run_whole(flight, stage)
         for slot in stage.expired:
             flight.values.pop(slot, None)
+        _settle(flight)
 
     # An output must not share memory with a constant or with an operator's state.
     for slot in plan.outputs:
         if not plan.is_on_device(slot) and not isinstance(flight.values[slot], PackedBatch):
-            yield from pack(flight, slot, flight.values[slot])
+            yield from pack(flight, slot)
     if flight.device:
         with flight.device.active():
             for slot in plan.outputs:
                 flight.values[slot] = pack_now(flight, slot, flight.values[slot])
             flight.ready = flight.device.record()
+
+
+def _take_sources(flight: Flight, pull: Pull) -> None:
+    state = flight.runtime.state
+    for step in flight.runtime.plan.sources:
+        batches, _, failures = pull.results[step.key]
+        if state.datasets and flight.size != state.batch_size:
+            problem = f"it gave {flight.size} samples beside a reader's {state.batch_size}."
+            raise flight.error(step.node, None, ValueError(f"{problem} Give full batches."))
+        flight.values.update(zip(step.outputs, batches or (), strict=True))
+        start, end = pull.spans[step.key]
+        flight.records[step.key].spans.append((start, end, end - start))
+        for row, error in failures.items():
+            flight.fail(step.node, row, error)
+
+
+def _settle(flight: Flight) -> None:
+    """Between stages, close or refill the gaps that bad samples have left."""
+    if not flight.failures and flight.stand_in is None:
+        return
+    flight.drop_failed()
+    if not flight.rows:
+        raise NothingLeftError
+    if flight.runtime.settings.on_error == "replace" and flight.size < flight.full_size:
+        # Each good sample goes back to its own row, and the good ones take turns in the gaps.
+        own = {row: index for index, row in enumerate(flight.rows)}
+        spares, rows = itertools.cycle(own.values()), range(flight.full_size)
+        indices = [own[row] if row in own else next(spares) for row in rows]
+        flight.select(indices, [row not in own for row in rows])
+    if flight.is_reshaped:
+        with flight.device.active() if flight.device else nullcontext():
+            for slot, batch in flight.values.items():
+                flight.values[slot] = pack_now(flight, slot, batch)
+        flight.is_reshaped = False
 
 
 def _run_whole(flight: Flight, stage: Stage) -> None:
@@ -51,22 +94,37 @@ def _run_whole(flight: Flight, stage: Stage) -> None:
             for wave in Region(flight, stage).run():
                 for task in wave.tasks:
                     task()
-            return
         for step in stage.steps:
-            _run_step(flight, step)
+            if not stage.is_region:
+                _run_step(flight, step)
+            if step.in_order and step.key in flight.runtime.state.instances:
+                _record_state(flight, step)
+
+
+def _record_state(flight: Flight, step: Step) -> None:
+    try:
+        if flight.checkpoint is not None:
+            flight.runtime.state.record_instance(flight.checkpoint, step.key)
+    except Exception as error:
+        raise flight.error(step.node, None, error) from error
 
 
 def _run_step(flight: Flight, step: Step) -> None:
-    start = time.perf_counter()
+    if flight.cancelled:
+        raise CancelledError
+    start, thread = time.perf_counter(), threading.get_ident()
+    flight.running[thread] = step.node, ()
     try:
         outputs = _call(flight, step) if step.work is Work.BATCH else [_copy(flight, step)]
     except SampleError as failure:
         cause = failure.__cause__ or failure
-        raise flight.error(step.node, failure.sample, cause) from cause
+        raise flight.error(step.node, flight.rows[failure.sample], cause) from cause
     except Exception as error:
         if isinstance(error, OperatorError) and error.iteration == flight.index:
             raise
         raise flight.error(step.node, None, error) from error
+    finally:
+        flight.running.pop(thread, None)
     flight.values.update(zip(step.outputs, outputs, strict=True))
     record, end = flight.records[step.key], time.perf_counter()
     record.spans.append((start, end, end - start))
@@ -77,8 +135,10 @@ def _run_step(flight: Flight, step: Step) -> None:
 
 def _call(flight: Flight, step: Step) -> Sequence[Batch]:
     operator, state = step.node.operator, flight.runtime.state
+    if operator.kind is Kind.SOURCE:
+        return [flight.values[slot] for slot in step.outputs]
     space = flight.space(step.on_device)
-    arguments = dict(flight.runtime.call_arguments[step.node])
+    arguments = flight.runtime.call_arguments(step.node, flight.size)
     for name, slot in step.varying.items():
         arguments[name] = _per_sample(step, name, flight.values[slot])
     if operator.rng_parameter:
@@ -86,16 +146,15 @@ def _call(flight: Flight, step: Step) -> Sequence[Batch]:
     if operator.context_parameter:
         context = Context(flight.records[step.key], flight.size, space.xp)
         arguments[operator.context_parameter] = context
-    is_stateful = operator.kind is Kind.STATEFUL
-    function = state.instances.get(step.key, operator.batch_form or operator.implementation)
+    function = operator.batch_form or operator.implementation
+    if operator.kind is Kind.STATEFUL:
+        function = state.instances[step.key]
     result = function(*[flight.values[slot] for slot in step.inputs], **arguments)
     results = split_outputs(result, len(step.outputs))
     outputs = [space.adopt_batch(as_batch(each, flight.size, space.xp)) for each in results]
-    if is_stateful and flight.checkpoint is not None:
-        state.record_instance(flight.checkpoint, step.key)
     # The next iteration may change a stateful operator's arrays while this one still reads them.
     return [
-        pack_now(flight, slot, batch) if is_stateful or is_deferred(batch) else batch
+        pack_now(flight, slot, batch) if step.in_order or is_deferred(batch) else batch
         for slot, batch in zip(step.outputs, outputs, strict=True)
     ]
 

@@ -1,6 +1,6 @@
 """What each operator did in one iteration. A trace holds no buffers."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -47,6 +47,13 @@ class Record:
     shapes: list[list[Shape]] = field(default_factory=list)
     dtypes: list[DType] = field(default_factory=list)
     values: dict[str, Any] = field(default_factory=dict)
+    by_sample: bool = False
+    """Whether each of `values` is a list with an entry per sample."""
+
+    def select(self, indices: Sequence[int]) -> None:
+        self.shapes = [[shapes[index] for index in indices] for shapes in self.shapes]
+        if self.by_sample:
+            self.values = {k: [v[index] for index in indices] for k, v in self.values.items()}
 
 
 class Context:
@@ -67,7 +74,7 @@ class Context:
             values[name] = value
         else:
             notes = values.get(name) or values.setdefault(name, [None] * self.batch_size)
-            notes[self._sample] = value
+            notes[self._sample], self._record.by_sample = value, True
 
 
 class Trace(Mapping[str, OperatorTrace]):

@@ -1,7 +1,7 @@
 """Fast data preprocessing whose every batch carries its trace and its checkpoint.
 
-The public API is this module's `__all__`, and that of `fn`, `types`, `tensors`, `pipeline` and
-`data_node`. All other modules are internal.
+The public API is this module's `__all__`, and that of `fn`, `types`, `tensors`, `pipeline`,
+`data_node`, `testing` and the plugins. All other modules are internal.
 """
 
 from batonpipe_executor.arguments import PerSample, Unrecorded, Varying
@@ -16,10 +16,12 @@ from batonpipe_executor.errors import (
 )
 from batonpipe_executor.iteration import IterationData
 from batonpipe_executor.random import Random
+from batonpipe_executor.skipping import SkippedSample
 from batonpipe_executor.trace import Context
 
 from . import data_node, fn, pipeline, tensors, types
 from .data_node import DataNode
+from .mesh import Mesh
 from .operators import per_batch, per_sample, stateful
 from .pipeline import Pipeline, pipeline_def
 
@@ -35,11 +37,13 @@ __all__ = [
     "Context",
     "DataNode",
     "IterationData",
+    "Mesh",
     "OperatorError",
     "PerSample",
     "Pipeline",
     "Random",
     "Sample",
+    "SkippedSample",
     "Unrecorded",
     "Varying",
     "data_node",

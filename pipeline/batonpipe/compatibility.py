@@ -19,12 +19,13 @@ OPERATOR_HINTS = {
     "random_resized_crop": "minibatch_size temp_buffer_hint",
     "crop": "image_type",
     "slice": "image_type",
+    "external_source": "use_copy_kernel",
 }
 """By the start of an operator's name, the arguments that tune DALI and have no effect here."""
 
 PIPELINE_HINTS = """bytes_per_sample concurrency default_cuda_stream_priority enable_memory_stats
-    exec_async exec_dynamic exec_pipelined experimental_exec_dynamic max_streams py_callback_pickler
-    py_num_workers py_start_method set_affinity stream_policy"""
+    exec_async exec_dynamic experimental_exec_dynamic max_streams py_callback_pickler
+    py_start_method set_affinity stream_policy"""
 
 _SPELLINGS = {"output_dtype": "dtype", "shuffle_after_epoch_seed": "shuffle_seed"}
 

@@ -86,6 +86,13 @@ class CupyDevice:
         with self._cuda.Device(self.id):
             return array.get()
 
+    def fetch(self, array: Any, wait: bool) -> Array:
+        with self._cuda.Device(self.id):
+            if wait:
+                self.synchronize()
+            speaks_dlpack = hasattr(array, "__dlpack__") and not isinstance(array, self.xp.ndarray)
+            return (self.xp.from_dlpack if speaks_dlpack else self.xp.asarray)(array).get()
+
     def new_stream(self) -> Any:
         with self._cuda.Device(self.id):
             return self._cuda.Stream(non_blocking=True)

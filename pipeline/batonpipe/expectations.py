@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from batonpipe_executor.executor import Output
+from batonpipe_executor.delivery import Output
 
 from .tensors import TensorListCPU, TensorListGPU
 

@@ -10,9 +10,9 @@ from functools import partial
 from types import ModuleType
 from typing import Any
 
-from .operators import OperatorFunction
+from batonpipe_executor.operator import Operator
 
-_DOMAINS = ("readers", "image", "tensor")
+_DOMAINS = ("readers", "image", "tensor", "sources")
 
 __all__: list[str] = []
 
@@ -28,7 +28,7 @@ def __getattr__(name: str) -> Any:
     return _lacks("fn", name)
 
 
-def _publish(function: OperatorFunction) -> None:
+def _publish(function: Any) -> None:
     module = sys.modules[__name__]
     *groups, leaf = function.operator.name.split(".")
     for group in groups:
@@ -47,8 +47,8 @@ def _discover() -> None:
         package = importlib.import_module(f"{__package__}.{domain}")
         for found in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
             for name, value in vars(importlib.import_module(found.name)).items():
-                is_own = isinstance(value, OperatorFunction) and value.__module__ == found.name
-                if is_own and not name.startswith("_"):
+                is_operator = isinstance(getattr(value, "operator", None), Operator)
+                if is_operator and value.__module__ == found.name and not name.startswith("_"):
                     _publish(value)
 
 

@@ -4,7 +4,7 @@ import difflib
 import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Protocol, TypedDict, Unpack, overload
+from typing import Any, Protocol, TypedDict, TypeVar, Unpack, overload
 
 from batonpipe_executor.arguments import Mark, converter, snapshot
 from batonpipe_executor.graph import Port
@@ -12,6 +12,8 @@ from batonpipe_executor.operator import REQUIRED, Kind, Operator, describe
 
 from . import compatibility, scope, types
 from .data_node import DataNode
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 class Options(TypedDict, total=False):
@@ -25,16 +27,27 @@ class Options(TypedDict, total=False):
     """The number of outputs for the given arguments, where the return annotation cannot say."""
     batch_form: Callable[..., Any]
     """The same per-sample function for whole batches, used where that is faster."""
+    independent: bool
+    """Of a batch operator: no sample's result depends on the others, so it can be resharded."""
 
 
 class OperatorFunction:
     """An operator as a graph's author calls it: nodes and arguments in, nodes out."""
 
-    def __init__(self, operator: Operator, exclusive: Sequence[str] = ()) -> None:
-        self.operator = operator
-        self._exclusive = exclusive
-        functools.update_wrapper(self, operator.implementation, updated=())
-        self.__signature__ = _signature(operator)
+    def __init__(self, implementation: Any, kind: Kind, options: Mapping[str, Any]) -> None:
+        self.is_built_in = implementation.__module__.startswith("batonpipe.")
+        if not self.is_built_in and (unknown := options.keys() - Options.__annotations__):
+            raise TypeError(
+                f"An operator has no option {min(unknown)}: {[*Options.__annotations__]}"
+            )
+        if "independent" in options and kind is not Kind.PER_BATCH:
+            raise TypeError("independent= is an option of @per_batch alone.")
+        traits = {name: value for name, value in options.items() if name != "exclusive"}
+        self.operator = describe(implementation, kind, options=options, **traits)
+        functools.update_wrapper(self, implementation, updated=())
+        self.__signature__ = _signature(self.operator)
+        if self.is_built_in:
+            BUILT_IN[self.operator.name, kind.value] = self
 
     def __call__(
         self,
@@ -45,15 +58,12 @@ class OperatorFunction:
         **arguments: Any,
     ) -> Any:
         operator = self.operator
-        try:
+        with scope.blaming(operator.name):
             if name is not None and not (isinstance(name, str) and name):
                 raise TypeError(f"name must be a non-empty string, not {name!r}.")
             seed = as_seed(arguments.pop("seed", None)) if operator.takes_seed else None
             constants, varying = self._sort_arguments(arguments)
             ports, device = self._place(inputs, device)
-        except (TypeError, ValueError) as error:
-            kind = TypeError if isinstance(error, TypeError) else ValueError
-            raise kind(f"{operator.name} ({scope.user_line()}): {error}") from None
         node = scope.write(operator, ports, constants, varying, device, name, seed, bool(preserve))
         outputs = [DataNode(Port(node, index)) for index in range(node.num_outputs)]
         return outputs[0] if len(outputs) == 1 else outputs
@@ -63,7 +73,7 @@ class OperatorFunction:
 
     def _sort_arguments(self, given: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Port]]:
         known = self.operator.arguments
-        if self.operator.implementation.__module__.startswith("batonpipe."):
+        if self.is_built_in:
             given = compatibility.translate(self.operator.name, known, given)
         constants, varying = {}, {}
         for name, value in given.items():
@@ -89,13 +99,15 @@ class OperatorFunction:
         present = constants.keys() | varying.keys()
         if missing := [n for n, p in known.items() if p.default is REQUIRED and n not in present]:
             raise TypeError(f"it needs the argument {', '.join(missing)}.")
-        for rule in self._exclusive:
+        for rule in self.operator.options.get("exclusive", ()):
             used = [min(both) for part in rule.split("|") if (both := present & set(part.split()))]
             if len(used) > 1:
                 raise ValueError(f"{' and '.join(used)} exclude each other. Pass only one.")
         return constants, varying
 
     def _convert(self, name: str, value: Any) -> Any:
+        if Mark.SHARED in self.operator.arguments[name].marks:
+            return value
         if isinstance(value, types.ScalarConstant):
             value = value.value
         if _is_list_of_nodes(value):
@@ -129,6 +141,20 @@ class OperatorFunction:
             for node, stays in zip(nodes, on_host, strict=True)
         ]
         return tuple(node._port for node in moved), device
+
+
+BUILT_IN: dict[tuple[str, str], OperatorFunction] = {}
+"""By name and kind, which is how serialized pipelines refer to them."""
+
+
+def front_of(operator: Any) -> Callable[[F], F]:
+    """Publish a function in an operator's place, where a schema cannot describe DALI's call."""
+
+    def mark(function: F) -> F:
+        vars(function)["operator"] = operator.operator
+        return function
+
+    return mark
 
 
 def as_node(value: Any) -> DataNode:
@@ -176,10 +202,10 @@ class Decorator(Protocol):
 
 
 def _decorator(kind: Kind, doc: str) -> Decorator:
-    def decorate(implementation: Any = None, /, exclusive: Any = (), **options: Any) -> Any:
+    def decorate(implementation: Any = None, /, **options: Any) -> Any:
         if implementation is None:
-            return functools.partial(decorate, exclusive=exclusive, **options)
-        return OperatorFunction(describe(implementation, kind, **options), exclusive)
+            return functools.partial(decorate, **options)
+        return OperatorFunction(implementation, kind, options)
 
     decorate.__doc__ = doc
     return decorate
@@ -198,3 +224,4 @@ stateful = _decorator(
     "Make an operator of a class with `__call__` on `Batch`es, `state_dict` and `load_state_dict`.",
 )
 reader = _decorator(Kind.READER, "Make a reader of a class that follows the `Dataset` protocol.")
+source = _decorator(Kind.SOURCE, "Make an operator of a function that returns a `Source`.")

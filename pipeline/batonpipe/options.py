@@ -3,19 +3,16 @@
 import difflib
 import numbers
 import os
+import threading
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast, get_args
+
+from batonpipe_executor.settings import OnError
 
 from .compatibility import PIPELINE_HINTS
 from .types import CPU_ONLY_DEVICE_ID
 
-LACKING = {
-    "enable_conditionals": False,
-    "on_error": "raise",
-    "max_skipped": None,
-    "timeout": None,
-    "workers": None,
-}
+LACKING = {"enable_conditionals": False, "workers": None}
 """Features that batonpipe lacks, each with the one value that describes what it does anyway."""
 
 
@@ -51,6 +48,26 @@ def depth(value: Any) -> int:
     is_split = isinstance(value, Mapping) and value.keys() == {"cpu_size", "gpu_size"}
     sizes = value.values() if is_split else [value]
     return max(at_least(1, "prefetch_queue_depth", size) for size in sizes)
+
+
+def on_error(value: Any, max_skipped: Any) -> OnError:
+    if value not in get_args(OnError):
+        raise ValueError(f'on_error is "raise", "skip" or "replace", not {value!r}.')
+    if max_skipped is not None and at_least(0, "max_skipped", max_skipped) and value == "raise":
+        raise ValueError('max_skipped needs on_error="skip" or "replace".')
+    return cast(OnError, value)
+
+
+def timeout(value: Any, num_threads: int) -> float | None:
+    if value is None:
+        return None
+    if not isinstance(value, numbers.Real) or isinstance(value, bool) or not float(value) > 0:
+        raise ValueError(f"timeout is a number of seconds above 0, or None, not {value!r}.")
+    if not num_threads:
+        raise ValueError(
+            "timeout needs num_threads of at least 1: a thread cannot time itself out."
+        )
+    return min(float(value), threading.TIMEOUT_MAX)
 
 
 def device(value: Any) -> int | None:

@@ -4,19 +4,26 @@ import contextlib
 import functools
 import inspect
 import secrets
+import sys
+import threading
+import warnings
 from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 from typing import Any, Self, TypeAlias, overload
 
+from batonpipe_executor import envelope
 from batonpipe_executor.checkpoint import PathLike, Restorable, as_checkpoint
 from batonpipe_executor.errors import CheckpointError
-from batonpipe_executor.executor import Executor, Settings
-from batonpipe_executor.graph import Graph, Node
+from batonpipe_executor.executor import Executor
+from batonpipe_executor.graph import Graph, Node, Port
 from batonpipe_executor.iteration import IterationData
+from batonpipe_executor.settings import Settings
 
-from . import compatibility, cuda, expectations, options
+from . import compatibility, cuda, expectations, options, serialization
 from .data_node import DataNode
 from .operators import as_node, as_seed
 from .scope import scopes
+from .sources import feeding
 
 __all__ = ["DataNode", "Pipeline", "pipeline_def"]
 
@@ -31,7 +38,13 @@ class Pipeline:
         seed: Fixes all randomness. Without one, each pipeline draws its own.
         prefetch_queue_depth: How many iterations are in flight ahead of the consumer.
         enable_checkpointing: Whether each iteration carries a checkpoint.
+        exec_pipelined: False is a `prefetch_queue_depth` of 1.
         checkpoint: Where to continue from: a `Checkpoint`, its bytes, or its path.
+        strict: False continues from `checkpoint` even if it does not fit; see `restore`.
+        on_error: What a bad sample does: "raise", "skip" it, or "replace" it by a good one.
+        max_skipped: Raise at more bad samples than this in the whole run.
+        timeout: Raise, naming the work that hangs, if a batch takes more seconds than this.
+        py_num_workers: The processes for each operator that has `parallel=True`.
         optimize: Whether operators share passes over the data. The bytes are the same either way.
         gpu_fallback: Run a GPU graph on the CPU where there is no GPU.
         output_dtype, output_ndim, output_layout: Checked against every batch; one value for all
@@ -53,6 +66,11 @@ class Pipeline:
         *,
         enable_checkpointing: bool = True,
         checkpoint: Restorable | None = None,
+        strict: bool = True,
+        on_error: str = "raise",
+        max_skipped: int | None = None,
+        timeout: float | None = None,
+        py_num_workers: int = 1,
         optimize: bool = True,
         gpu_fallback: bool = False,
         output_dtype: Any = None,
@@ -61,16 +79,22 @@ class Pipeline:
         **hints: Any,
     ) -> None:
         options.refuse_unknown(hints)
-        given_seed = as_seed(seed)
+        given_seed, threads = as_seed(seed), options.threads(num_threads)
         self._settings = Settings(
             batch_size=options.at_least(1, "batch_size", batch_size),
-            threads=options.threads(num_threads),
-            depth=options.depth(prefetch_queue_depth),
+            threads=threads,
+            processes=options.at_least(0, "py_num_workers", py_num_workers),
+            depth=min(options.depth(prefetch_queue_depth), sys.maxsize if exec_pipelined else 1),
             seed=secrets.randbits(63) if given_seed is None else given_seed,
             seed_is_given=given_seed is not None,
             checkpointing=bool(enable_checkpointing),
             optimize=bool(optimize),
+            on_error=options.on_error(on_error, max_skipped),
+            max_skipped=max_skipped,
+            timeout=options.timeout(timeout, threads),
         )
+        self._num_threads = num_threads
+        self._strict = strict
         self._device_id = options.device(device_id)
         self._gpu_fallback = gpu_fallback
         self._declared = {
@@ -84,6 +108,7 @@ class Pipeline:
         self._executor: Executor | None = None
         self._at_entry: list[tuple[list[DataNode], int]] = []
         self._closed = False
+        self._building = threading.Lock()
         self.last_iteration: IterationData | None = None
         """The iteration behind the last `run()` or loop step."""
 
@@ -122,40 +147,125 @@ class Pipeline:
         """List the datasets, plan the graph and apply `checkpoint=`. Other methods call this."""
         self._built()
 
+    start_py_workers = build
+
+    def _ports(self) -> list[Port]:
+        if not self._outputs:
+            raise RuntimeError(
+                "This pipeline has no outputs. Return nodes from its @pipeline_def function, "
+                "or call set_outputs()."
+            )
+        return [output._port for output in self._outputs]
+
     def _built(self) -> Executor:
         if self._executor is None:
-            if not self._outputs:
-                raise RuntimeError(
-                    "This pipeline has no outputs. Return nodes from its @pipeline_def function, "
-                    "or call set_outputs()."
-                )
-            graph = Graph([output._port for output in self._outputs], self._written)
-            expected = expectations.expand(self._declared, len(self._outputs))
-            device = cuda.device_for(graph, self._device_id, self._gpu_fallback)
-            present = functools.partial(expectations.present, expected)
-            executor = Executor(graph, self._settings, device, present)
-            if self._start_from is not None:
-                executor.restore(self._start_from)
-            if self._closed:
-                executor.close()
-            self._executor = executor
+            with self._building:  # feed_input() may come from another thread than run().
+                self._executor = self._executor or self._new_executor()
         return self._executor
+
+    def _new_executor(self) -> Executor:
+        graph = Graph(self._ports(), self._written)
+        expected = expectations.expand(self._declared, len(self._outputs))
+        device = cuda.device_for(graph, self._device_id, self._gpu_fallback)
+        present = functools.partial(expectations.present, expected)
+        executor = Executor(graph, self._settings, device, present)
+        try:
+            if self._start_from is not None:
+                _report(executor.restore(self._start_from, self._strict))
+        except BaseException:
+            executor.close()
+            raise
+        if self._closed:
+            executor.close()
+        return executor
+
+    def serialize(self, *, filename: PathLike | None = None) -> bytes:
+        """The graph, its Python functions and the pipeline's arguments, but not its place."""
+        settings = self._settings
+        arguments = self._declared | {
+            "batch_size": settings.batch_size,
+            "num_threads": self._num_threads,
+            "device_id": self._device_id,
+            "seed": self.seed,
+            "prefetch_queue_depth": settings.depth,
+            "enable_checkpointing": settings.checkpointing,
+            "on_error": settings.on_error,
+            "max_skipped": settings.max_skipped,
+            "timeout": settings.timeout,
+            "py_num_workers": settings.processes,
+            "optimize": settings.optimize,
+            "gpu_fallback": self._gpu_fallback,
+        }
+        data = serialization.dump(arguments, self._written, self._ports())
+        if filename is not None:
+            envelope.write_atomically(filename, data)
+        return data
+
+    @classmethod
+    def deserialize(
+        cls, serialized_pipeline: bytes | None = None, filename: PathLike | None = None, **more: Any
+    ) -> Self:
+        """A built pipeline from what `serialize` wrote. `more` overrides its arguments.
+
+        This runs code from the data. Load only pipelines that you trust.
+        """
+        if (serialized_pipeline is None) == (filename is None):
+            raise ValueError("Pass either serialized_pipeline or filename.")
+        data = serialized_pipeline if filename is None else Path(filename).read_bytes()
+        arguments, written, ports = serialization.load(data)
+        pipe = cls(**arguments | more)
+        pipe._adopt(written, ports)
+        return pipe
+
+    def deserialize_and_build(self, serialized_pipeline: bytes) -> None:
+        """Take the graph from what `serialize` wrote, and keep this pipeline's arguments."""
+        self._adopt(*serialization.load(serialized_pipeline)[1:])
+
+    def _adopt(self, written: list[Node], ports: list[Port]) -> None:
+        self.set_outputs(*map(DataNode, ports))
+        self._written[:] = written
+        self.build()
 
     # Running
 
-    def run(self, cuda_stream: Any = None) -> tuple[Any, ...]:
+    def run(self, cuda_stream: Any = None, **inputs: Any) -> tuple[Any, ...]:
         """The next batch: one `TensorListCPU` or `TensorListGPU` per output.
 
         It is finished when this returns, and so ready on `cuda_stream` as on any other.
+        `inputs` are fed first, by name. Where a source ends the epoch, this raises
+        `StopIteration` until `reset()`.
         """
+        if inputs:
+            feeding.feed(self._built(), inputs.items(), None, None)
         return self._next().outputs
 
+    def feed_input(
+        self,
+        data_node: DataNode | str,
+        data: Any,
+        layout: str | None = None,
+        cuda_stream: Any = None,
+        use_copy_kernel: bool = False,
+    ) -> None:
+        """Queue a copy of a batch for an `external_source` that has no source, from any thread."""
+        feeding.feed(self._built(), [(data_node, data)], layout, cuda_stream)
+
     def __iter__(self) -> Iterator[IterationData]:
-        """The rest of the current epoch. Without a reader, that has no end."""
+        """The rest of the current epoch, as the first reader or a source ends it."""
         executor = self._built()
-        epoch = executor.place.epoch
-        while executor.place.epoch == epoch:
-            yield self._next()
+        epoch = executor.epoch
+        while executor.epoch == epoch:
+            try:
+                iteration = self._next()
+            except StopIteration:
+                self.reset()
+                return
+            yield iteration
+            del iteration
+
+    def reset(self) -> None:
+        """Begin the next epoch if a source has ended this one. Readers go on by themselves."""
+        self._built().reset()
 
     def _next(self) -> IterationData:
         self.last_iteration = iteration = self._built().next()
@@ -171,7 +281,7 @@ class Pipeline:
         """For DALI's manual protocol. Iterations are scheduled and released without being asked."""
         self.build()
 
-    release_outputs = reset = schedule_run
+    release_outputs = schedule_run
     share_outputs = outputs = run
 
     # Checkpoints
@@ -179,7 +289,7 @@ class Pipeline:
     def checkpoint(self, filename: PathLike | None = None) -> bytes:
         """The bytes that continue after the last delivered batch, also saved if a file is named."""
         current = self._built().place.checkpoint
-        if current is None:
+        if current is None or not self._settings.checkpointing:
             raise CheckpointError(
                 "This pipeline keeps no checkpoints. Create it without enable_checkpointing=False."
             )
@@ -187,20 +297,25 @@ class Pipeline:
             current.save(filename)
         return current.to_bytes()
 
-    def restore(self, checkpoint: Restorable) -> None:
-        """Continue from a checkpoint, before or during a run. A refusal changes nothing."""
+    def restore(self, checkpoint: Restorable, strict: bool = True) -> list[str]:
+        """Continue from a checkpoint, before or during a run. A refusal changes nothing.
+
+        With `strict=False`, one that does not fit is taken as far as it goes. What could not be
+        carried over is returned, a sentence each, and given as a warning.
+        """
         loaded = as_checkpoint(checkpoint)
-        self._built().restore(loaded)
+        notes = self._built().restore(loaded, strict)
         self._start_from, self.last_iteration = loaded, None
+        return _report(notes)
 
     def state_dict(self) -> dict[str, str]:
         """The checkpoint in a form that `torch.save` and `json.dump` take."""
         return {"checkpoint": self.checkpoint().decode("ascii")}
 
-    def load_state_dict(self, state: Mapping[str, str]) -> None:
+    def load_state_dict(self, state: Mapping[str, str], strict: bool = True) -> list[str]:
         if not isinstance(state, Mapping) or not isinstance(state.get("checkpoint"), str):
             raise CheckpointError("This is no pipeline state. Pass what state_dict() returned.")
-        self.restore(state["checkpoint"].encode())
+        return self.restore(state["checkpoint"].encode(), strict)
 
     def seek(self, epoch: int, step: int = 0) -> None:
         """Go to where a run from the start stands before this batch of this epoch."""
@@ -231,6 +346,13 @@ class Pipeline:
             "stick_to_shard": ordering.stick_to_shard or ordering.shuffle_after_epoch,
         }
 
+    def class_names(self, name: str | None = None) -> tuple[str, ...] | None:
+        """By label, the class folders of the named or the first reader; None if it has none."""
+        state = self._built().state
+        self.reader_meta(name := name or state.leader)
+        names: tuple[str, ...] | None = getattr(state.datasets[name], "class_names", None)
+        return names
+
     def epoch_size(self, name: str | None = None) -> Any:
         """The samples per epoch over all shards, of the named reader or of each reader."""
         if name is None:
@@ -246,6 +368,10 @@ class Pipeline:
     @property
     def num_threads(self) -> int:
         return self._settings.threads
+
+    @property
+    def py_num_workers(self) -> int:
+        return self._settings.processes
 
     @property
     def device_id(self) -> int | None:
@@ -268,13 +394,22 @@ class Pipeline:
         return self._start_from is not None
 
 
+def _report(notes: list[str]) -> list[str]:
+    if notes:
+        lines = "".join(f"\n- {note}." for note in notes)
+        warnings.warn(f"The pipeline continues, but not exactly:{lines}", stacklevel=3)
+    return notes
+
+
 _Factory: TypeAlias = Callable[..., Pipeline]
 _PIPELINE_ARGUMENTS = {
     *inspect.signature(Pipeline).parameters.keys() - {"hints"},
     *compatibility.PIPELINE_HINTS.split(),
     *options.LACKING,
 }
-_NOT_DALIS = frozenset({"optimize", "gpu_fallback", *options.LACKING})
+_NOT_DALIS = frozenset(
+    {"optimize", "gpu_fallback", "strict", "on_error", "max_skipped", "timeout", *options.LACKING}
+)
 
 
 @overload

@@ -1,15 +1,17 @@
 """A pipeline's outputs. They belong to the user, and are never overwritten."""
 
 import ctypes
+import math
 import operator
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from batonpipe_executor.batch import Array, Shape
-from batonpipe_executor.executor import Output
+from batonpipe_executor.delivery import Output
 from batonpipe_executor.memory import Buffer
 
 from .types import DALIDataType, to_dali_type
@@ -215,3 +217,11 @@ class TensorListGPU(_TensorList[TensorGPU]):
 
 def _on_host(output: Output, flat: Array) -> Output:
     return Output(Buffer(flat, output.buffer.shapes), output.layout, None, output.name)
+
+
+def first_samples(batch: _TensorList[Any], count: int) -> Any:
+    """The batch cut to at most `count` samples, without a copy."""
+    output = batch._output
+    shapes = output.buffer.shapes[:count]
+    flat = output.buffer.flat[: sum(map(math.prod, shapes))]
+    return type(batch)(replace(output, buffer=replace(output.buffer, flat=flat, shapes=shapes)))

@@ -120,6 +120,24 @@ class ScalarConstant:
         return bool(self.value)
 
 
+@dataclass
+class SampleInfo:
+    """Which sample an `external_source` asks for. `iteration` counts within the epoch."""
+
+    idx_in_epoch: int
+    idx_in_batch: int
+    iteration: int
+    epoch_idx: int
+
+
+@dataclass
+class BatchInfo:
+    """Which batch an `external_source` asks for. `iteration` counts within the epoch."""
+
+    iteration: int
+    epoch_idx: int
+
+
 def Constant(
     value: Any,
     dtype: DALIDataType | None = None,
@@ -146,5 +164,5 @@ __all__ = [
     *DALIInterpType.__members__,
     *("DALIDataType", "DALIImageType", "DALIInterpType", "Constant", "ScalarConstant"),
     *("NHWC", "NCHW", "NFHWC", "NFCHW", "SAME", "CPU_ONLY_DEVICE_ID"),
-    *("to_dali_type", "to_numpy_type"),
+    *("to_dali_type", "to_numpy_type", "SampleInfo", "BatchInfo"),
 ]

@@ -1,5 +1,6 @@
 """Puts every operator through the same checks, with the calls listed in `support/cases.py`."""
 
+import inspect
 import operator
 from functools import partial
 
@@ -15,11 +16,22 @@ each_case = pytest.mark.parametrize("case", CASES, ids=str)
 
 
 def test_no_operator_is_left_out_of_the_table():
-    # The reader needs files on disk, and has a suite of its own.
-    assert set(operator_names()) - {case.name for case in CASES} == {"readers.file"}
+    # Those that take no nodes have suites of their own.
+    origins = {name for name in operator_names() if name.startswith("readers.")}
+    assert set(operator_names()) - {case.name for case in CASES} == {*origins, "external_source"}
 
 
-@pytest.mark.parametrize("name", list(operator_names()))
+NO_SCHEMA = {"readers.dataset", "readers.mix", "external_source", "python_function"}
+
+
+@pytest.mark.parametrize("name", ["external_source", "python_function"])
+def test_every_argument_of_dalis_python_operators_is_taken(name):
+    theirs = inspect.signature(getattr(pytest.importorskip("nvidia.dali").fn, name)).parameters
+    common = {"name", "device", "kwargs", "bytes_per_sample_hint", "use_copy_kernel"}
+    assert theirs.keys() - common <= inspect.signature(getattr(fn, name)).parameters.keys()
+
+
+@pytest.mark.parametrize("name", sorted(set(operator_names()) - NO_SCHEMA))
 def test_every_argument_of_dali_is_taken(name):
     backend = pytest.importorskip("nvidia.dali.backend")
     from batonpipe.compatibility import translate

@@ -100,6 +100,9 @@ class DeviceArray:
     def astype(self, dtype):
         return self.device.xp.compute(lambda values: values.astype(dtype), self)
 
+    def copy(self):
+        return self.astype(self.dtype)
+
     def __dlpack__(self, *, stream=None):
         return self
 
@@ -195,6 +198,11 @@ class SimulatedDevice:
 
     def to_host(self, array):
         return array.memory.copy()
+
+    def fetch(self, array, wait):
+        if wait:
+            self.synchronize()
+        return self.to_host(array.__dlpack__())
 
     def new_stream(self):
         return Stream(self)

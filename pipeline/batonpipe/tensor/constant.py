@@ -14,7 +14,7 @@ from ..operators import per_batch
 from ..types import NO_TYPE, ScalarConstant
 
 
-@per_batch(name="constant")
+@per_batch(name="constant", independent=True)
 def _constant(*, value: Any, layout: str = "", context: Context) -> Batch:
     """Repeat one array for every sample."""
     return Batch(np.broadcast_to(value, (context.batch_size, *value.shape)), layout)

@@ -18,7 +18,7 @@ from .windows import Floats, Ints
 _FLOAT32, _INT32 = np.dtype(np.float32), np.dtype(np.int32)
 
 
-@per_batch(name="random.uniform", exclusive=["range | values"])
+@per_batch(name="random.uniform", exclusive=["range | values"], independent=True)
 def uniform(
     shape_like: Batch | None = None,
     *,
@@ -56,7 +56,7 @@ def uniform(
     return _draw(between, rng, shape_like, shape, range)
 
 
-@per_batch(name="random.normal")
+@per_batch(name="random.normal", independent=True)
 def normal(
     shape_like: Batch | None = None,
     *,
@@ -74,7 +74,7 @@ def normal(
     return _draw(draw, rng, shape_like, shape, mean, stddev)
 
 
-@per_batch(name="random.coin_flip")
+@per_batch(name="random.coin_flip", independent=True)
 def coin_flip(
     shape_like: Batch | None = None,
     *,

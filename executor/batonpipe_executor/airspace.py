@@ -1,0 +1,117 @@
+"""The iterations in flight, and the threads and memory that they use."""
+
+import logging
+import threading
+import weakref
+from collections import deque
+
+from .errors import OperatorError
+from .flight import Flight, Runtime
+from .scheduler import InlineScheduler, Scheduler, ThreadScheduler
+from .stages import fly
+from .workspace import Gpu
+
+_log = logging.getLogger("batonpipe")
+_JOIN_SECONDS = 1.0
+
+
+class OverdueError(Exception):
+    """The timeout has passed, and the work goes on. `error` is for the user."""
+
+    def __init__(self, error: OperatorError) -> None:
+        self.error = error
+
+
+class Airspace:
+    def __init__(self, runtime: Runtime) -> None:
+        self.flights: deque[Flight] = deque()
+        self._runtime = runtime
+        gpu, threads = runtime.gpu, runtime.settings.threads
+        self._pools = [runtime.host.pool, *([gpu.memory, gpu.pinned] if gpu else [])]
+        self._scheduler: Scheduler = ThreadScheduler(threads) if threads else InlineScheduler()
+        if threads or gpu:
+            weakref.finalize(self, _abandon, self._scheduler, gpu, self.flights).atexit = False
+
+    def launch(self, flight: Flight) -> None:
+        self.flights.append(flight)
+        self._scheduler.submit(fly(flight))
+
+    def wait(self) -> None:
+        """Block until the oldest flight needs no other thread. It may be interrupted."""
+        self._scheduler.start()
+        if not self._scheduler.wait(self._runtime.settings.timeout):
+            raise self._overdue()
+
+    def collect(self) -> None:
+        """Finish the oldest flight, and raise its error if it had one."""
+        self._scheduler.collect()
+
+    def land(self) -> None:
+        self.flights.popleft()
+        for pool in self._pools:
+            pool.tick()
+
+    def discard(self) -> None:
+        """Throw all flights away, once none of their tasks runs."""
+        _cancel(self.flights)
+        if not self._scheduler.cancel(self._runtime.settings.timeout):
+            raise self._overdue()
+        if self._runtime.gpu:
+            self._runtime.gpu.drain()
+        self.flights.clear()
+
+    def rest(self) -> bool:
+        """Join the threads, keeping their work. False if one is stuck in an operator."""
+        self._scheduler.stop()
+        return self._scheduler.join(_JOIN_SECONDS)
+
+    def close(self) -> None:
+        _cancel(self.flights)
+        if self.rest():
+            self.discard()
+        else:
+            _log.warning("Closing leaves a thread behind until it returns: %s.", self._busy()[0])
+        for pool in self._pools:
+            pool.clear()
+
+    def _busy(self) -> tuple[str, OperatorError]:
+        """What the threads work on for the oldest flight that has any, in words and as fields."""
+        anywhere: list[int | None] = [None]
+        for flight in list(self.flights):
+            if work := sorted(flight.running.copy().values(), key=lambda each: [*each[1]]):
+                phrases = [
+                    f"{node} is still working "
+                    + " or ".join(flight.where(node, row)[0] for row in [*rows[:4]] or anywhere)
+                    for node, rows in work[:3]
+                ]
+                node, rows = work[0]
+                fields = flight.error(node, rows[0] if rows else None, TimeoutError())
+                return "; ".join(phrases), fields
+        return "the pipeline is still working", OperatorError("")
+
+    def _overdue(self) -> OverdueError:
+        words, error = self._busy()
+        error.args = (
+            f"No batch came within timeout={self._runtime.settings.timeout:g} seconds: {words}. "
+            "Run again to keep waiting, or raise the timeout.",
+        )
+        return OverdueError(error)
+
+
+def _cancel(flights: deque[Flight]) -> None:
+    for flight in list(flights):
+        flight.cancelled = True
+
+
+def _abandon(scheduler: Scheduler, gpu: Gpu | None, flights: deque[Flight]) -> None:
+    """Clean up after a pipeline that was dropped without `close`, outside the garbage collector."""
+    _cancel(flights)
+    scheduler.stop()
+    if gpu is not None and flights:
+        # The flights' buffers must outlive the work that is still queued on them.
+        def drain() -> None:
+            scheduler.join(None)
+            gpu.drain()
+            flights.clear()
+
+        threading.Thread(target=drain, name="batonpipe-drain", daemon=True).start()

@@ -1,0 +1,69 @@
+"""The frame around everything that batonpipe stores, and how it gets to and from the disk.
+
+It is one header line, `batonpipe-<kind> <version> <length> <sha256>`, and a body of that length.
+The digest covers version and body. Every version of every format keeps this header.
+"""
+
+import contextlib
+import hashlib
+import os
+import re
+import secrets
+from pathlib import Path
+
+_HEADER = re.compile(rb"([1-9]\d{0,5}) ([1-9]\d{0,11}) ([0-9a-f]{64})\n")
+
+
+class DamageError(ValueError):
+    """The bytes are not what was stored. The text ends a sentence whose subject they are."""
+
+
+class ForeignError(DamageError):
+    """The bytes are of another kind altogether."""
+
+
+def seal(kind: str, version: int, body: bytes) -> bytes:
+    return f"batonpipe-{kind} {version} {len(body)} {_digest(version, body)}\n".encode() + body
+
+
+def unseal(kind: str, data: bytes) -> tuple[int, bytes]:
+    """The version and the body, after checking every byte."""
+    magic = f"batonpipe-{kind} ".encode()
+    if not data:
+        raise DamageError("is empty")
+    if not data.startswith(magic[: len(data)]):
+        raise ForeignError(f"starts with {data[:20]!r}, so it is damaged or no batonpipe {kind}")
+    header = _HEADER.match(data, len(magic))
+    if header is None:
+        raise DamageError("has a damaged header" if b"\n" in data else "is cut short in its header")
+    version, length, body = int(header[1]), int(header[2]), data[header.end() :]
+    if len(body) < length:
+        raise DamageError(f"is cut short: {len(body)} of its {length} bytes of content are there")
+    if len(body) > length or _digest(version, body) != header[3].decode():
+        raise DamageError("is damaged: its checksum does not match")
+    return version, body
+
+
+def _digest(version: int, body: bytes) -> str:
+    return hashlib.sha256(b"%d\n" % version + body).hexdigest()
+
+
+def write_atomically(target: str | os.PathLike[str], data: bytes) -> None:
+    """Whatever happens, the file holds its earlier content or all of `data`."""
+    path = Path(os.path.realpath(target))
+    temporary = path.with_name(f".{path.name[:100]}.{secrets.token_hex(4)}.tmp")
+    try:
+        with open(temporary, "xb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(temporary, path)
+    finally:
+        temporary.unlink(missing_ok=True)
+    # Syncing the folder makes the rename survive a power cut. Not every system allows it.
+    with contextlib.suppress(OSError):
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)

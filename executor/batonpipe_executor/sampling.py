@@ -1,0 +1,86 @@
+"""Epochs that are not each item once: weighted items, and mixtures of datasets.
+
+An epoch has `size` slots, which cursors shuffle and shard like items. A sampling says which item
+fills each slot. That depends on the seed and the epoch alone, so it adds nothing to checkpoints.
+"""
+
+import itertools
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .permutation import permute
+from .random import derive_key
+
+
+class Sampling(Protocol):
+    size: int
+
+    def items(self, slots: NDArray[np.int64], epoch: int, seed: int) -> NDArray[np.int64]: ...
+
+
+class Weighted:
+    """Systematic sampling: in every epoch, an item's count is its share rounded up or down."""
+
+    def __init__(self, weights: NDArray[np.float64], size: int) -> None:
+        self.size = size
+        self._edges = np.cumsum(weights)
+        self._last = int(np.flatnonzero(weights)[-1])
+
+    def items(self, slots: NDArray[np.int64], epoch: int, seed: int) -> NDArray[np.int64]:
+        phase = derive_key(seed, epoch, "phase") / 2**64
+        points = (slots + phase) * (self._edges[-1] / self.size)
+        return np.asarray(np.searchsorted(self._edges, points, side="right").clip(max=self._last))
+
+
+class Mixture:
+    """Each part has a fixed quota of every epoch, and repeats no item before it has given all."""
+
+    def __init__(self, lengths: Sequence[int], weights: Sequence[float], size: int) -> None:
+        self.size = size
+        self._lengths = lengths
+        self._quotas = _quotas(weights, size)
+        for part, (weight, quota) in enumerate(zip(weights, self._quotas, strict=True)):
+            if weight and not quota:
+                raise ValueError(
+                    f"source {part} gets none of an epoch's {size:,} samples. "
+                    "Raise its weight, or samples_per_epoch."
+                )
+
+    def items(self, slots: NDArray[np.int64], epoch: int, seed: int) -> NDArray[np.int64]:
+        items = np.empty_like(slots)
+        first_slot = first_item = 0
+        for part, (length, quota) in enumerate(zip(self._lengths, self._quotas, strict=True)):
+            (rows,) = np.nonzero((first_slot <= slots) & (slots < first_slot + quota))
+            passes, places = np.divmod(epoch * quota + slots[rows] - first_slot, length)
+            for each in set(passes.tolist()):
+                within, key = passes == each, derive_key(seed, "part", part, each)
+                items[rows[within]] = first_item + permute(places[within], length, key)
+            first_slot, first_item = first_slot + quota, first_item + length
+        return items
+
+
+def _quotas(weights: Sequence[float], size: int) -> list[int]:
+    """Whole shares of `size`. Fractions keep them the same on every machine."""
+    sums = list(itertools.accumulate(map(Fraction, weights), initial=Fraction(0)))
+    edges = [round(size * each / sums[-1]) for each in sums]
+    return [end - start for start, end in itertools.pairwise(edges)]
+
+
+def sampling_for(
+    dataset: Any, weights: NDArray[np.float64] | None, size: int | None
+) -> Sampling | None:
+    """The sampling for a reader's arguments, or None if each epoch has each item once."""
+    length = len(dataset)
+    if (parts := getattr(dataset, "mixture", None)) is not None:
+        if weights is not None:
+            raise ValueError("a mix takes weights, one per source, and no sample_weights.")
+        return Mixture(parts[0], parts[1], size or length)
+    if weights is None:
+        return None if size is None else Mixture([length], [1.0], size)
+    if len(weights) != length:
+        raise ValueError(f"it has {length:,} samples and {len(weights):,} sample_weights.")
+    return Weighted(weights, size or length)

@@ -1,0 +1,28 @@
+"""How a pipeline runs its graph."""
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+OnError: TypeAlias = Literal["raise", "skip", "replace"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """A reader or source gets these through a constructor parameter of this type."""
+
+    batch_size: int
+    threads: int
+    processes: int
+    depth: int
+    seed: int
+    seed_is_given: bool
+    checkpointing: bool
+    optimize: bool
+    on_error: OnError
+    max_skipped: int | None
+    timeout: float | None
+
+    @property
+    def keeps_checkpoints(self) -> bool:
+        """Getting past a wholly bad batch needs one, even if the user sees none."""
+        return self.checkpointing or self.on_error != "raise"

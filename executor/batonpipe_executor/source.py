@@ -1,0 +1,114 @@
+"""The contract for Python sources of batches, and the one that the user feeds by hand."""
+
+import threading
+from collections import deque
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+from .batch import Batch
+
+SourceState: TypeAlias = dict[str, Any]
+"""JSON values that are never changed in place. `form` says in words what kind of source it is."""
+
+
+class Request(NamedTuple):
+    """Which batch is wanted, and the key of the source's random stream."""
+
+    epoch: int
+    step: int
+    stream: int
+
+
+class Pulled(NamedTuple):
+    """A batch per output, or None at the end of an epoch. Failed rows hold some other sample."""
+
+    batches: Sequence[Batch] | None
+    state: SourceState
+    failures: Mapping[int, Exception] = {}
+
+    @property
+    def size(self) -> int | None:
+        return None if self.batches is None else len(self.batches[0])
+
+
+class Source(Protocol):
+    first_state: SourceState
+    sample: int | None
+    """The sample that it works on or failed on, if it knows."""
+    is_indexed: bool
+    """Whether a batch depends on its request alone."""
+    has_epochs: bool
+    """Whether it is meant to end, and to go on after a reset."""
+
+    def pull(self, request: Request, state: SourceState) -> Pulled:
+        """The batch that follows `state`, wherever the source stands."""
+
+    def seek(self, state: SourceState, strict: bool) -> SourceState:
+        """Go to `state`, or raise why not. Unless `strict`, a near one will do, and is returned."""
+
+    def close(self) -> None: ...
+
+
+class Inbox:
+    """Batches that the user feeds, from any thread. Each stays until it has been delivered."""
+
+    sample: int | None = None
+    is_indexed = has_epochs = False
+
+    def __init__(self, blocking: bool, repeat_last: bool) -> None:
+        self.first_state: SourceState = {"form": "fed", "taken": 0}
+        self._blocking = blocking
+        self._repeat_last = repeat_last
+        self._batches: deque[Sequence[Batch]] = deque()
+        self._released = 0
+        self._last: Sequence[Batch] | None = None
+        self._arrival = threading.Condition()
+        self._closed = False
+
+    def put(self, batches: Sequence[Batch]) -> None:
+        with self._arrival:
+            self._batches.append(batches)
+            self._arrival.notify()
+
+    def has(self, state: SourceState, is_due: bool, timeout: float | None) -> bool:
+        """Whether `pull` can answer. Only a batch that is due is waited for, or repeated."""
+
+        def arrived() -> bool:
+            return bool(state["taken"] - self._released < len(self._batches))
+
+        with self._arrival:
+            if is_due and not arrived():
+                if self._repeat_last and self._last is not None:
+                    self._batches.append(self._last)
+                elif self._blocking:
+                    self._arrival.wait_for(lambda: arrived() or self._closed, timeout)
+            return arrived()
+
+    def pull(self, request: Request, state: SourceState) -> Pulled:
+        taken = state["taken"]
+        return Pulled(self._batches[taken - self._released], state | {"taken": taken + 1})
+
+    def release(self, state: SourceState) -> None:
+        while self._released < state["taken"]:
+            self._last, self._released = self._batches[0], self._released + 1
+            del self._batches[0]
+
+    def drop(self) -> None:
+        with self._arrival:
+            if self._batches:
+                self._batches.popleft()
+
+    def seek(self, state: SourceState, strict: bool) -> SourceState:
+        return state
+
+    def rebase(self, state: SourceState) -> None:
+        """After a jump, what was fed to follow the old place would be the wrong data."""
+        with self._arrival:
+            if self._released != state["taken"] and self._last is not None:
+                self._batches.clear()
+            self._released = state["taken"]
+
+    def close(self) -> None:
+        with self._arrival:
+            self._closed = True
+            self._arrival.notify_all()

@@ -1,0 +1,1 @@
+"""Iterators for training loops. Each plugin imports its own framework."""

@@ -1,0 +1,323 @@
+"""What the iterators of all frameworks share: epochs, lengths, and a state that resumes exactly."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple, Self
+
+from batonpipe_executor.checkpoint import Checkpoint
+from batonpipe_executor.cursors import DealtCursor
+from batonpipe_executor.errors import CheckpointError, CheckpointVersionError
+from batonpipe_executor.iteration import IterationData
+
+from .. import options
+from ..pipeline import Pipeline
+from ..tensors import first_samples
+from .epochs import CountedEpochs, Epochs, LastBatchPolicy, Progress, ReaderEpochs, Team
+from .trainers import LightningLoop, calling_loop
+
+__all__ = ["LastBatchPolicy"]
+
+STATE_VERSION = 1
+
+
+class _Moment(NamedTuple):
+    checkpoints: list[Checkpoint | None]
+    progress: Progress
+
+
+class BaseIterator:
+    """Yields one epoch per loop. docs/training.md describes epochs and states.
+
+    Args:
+        pipelines: One pipeline, or one for each device. They take their steps together.
+        output_map: A name for each output.
+        size: The samples per epoch, of all `pipelines` together.
+        reader_name: The reader that defines the epochs. With neither this nor `size`, an epoch
+            lasts until a source ends it.
+        auto_reset: Whether `next()` goes on after an epoch's end without `reset()` or `iter()`.
+        last_batch_padded: With `size`: the samples that fill up a last batch are only padding.
+        last_batch_policy: Whether a last batch that is not full is filled, dropped or cut.
+        fill_last_batch: An older way to say FILL or PARTIAL.
+        dynamic_shape, prepare_first_batch: They tune DALI, and have no effect.
+    """
+
+    def __init__(
+        self,
+        pipelines: Pipeline | Sequence[Pipeline],
+        output_map: Sequence[str],
+        size: int = -1,
+        reader_name: str | None = None,
+        auto_reset: str | bool | None = False,
+        fill_last_batch: bool | None = None,
+        dynamic_shape: bool | None = False,
+        last_batch_padded: bool = False,
+        last_batch_policy: LastBatchPolicy = LastBatchPolicy.FILL,
+        prepare_first_batch: bool = True,
+    ) -> None:
+        pipes = [pipelines] if isinstance(pipelines, Pipeline) else list(pipelines)
+        self.output_map = [output_map] if isinstance(output_map, str) else list(output_map)
+        _check_pipelines(pipes, self.output_map)
+        if auto_reset not in (None, False, True, "no", "yes"):
+            raise ValueError(f'auto_reset is "yes", "no" or a bool, not {auto_reset!r}.')
+        if not isinstance(last_batch_policy, LastBatchPolicy):
+            raise TypeError(f"last_batch_policy is a LastBatchPolicy, not {last_batch_policy!r}.")
+        if fill_last_batch is not None:
+            if last_batch_policy is not LastBatchPolicy.FILL:
+                raise ValueError("fill_last_batch and last_batch_policy exclude each other.")
+            last_batch_policy = LastBatchPolicy["FILL" if fill_last_batch else "PARTIAL"]
+        self._auto_reset = auto_reset in (True, "yes")
+        self._policy = last_batch_policy
+        self._team = Team(pipes)
+        self._epochs, self._size = _choose_epochs(
+            self._team, size, reader_name, last_batch_padded, last_batch_policy
+        )
+        self._loop: LightningLoop | None = None
+        self._locate()
+
+    def _stand_at(self, progress: Progress, is_restored: bool = False) -> None:
+        self._progress = progress
+        self._place = self._team.place
+        self._before = self._now()
+        """The moment before the last batch."""
+        self._is_restored = is_restored
+        self._has_ended = self._repeats = False
+        self.last_iterations: tuple[IterationData, ...] = ()
+        """Behind the batch that was yielded last, each pipeline's iteration."""
+
+    def _locate(self) -> None:
+        self._team.ahead = []
+        progress = self._epochs.locate()
+        is_over = self._epochs.left(progress) == 0
+        self._stand_at(self._epochs.finish(progress) if is_over else progress)
+
+    def _follow(self) -> None:
+        """Notice if the pipelines were moved behind the iterator's back."""
+        if self._team.place is not self._place:
+            self._locate()
+
+    def _now(self) -> _Moment:
+        return _Moment([place.checkpoint for place in self._team.places], self._progress)
+
+    def _finish_epoch(self) -> None:
+        last = self.last_iterations
+        self._stand_at(self._epochs.finish(self._progress))
+        self.last_iterations = last
+
+    # Looping
+
+    def __iter__(self) -> Self:
+        """Go on with the epoch or, once it has yielded its last batch, with the next."""
+        self._follow()
+        was_held = self._holds_a_batch()
+        self._loop, self._has_ended = calling_loop(), False
+        if self._loop and self._loop.evaluates:
+            self.reset()
+        elif was_held:
+            self._repeats = True  # A new loop forgets what the one before had fetched ahead.
+        elif self._epochs.left(self._progress) == 0 and (self._loop or not self._is_restored):
+            self._finish_epoch()
+        return self
+
+    def __next__(self) -> Any:
+        self._follow()
+        if self._repeats:
+            self._repeats = False
+            return self._convert(self.last_iterations)
+        if self._has_ended:
+            raise StopIteration
+        before, left = self._now(), self._epochs.left(self._progress)
+        try:
+            if left == 0:
+                raise StopIteration
+            iterations = self._team.step()
+        except StopIteration:
+            self._finish_epoch()
+            self._has_ended = not self._auto_reset
+            raise
+        self._progress, self._place = self._epochs.advance(self._progress), self._team.place
+        self._before, self._is_restored = before, False
+        if left == 1 and self._policy is LastBatchPolicy.PARTIAL:
+            counts = self._epochs.real_rows(self._progress, iterations)
+            iterations = [_cut(*each) for each in zip(iterations, counts, strict=True) if each[1]]
+        self.last_iterations = tuple(iterations)
+        return self._convert(iterations)
+
+    def next(self) -> Any:
+        return self.__next__()
+
+    def _convert(self, iterations: Sequence[IterationData]) -> Any:
+        raise NotImplementedError
+
+    def _holds_a_batch(self) -> bool:
+        return self._loop is not None and self._loop.holds_a_batch and bool(self._progress.step)
+
+    def reset(self) -> None:
+        """Begin the next epoch, giving up the rest of this one, unless it has not begun."""
+        self._follow()
+        self._has_ended = False
+        if self._progress.step:
+            self._finish_epoch()
+
+    def seek(self, epoch: int, step: int = 0) -> None:
+        """Go to where a run from the start stands before this batch of this epoch."""
+        epoch, step = options.at_least(0, "epoch", epoch), options.at_least(0, "step", step)
+        progress = self._epochs.seek(epoch, step)
+        self._team.ahead = []
+        self._stand_at(progress)
+
+    def __len__(self) -> int:
+        """The batches of the whole current epoch, those already yielded included."""
+        self._follow()
+        left = self._epochs.left(self._progress)
+        if left is None:
+            raise TypeError("This iterator has no length. Give it reader_name or size.")
+        return self._progress.step + left
+
+    def __bool__(self) -> bool:
+        return True
+
+    @property
+    def size(self) -> int:
+        """As given or, with `reader_name`, the samples in the largest shard."""
+        return self._size
+
+    @property
+    def epoch(self) -> int:
+        """The epoch that the running loop, or else the next one, goes through."""
+        self._follow()
+        return self._progress.epoch
+
+    @property
+    def last_iteration(self) -> IterationData | None:
+        """The first pipeline's iteration behind the batch that was yielded last."""
+        return self.last_iterations[0] if self.last_iterations else None
+
+    def close(self) -> None:
+        for pipe in self._team.pipelines:
+            pipe.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    # State
+
+    def _moment(self) -> tuple[list[bytes], Progress]:
+        self._follow()
+        moment = self._before if self._repeats or self._holds_a_batch() else self._now()
+        self._team.pipelines[0].checkpoint()  # It raises if there are none.
+        return [each.to_bytes() for each in moment.checkpoints if each], moment.progress
+
+    def checkpoints(self) -> list[bytes]:
+        """For each pipeline, what its `checkpoint=` takes to continue after the last batch."""
+        return self._moment()[0]
+
+    def state_dict(self) -> dict[str, Any]:
+        """Where the loop stands, in plain values that `torch.save` and `json.dump` take."""
+        checkpoints, progress = self._moment()
+        texts = [checkpoint.decode("ascii") for checkpoint in checkpoints]
+        fields = {"version": STATE_VERSION, "checkpoints": texts, "epochs": self._epochs.kind}
+        return fields | progress._asdict()
+
+    def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> list[str]:
+        """Continue from any rank's state, as `Pipeline.restore` does. A refusal changes nothing."""
+        checkpoints, progress = _read_state(state, self._epochs.kind)
+        self._follow()
+        pipes = self._team.pipelines
+        if len(checkpoints) != len(pipes):
+            checkpoints = checkpoints[:1] * len(pipes)
+        notes: list[str] = []
+        before = [executor.place.checkpoint for executor in self._team.executors]
+        for done, (pipe, checkpoint) in enumerate(zip(pipes, checkpoints, strict=True)):
+            try:
+                notes += pipe.restore(checkpoint, strict)
+            except CheckpointError:
+                for other, own in zip(pipes[:done], before, strict=False):
+                    if own is not None:
+                        other.restore(own)
+                self._place = self._team.place
+                raise
+        self._team.ahead = []
+        if progress is None:
+            self._locate()
+        else:
+            self._stand_at(progress, is_restored=True)
+        return notes
+
+
+def _cut(iteration: IterationData, count: int) -> IterationData:
+    outputs = tuple(first_samples(batch, count) for batch in iteration.outputs)
+    return replace(iteration, outputs=outputs, _draw=iteration._draw.select(range(len(outputs[0]))))
+
+
+def _check_pipelines(pipes: list[Pipeline], names: list[str]) -> None:
+    if not pipes or not all(isinstance(pipe, Pipeline) for pipe in pipes):
+        raise TypeError("Pass a pipeline or a list of them: call the @pipeline_def function first.")
+    if len(set(names)) != len(names):
+        raise ValueError(f"The names in output_map must differ: {names}.")
+    if len({pipe.batch_size for pipe in pipes}) > 1 or len(set(pipes)) < len(pipes):
+        raise ValueError("The pipelines must be different objects, with one batch_size.")
+    for pipe in pipes:
+        pipe.build()
+        if pipe.num_outputs != len(names):
+            raise ValueError(
+                f"A pipeline has {pipe.num_outputs} outputs, and output_map is {names}."
+            )
+
+
+def _choose_epochs(
+    team: Team, size: int, name: str | None, padded: bool, policy: LastBatchPolicy
+) -> tuple[Epochs, int]:
+    fills, drops = policy is LastBatchPolicy.FILL, policy is LastBatchPolicy.DROP
+    epochs: Epochs
+    if name is not None:
+        if size != -1 or padded:
+            raise ValueError("reader_name settles size and last_batch_padded. Leave them out.")
+        metas = [pipe.reader_meta(name) | {"shard_id": 0} for pipe in team.pipelines]
+        if metas.count(metas[0]) != len(metas):
+            raise ValueError(f'The readers "{name}" must differ in nothing but shard_id.')
+        cursor = team.first.state.cursors[name]
+        shards, ordering = cursor.ordering.num_shards, cursor.ordering
+        size = -(-cursor.size // shards)
+        is_uneven = not isinstance(cursor, DealtCursor) and cursor.size % shards
+        # One unshuffled shard runs on after a cut batch, as in DALI, which loses nothing there.
+        runs_on = shards == 1 and not ordering.shuffled
+        if not ordering.pad_last_batch and (is_uneven if fills else runs_on):
+            epochs = CountedEpochs(team, size, False, drops, carries=fills)
+        else:
+            epochs = ReaderEpochs(team, name, policy)
+        has_none = drops and cursor.size // shards < team.first.state.batch_size
+    elif size != -1:
+        size = options.at_least(1, "size", size)
+        epochs = CountedEpochs(team, size, True, drops, carries=fills and not padded)
+        has_none = drops and size < team.first.state.batch_size * len(team.pipelines)
+    else:
+        if padded or not fills:
+            message = "last_batch_policy and last_batch_padded need reader_name or size."
+            warnings.warn(f"{message} Batches come as the pipeline gives them.", stacklevel=4)
+        epochs, has_none = Epochs(team), False
+    if has_none:
+        raise ValueError("An epoch has no full batch, so DROP leaves nothing. Use FILL or PARTIAL.")
+    return epochs, size
+
+
+def _read_state(state: Any, kind: str) -> tuple[list[Checkpoint], Progress | None]:
+    """The checkpoints, and the progress unless it was counted in another way."""
+    if isinstance(state, Mapping) and state.keys() == {"checkpoint"}:  # A pipeline's own.
+        return [Checkpoint.from_bytes(str(state["checkpoint"]).encode())], None
+    try:
+        if state["version"] > STATE_VERSION:
+            raise CheckpointVersionError(
+                "This iterator state has a newer format. Upgrade batonpipe."
+            )
+        checkpoints = [Checkpoint.from_bytes(text.encode()) for text in state["checkpoints"]]
+        counts = [options.at_least(0, name, state[name]) for name in Progress._fields]
+        if not checkpoints:
+            raise ValueError("it has no checkpoint")
+        return checkpoints, Progress(*counts) if state["epochs"] == kind else None
+    except (TypeError, LookupError, ValueError, AttributeError) as error:
+        message = "This is no iterator's state. Pass what its state_dict() returned."
+        raise CheckpointError(message) from error

@@ -1,0 +1,242 @@
+"""How an iterator divides its pipelines' batches into epochs of equal length on all ranks."""
+
+import contextlib
+import enum
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from batonpipe_executor.executor import Place
+from batonpipe_executor.iteration import IterationData
+
+from ..pipeline import Pipeline
+
+
+class LastBatchPolicy(enum.Enum):
+    """What becomes of an epoch's last batch if there are too few samples to fill it."""
+
+    FILL = 0
+    DROP = 1
+    PARTIAL = 2
+
+
+class Progress(NamedTuple):
+    """`step` batches of `epoch` have been yielded. Where samples are counted, `taken` of those."""
+
+    epoch: int = 0
+    step: int = 0
+    taken: int = 0
+
+
+class Team:
+    """Pipelines that take their steps together, also when one of them fails in between."""
+
+    def __init__(self, pipelines: Sequence[Pipeline]) -> None:
+        self.pipelines = pipelines
+        self.executors = [pipe._built() for pipe in pipelines]
+        self.first = self.executors[0]
+        self.ahead: list[IterationData] = []
+        self._before: list[Place] = []
+
+    @property
+    def places(self) -> list[Place]:
+        """Where they stood after the last step that all have taken."""
+        return self._before if self.ahead else [each.place for each in self.executors]
+
+    @property
+    def place(self) -> Place:
+        return self.places[0]
+
+    def step(self) -> list[IterationData]:
+        self._before = self.places
+        while len(self.ahead) < len(self.pipelines):
+            self.ahead.append(self.pipelines[len(self.ahead)]._next())
+        iterations, self.ahead = self.ahead, []
+        return iterations
+
+    def skip(self, steps: int) -> None:
+        """Pass over batches, which have to be computed only where a state depends on them."""
+        if steps < 1:
+            return
+        if any(each.state.keepers or each.state.sources for each in self.executors):
+            with contextlib.suppress(StopIteration):
+                for _ in range(steps):
+                    self.step()
+            return
+        for number, executor in enumerate(self.executors):
+            executor.skip(steps - (number < len(self.ahead)))
+        self.ahead = []
+
+    def reset(self) -> None:
+        self.ahead = []
+        for executor in self.executors:
+            executor.reset()
+
+
+class Epochs:
+    """Epochs as the pipeline's sources end them. Without such a source, there is only one."""
+
+    kind = "sources"
+
+    def __init__(self, team: Team) -> None:
+        self.team = team
+
+    def locate(self) -> Progress:
+        """Where the pipelines stand, if nothing else is known."""
+        mark = self.team.first.place.mark
+        return Progress(mark["epoch"], mark["step"]) if mark else Progress(0, self._iteration)
+
+    @property
+    def _iteration(self) -> int:
+        return self.team.first.place.iteration
+
+    def left(self, progress: Progress) -> int | None:
+        """The batches that the epoch has yet to yield, if that is known."""
+        return None
+
+    def advance(self, progress: Progress) -> Progress:
+        return progress._replace(step=progress.step + 1)
+
+    def real_rows(self, progress: Progress, iterations: list[IterationData]) -> list[int]:
+        """How many samples of each of the last batches belong to the epoch."""
+        return [len(iteration.outputs[0]) for iteration in iterations]
+
+    def finish(self, progress: Progress) -> Progress:
+        """Give up the rest of the epoch."""
+        team = self.team
+        state = team.first.state
+        if any(source.has_epochs for source in state.sources.values()):
+            team.skip(2**62)
+        team.reset()
+        now = self.locate()
+        if now.epoch == progress.epoch and state.sources and not state.obstacle_to_seeking():
+            return self.seek(progress.epoch + 1, 0)
+        return now
+
+    def seek(self, epoch: int, step: int) -> Progress:
+        for pipe in self.team.pipelines:
+            pipe.seek(epoch, step)
+        return self.locate()
+
+    def _jump(self, first: int, steps: int, epoch: int, step: int) -> None:
+        if step >= steps:
+            raise ValueError(f"Epoch {epoch} has no step {step}: it has {steps}, counted from 0.")
+        for executor in self.team.executors:
+            executor.jump(first + step)
+
+
+class ReaderEpochs(Epochs):
+    """The epochs of a reader whose shards all reach the end in the same step."""
+
+    kind = "reader"
+
+    def __init__(self, team: Team, name: str, policy: LastBatchPolicy) -> None:
+        super().__init__(team)
+        self._name = name
+        self._drops = policy is LastBatchPolicy.DROP
+        self._cursor = cursor = team.first.state.cursors[name]
+        self._stride = cursor.step_size(team.first.state.batch_size)
+        # Filling up from the next epoch and then cutting that off would lose those samples.
+        for executor in team.executors if policy is not LastBatchPolicy.FILL else ():
+            cursors = executor.state.cursors
+            executor.pad_epochs([k for k, c in cursors.items() if c.size == cursor.size])
+
+    @property
+    def _place(self) -> tuple[int, int]:
+        return self.team.place.cursors[self._name]
+
+    def _steps(self, epoch: int, offset: int, whole_only: bool) -> int:
+        if whole_only:
+            return max(0, (self._cursor.common_length - offset) // self._stride)
+        return -((offset - self._cursor.length(epoch)) // self._stride)
+
+    def locate(self) -> Progress:
+        epoch, offset = self._place
+        return Progress(epoch, offset // self._stride)
+
+    def left(self, progress: Progress) -> int:
+        epoch, offset = self._place
+        return self._steps(epoch, offset, self._drops) if epoch == progress.epoch else 0
+
+    def real_rows(self, progress: Progress, iterations: list[IterationData]) -> list[int]:
+        """A rank that has only padding keeps one sample of it, so that it takes the step too."""
+        flags = [[sample.padding for sample in iteration.samples] for iteration in iterations]
+        return [max((n + 1 for n, flag in enumerate(f) if not flag), default=1) for f in flags]
+
+    def finish(self, progress: Progress) -> Progress:
+        epoch, offset = self._place
+        if epoch == progress.epoch:
+            self.team.skip(self._steps(epoch, offset, whole_only=False))
+        self.team.reset()
+        return Progress(self._place[0])
+
+    def seek(self, epoch: int, step: int) -> Progress:
+        size = self.team.first.state.batch_size
+        first, end = (self._cursor.first_iteration(each, size) for each in (epoch, epoch + 1))
+        self._jump(first, self._steps(epoch, 0, True) if self._drops else end - first, epoch, step)
+        return Progress(epoch, step)
+
+
+class CountedEpochs(Epochs):
+    """Epochs of `size` samples, which the pipelines give `together`, or else each.
+
+    With `carries`, the samples that fill up a last batch count towards the next epoch.
+    """
+
+    kind = "count"
+
+    def __init__(self, team: Team, size: int, together: bool, drops: bool, carries: bool) -> None:
+        super().__init__(team)
+        self._size = size
+        self._together = together
+        self._drops = drops
+        self._batch = team.first.state.batch_size
+        self._stride = self._batch * (len(team.pipelines) if together else 1)
+        self._carries = carries and size >= self._stride
+        self._span = size if self._carries else -(-size // self._stride) * self._stride
+
+    def _at(self, epoch: int, step: int) -> Progress:
+        return Progress(epoch, step, -(epoch * self._span) % self._stride + step * self._stride)
+
+    def locate(self) -> Progress:
+        mark = self.team.first.place.mark
+        if mark and mark["epoch"]:
+            return Progress(mark["epoch"], mark["step"], mark["step"] * self._stride)
+        steps = mark["step"] if mark else self._iteration
+        # On an epoch's edge this is the epoch before, whose end a source may have yet to report.
+        epoch = max(0, steps - 1) * self._stride // self._span
+        return self._at(epoch, steps + (-epoch * self._span // self._stride))
+
+    def left(self, progress: Progress) -> int:
+        rest = max(0, self._size - progress.taken)
+        return rest // self._stride if self._drops else -(-rest // self._stride)
+
+    def advance(self, progress: Progress) -> Progress:
+        return Progress(progress.epoch, progress.step + 1, progress.taken + self._stride)
+
+    def real_rows(self, progress: Progress, iterations: list[IterationData]) -> list[int]:
+        rest = self._size - progress.taken + self._stride
+        return [max(0, rest - n * self._batch * self._together) for n in range(len(iterations))]
+
+    def finish(self, progress: Progress) -> Progress:
+        steps = max(0, -((progress.taken - self._size) // self._stride))
+        before = self.team.first.place.mark
+        self.team.skip(steps)
+        self.team.reset()
+        has_restarted = before and before["epoch"] != (self.team.first.place.mark or {})["epoch"]
+        surplus = progress.taken + steps * self._stride - self._size
+        return Progress(
+            progress.epoch + 1, 0, surplus if self._carries and not has_restarted else 0
+        )
+
+    def seek(self, epoch: int, step: int) -> Progress:
+        first, steps = -(-epoch * self._span // self._stride), self.left(self._at(epoch, 0))
+        if not self.team.first.state.sources or step >= steps:
+            self._jump(first, steps, epoch, step)
+            return self._at(epoch, step)
+        # A source may end its epochs where these end, or run on through all of them.
+        super().seek(0, -(-self._size // self._stride))
+        if self.team.first.reset():
+            super().seek(epoch, step)
+            return Progress(epoch, step, step * self._stride)
+        super().seek(0, first + step)
+        return self._at(epoch, step)

@@ -1,0 +1,138 @@
+"""Iterators that yield torch tensors: for each pipeline, a dict of its outputs by name."""
+
+import ctypes
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from batonpipe_executor.iteration import IterationData
+
+from ..pipeline import Pipeline
+from ..tensors import TensorCPU, TensorGPU, TensorListCPU
+from ..types import DALIDataType
+from .base_iterator import BaseIterator, LastBatchPolicy
+
+__all__ = [
+    "ClassificationIterator",
+    "DALIClassificationIterator",
+    "DALIGenericIterator",
+    "DALIRaggedIterator",
+    "GenericIterator",
+    "LastBatchPolicy",
+    "RaggedIterator",
+    "feed_ndarray",
+    "to_torch_type",
+]
+
+to_torch_type = {
+    member: getattr(torch, member.dtype.name)
+    for member in DALIDataType
+    if member is not DALIDataType.NO_TYPE
+}
+
+
+class GenericIterator(BaseIterator):
+    __doc__ = BaseIterator.__doc__
+
+    def _convert(self, iterations: Sequence[IterationData]) -> list[dict[str, Any]]:
+        return [self._named(iteration.outputs) for iteration in iterations]
+
+    def _named(self, outputs: Sequence[Any]) -> dict[str, Any]:
+        named, seen = {}, set()
+        for index, (name, batch) in enumerate(zip(self.output_map, outputs, strict=True)):
+            # One node can be several outputs, and a change to one tensor must not reach another.
+            address = batch.data_ptr() if isinstance(batch, TensorListCPU) else None
+            named[name] = self._output(index, batch, copy=address in seen)
+            seen.add(address)
+        return named
+
+    def _output(self, index: int, batch: Any, copy: bool) -> Any:
+        if not batch.is_dense_tensor():
+            first, other = list(dict.fromkeys(batch.shape()))[:2]
+            raise RuntimeError(
+                f'The output "{self.output_map[index]}" has samples of shapes {first} and {other}. '
+                "Resize or crop them to one size, or use RaggedIterator with SPARSE_LIST_TAG."
+            )
+        return _tensor(batch.as_tensor(), copy)
+
+
+class ClassificationIterator(GenericIterator):
+    """A `GenericIterator` of two outputs, named "data" and "label"."""
+
+    def __init__(self, pipelines: Pipeline | Sequence[Pipeline], *args: Any, **more: Any) -> None:
+        super().__init__(pipelines, ["data", "label"], *args, **more)
+
+
+class RaggedIterator(GenericIterator):
+    """A `GenericIterator` whose `output_types` say how each output arrives.
+
+    That is as one tensor, as a list with one per sample, or as a sparse tensor whose size is that
+    of the largest sample on each axis.
+    """
+
+    DENSE_TAG = "dense"
+    SPARSE_LIST_TAG = "sparse_list"
+    SPARSE_COO_TAG = "sparse_coo"
+
+    def __init__(
+        self,
+        pipelines: Pipeline | Sequence[Pipeline],
+        output_map: Sequence[str],
+        size: int = -1,
+        reader_name: str | None = None,
+        output_types: Sequence[str] | None = None,
+        *args: Any,
+        **more: Any,
+    ) -> None:
+        super().__init__(pipelines, output_map, size, reader_name, *args, **more)
+        tags, count = (
+            [self.DENSE_TAG, self.SPARSE_LIST_TAG, self.SPARSE_COO_TAG],
+            len(self.output_map),
+        )
+        self._types = tags[:1] * count if output_types is None else list(output_types)
+        if len(self._types) != count or not set(self._types) <= set(tags):
+            raise ValueError(f"output_types needs one of {tags} for each of the {count} outputs.")
+
+    def _output(self, index: int, batch: Any, copy: bool) -> Any:
+        if self._types[index] == self.DENSE_TAG:
+            return super()._output(index, batch, copy)
+        values, shapes = _tensor(batch.as_reshaped_tensor([-1]), copy), batch.shape()
+        if self._types[index] == self.SPARSE_LIST_TAG:
+            parts = values.split([int(np.prod(shape)) for shape in shapes])
+            return [part.reshape(shape) for part, shape in zip(parts, shapes, strict=True)]
+        places = [np.argwhere(np.ones((1, *shape), bool)) for shape in shapes]
+        for number, each in enumerate(places):
+            each[:, 0] = number
+        indices = torch.from_numpy(np.concatenate(places).T).to(values.device)
+        size = (len(shapes), *map(max, zip(*shapes, strict=True)))
+        return torch.sparse_coo_tensor(indices, values, size, check_invariants=False)
+
+
+def _tensor(tensor: TensorCPU | TensorGPU, copy: bool) -> Any:
+    """Host memory is the user's as it is. On the GPU, torch can only track memory of its own."""
+    if isinstance(tensor, TensorGPU):
+        return torch.from_dlpack(tensor).clone()
+    result = torch.from_numpy(np.asarray(tensor))
+    return result.clone() if copy else result
+
+
+def feed_ndarray(dali_tensor: Any, arr: Any, cuda_stream: Any = None) -> Any:
+    """Copy a tensor or a dense batch into `arr`, on torch's current stream unless one is given."""
+    source = dali_tensor.as_tensor() if hasattr(dali_tensor, "as_tensor") else dali_tensor
+    dtype, shape = to_torch_type[source.dtype], source.shape()
+    if (dtype, shape) != (arr.dtype, list(arr.shape)):
+        raise ValueError(f"The data is {dtype} {shape}, and the target {arr.dtype} {[*arr.shape]}.")
+    if cuda_stream is None or not arr.is_cuda:
+        return arr.copy_(torch.from_dlpack(source))
+    if isinstance(cuda_stream, int | ctypes.c_void_p):
+        handle = getattr(cuda_stream, "value", cuda_stream) or 0
+        cuda_stream = torch.cuda.ExternalStream(handle, arr.device)
+    with torch.cuda.stream(cuda_stream):
+        return arr.copy_(torch.from_dlpack(source))
+
+
+DALIGenericIterator = GenericIterator
+DALIClassificationIterator = ClassificationIterator
+DALIRaggedIterator = RaggedIterator

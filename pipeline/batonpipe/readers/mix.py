@@ -1,0 +1,116 @@
+"""The reader that draws from several others in fixed proportions."""
+
+import bisect
+import hashlib
+import itertools
+import json
+from collections.abc import Mapping
+from dataclasses import fields
+from typing import Any
+
+from batonpipe_executor.arguments import Unrecorded, Weights
+from batonpipe_executor.cursors import Ordering
+from batonpipe_executor.fingerprint import describe_constants
+from batonpipe_executor.graph import Node, Port
+from batonpipe_executor.operator import Dataset, Kind
+from batonpipe_executor.results import split_outputs
+from batonpipe_executor.settings import Settings
+
+from .. import scope
+from ..data_node import DataNode
+from ..operators import front_of, reader
+
+
+def _count(arguments: Mapping[str, Any]) -> int:
+    return len(arguments["parts"][0][1])
+
+
+@reader(name="readers.mix", devices=["cpu"], outputs=_count)
+class _Mix:
+    """Its items are those of all parts, one part after another. A part is (node, outputs)."""
+
+    def __init__(
+        self, settings: Settings, parts: Unrecorded[Any], weights: Weights | None = None
+    ) -> None:
+        self._parts: list[tuple[Node, tuple[int, ...]]] = list(parts)
+        self._datasets: list[Dataset] = []
+        for node, _ in self._parts:
+            try:
+                arguments = node.constructor_arguments(settings)
+                self._datasets.append(node.operator.implementation(**arguments))
+            except ValueError as error:
+                self.close()
+                raise ValueError(f"in {node}, {error}") from error
+        lengths = [len(dataset) for dataset in self._datasets]
+        self._starts = list(itertools.accumulate(lengths, initial=0))
+        self.mixture = lengths, lengths if weights is None else weights.tolist()
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def _find(self, index: int) -> tuple[int, int]:
+        part = bisect.bisect_right(self._starts, index) - 1
+        return part, index - self._starts[part]
+
+    def __call__(self, index: int) -> Any:
+        part, index = self._find(index)
+        node, chosen = self._parts[part]
+        values = split_outputs(self._datasets[part](index), node.num_outputs)
+        return tuple(values[output] for output in chosen)
+
+    def name(self, index: int) -> str:
+        part, index = self._find(index)
+        return self._datasets[part].name(index)
+
+    def source(self, index: int) -> str:
+        part, index = self._find(index)
+        return self._datasets[part].source(index)
+
+    def fingerprint(self) -> str:
+        parts = [
+            [node.operator.name, describe_constants(node), chosen, len(each), each.fingerprint()]
+            for (node, chosen), each in zip(self._parts, self._datasets, strict=True)
+        ]
+        return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+
+    def close(self) -> None:
+        for dataset in self._datasets:
+            getattr(dataset, "close", lambda: None)()
+
+
+@front_of(_Mix)
+def mix(*readers: Any, weights: Any = None, **ordering: Any) -> Any:
+    """Draw from several readers in fixed proportions, as one reader that shards and resumes.
+
+    Every epoch has `samples_per_epoch` samples, by default as many as the readers together. None
+    of a reader's items comes again before the epoch in which all of them have come.
+
+    Args:
+        readers: For each, the outputs to take from it. They must agree in number, type and axes.
+            Order and shards are arguments of the mix, which shuffles unless told otherwise.
+        weights: Each reader's share of the samples; by default its length.
+    """
+    with scope.blaming("readers.mix"):
+        parts = tuple(map(_part, readers))
+        if len({len(outputs) for _, outputs in parts}) != 1:
+            raise ValueError("it needs at least one reader, and as many outputs from each.")
+        if weights is not None and len(weights) != len(parts):
+            raise ValueError(f"it has {len(parts)} readers and {len(weights)} weights.")
+    if not ordering.get("shuffle_after_epoch"):
+        ordering.setdefault("random_shuffle", True)
+    return _Mix(parts=parts, weights=weights, **ordering)
+
+
+def _part(outputs: Any) -> tuple[Node, tuple[int, ...]]:
+    given = outputs if isinstance(outputs, list | tuple) else [outputs]
+    ports: list[Port] = [each._port for each in given if isinstance(each, DataNode)]
+    nodes = {port.node for port in ports}
+    if len(ports) != len(given) or [node.operator.kind for node in nodes] != [Kind.READER]:
+        raise TypeError("each of its inputs is what one reader returned. Decode after mixing.")
+    (node,) = nodes
+    if node.operator.name == "readers.mix":
+        raise TypeError("a mix cannot hold a mix. Give it all the readers, with their weights.")
+    own = [f.name for f in fields(Ordering) if f.name in node.constants]
+    if own or node.seed is not None:
+        raise ValueError(f"{node} has {(own or ['seed'])[0]}. Move that to the mix.")
+    return node, tuple(port.output for port in ports)

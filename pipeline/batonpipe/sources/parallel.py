@@ -1,0 +1,110 @@
+"""External sources that run in worker processes, some batches ahead of the pipeline."""
+
+import itertools
+from collections import deque
+from concurrent.futures import Future
+from typing import Any
+
+from batonpipe_executor.source import Pulled, Request, Source, SourceState
+
+from ..processes.pool import Pool
+from .indexed import Indexed
+
+_TASKS_PER_WORKER = 2
+
+
+class ParallelIndexed:
+    """All workers share each batch of a per-sample function, or take turns with whole batches."""
+
+    is_indexed = True
+    has_epochs = False
+
+    def __init__(self, source: Indexed, workers: int, ahead: int) -> None:
+        self.first_state = source.first_state
+        self.sample: int | None = None
+        self._source = source
+        self._pool = Pool(source, workers)
+        self._ahead = ahead if source.shaper.per_sample else max(ahead, workers)
+        rows = source.rows
+        length = -(-len(rows) // (workers * _TASKS_PER_WORKER))
+        self._parts = [rows[start : start + length] for start in rows[::length]]
+        self._pending: dict[Request, list[Future[Any]]] = {}
+
+    def pull(self, request: Request, state: SourceState) -> Pulled:
+        self.sample = None
+        wanted = [request._replace(step=request.step + n) for n in range(1 + self._ahead)]
+        for stale in self._pending.keys() - set(wanted):
+            for future in self._pending.pop(stale):
+                future.cancel()
+        for each in wanted:
+            if each not in self._pending:
+                self._pending[each] = [self._pool.submit("items", each, p) for p in self._parts]
+        parts = (future.result() for future in self._pending.pop(request))
+        items = list(itertools.chain.from_iterable(parts))
+        try:
+            return self._source.assemble(items, state)
+        finally:
+            self.sample = self._source.sample
+
+    def seek(self, state: SourceState, strict: bool) -> SourceState:
+        return state
+
+    def close(self) -> None:
+        self._pool.close()
+
+
+class _Runner:
+    """In the worker: pulls on from wherever it was last, but not past an end or an error."""
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._state: SourceState | None = None
+        self._count = 0
+
+    def pull(self, state: SourceState | None) -> Pulled | None:
+        state, self._state = state or self._state, None
+        if state is None:
+            return None
+        self._count += 1
+        pulled = self._source.pull(Request(0, self._count, 0), state)
+        self._state = None if pulled.batches is None else pulled.state
+        return pulled
+
+    def seek(self, state: SourceState, strict: bool) -> SourceState:
+        return self._source.seek(state, strict)
+
+
+class ParallelSequential:
+    """One worker has the iterable."""
+
+    is_indexed = False
+    sample: int | None = None
+
+    def __init__(self, source: Source, ahead: int) -> None:
+        self.first_state = source.first_state
+        self.has_epochs = source.has_epochs
+        self._pool = Pool(_Runner(source), 1)
+        self._ahead = ahead
+        self._pending: deque[Future[Any]] = deque()
+        self._follows: SourceState | None = None
+        """The state that the first of the pending batches follows."""
+
+    def pull(self, request: Request, state: SourceState) -> Pulled:
+        follows, self._follows = self._follows, None
+        if follows != state:
+            self._pending = deque([self._pool.submit("pull", state)])
+        while len(self._pending) <= self._ahead:
+            self._pending.append(self._pool.submit("pull", None))
+        pulled: Pulled = self._pending.popleft().result()
+        self._follows = None if pulled.batches is None else pulled.state
+        return pulled
+
+    def seek(self, state: SourceState, strict: bool) -> SourceState:
+        if self._follows == state:
+            return state
+        self._follows = None
+        reached: SourceState = self._pool.submit("seek", state, strict).result()
+        return reached
+
+    def close(self) -> None:
+        self._pool.close()

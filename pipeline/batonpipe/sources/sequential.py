@@ -1,0 +1,248 @@
+"""Sources that can only give their next item: iterables, generators and plain functions."""
+
+import inspect
+import zlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from batonpipe_executor import plain
+from batonpipe_executor.batch import Batch
+from batonpipe_executor.source import Pulled, Request, SourceState
+
+from .indexed import Indexed
+from .shaper import Shaper
+
+_OFFER_A_STATE = "Seed it, give it state_dict and load_state_dict, or make it an indexed function."
+
+
+@dataclass(frozen=True)
+class Supply:
+    """The user's iterable, generator function, or function without arguments."""
+
+    given: Any
+    is_iterable: bool
+    cycle: str
+
+    def open(self) -> Callable[[], Any]:
+        """Start from the beginning, and return what gives the next item."""
+        take: Callable[[], Any] = self.given
+        if self.is_iterable:
+            take = iter(self.given() if is_generator_function(self.given) else self.given).__next__
+        return take
+
+    @property
+    def is_own_iterator(self) -> bool:
+        return not self.is_iterable or hasattr(self.given, "__next__")
+
+    @property
+    def is_one_shot(self) -> bool:
+        """Whether `open` is known not to start again. An `__iter__` written by the user may."""
+        start = getattr(type(self.given), "__iter__", None)
+        return self.is_own_iterator and (
+            not inspect.isfunction(start) or start is Iterator.__iter__
+        )
+
+
+def is_generator_function(given: Any) -> bool:
+    call = None if hasattr(type(given), "__iter__") or not callable(given) else type(given).__call__
+    return inspect.isgeneratorfunction(given) or inspect.isgeneratorfunction(call)
+
+
+class _Sequential(ABC):
+    is_indexed = False
+    first_state: SourceState
+
+    def __init__(self, has_epochs: bool) -> None:
+        self.has_epochs = has_epochs
+        self.sample: int | None = None
+        self._at: SourceState | None = self.first_state
+        self._last: tuple[Request, SourceState, Pulled] | None = None
+
+    def pull(self, request: Request, state: SourceState) -> Pulled:
+        if self._last is not None and self._last[:2] == (request, state):
+            return self._last[2]  # Another source failed in this iteration.
+        self.sample = None
+        if self._at != state:
+            self.seek(state, strict=True)
+        self._at = None
+        pulled = self._next(request, state)
+        self._at, self._last = pulled.state, (request, state, pulled)
+        return pulled
+
+    def seek(self, state: SourceState, strict: bool) -> SourceState:
+        if self._at != state:
+            self._at = None
+            self._at, self._last = self._go_to(state, strict), None
+        return self._at
+
+    def _batches(self, take: Callable[[], Any], shaper: Shaper, cycle: str) -> list[Batch] | None:
+        """One iteration's batches, or None where the epoch ends. `take` gives None at an end."""
+        items = []
+        for row in range(shaper.batch_size if shaper.per_sample else 1):
+            self.sample = row if shaper.per_sample else None
+            item = take()
+            if item is None and cycle == "quiet" and (item := take() or take()) is None:
+                raise ValueError("it gives nothing when it is started again, so it cannot cycle.")
+            if item is None:
+                return None
+            items.append(item)
+        self.sample = None
+        return shaper.collate(items)
+
+    @abstractmethod
+    def _next(self, request: Request, state: SourceState) -> Pulled: ...
+
+    @abstractmethod
+    def _go_to(self, state: SourceState, strict: bool) -> SourceState: ...
+
+    def close(self) -> None:
+        self._last = None
+
+
+@dataclass
+class _Tally:
+    """What a source has given. A pass lasts until it raises `StopIteration`.
+
+    A digest covers all items of a pass. It is a CRC, which keeps up with memory where SHA-256
+    would cost more than many sources do. `alike` says that all finished passes had one digest.
+    """
+
+    passes: int = 0
+    taken: int = 0
+    total: int = 0
+    digest: int = 0
+    previous: int = 0
+    alike: bool = True
+
+
+class _Run:
+    """One way through a supply from its beginning."""
+
+    def __init__(self, supply: Supply, shaper: Shaper) -> None:
+        self._supply = supply
+        self._shaper = shaper
+        self._take: Callable[[], Any] | None = None
+        self.tally = _Tally()
+        self.is_sound = True
+
+    def take(self) -> Any:
+        # A generator that has raised is finished, and would pass for an exhausted one.
+        tally, self.is_sound = self.tally, not self._supply.is_iterable
+        self._take = self._take or self._supply.open()
+        try:
+            item = self._shaper.convert(self._take())
+        except StopIteration:
+            item = None
+            tally.alike &= not tally.passes or tally.previous == tally.digest
+            tally.passes, tally.taken = tally.passes + 1, 0
+            tally.previous, tally.digest = tally.digest, 0
+            self._take = self._take if self._supply.cycle == "no" else None
+        else:
+            tally.digest = _checksum(item, tally.digest)
+            tally.taken, tally.total = tally.taken + 1, tally.total + 1
+        self.is_sound = True
+        return item
+
+    def forward(self, goal: _Tally) -> None:
+        tally = self.tally
+        while (tally.passes, tally.taken) < (goal.passes, goal.taken) and tally.total <= goal.total:
+            if self.take() is None and tally.passes == 1 < goal.passes and goal.alike:
+                tally.passes, tally.total = goal.passes, tally.total * goal.passes
+
+
+def _checksum(item: Any, value: int) -> int:
+    for output in item:
+        is_batch = isinstance(output, Batch)
+        ragged = is_batch and output.dense is None
+        for array in output.arrays if ragged else [output.dense if is_batch else output.data]:
+            value = zlib.crc32(f"{array.dtype.str}{array.shape}".encode(), value)
+            value = zlib.crc32(np.ravel(array).data, value)
+    return value
+
+
+class Replayed(_Sequential):
+    """It continues by being run from its beginning, and must give the same items on the way."""
+
+    def __init__(self, supply: Supply, shaper: Shaper) -> None:
+        self._supply = supply
+        self._shaper = shaper
+        self._run = _Run(supply, shaper)
+        self.first_state = self._state(self._run)
+        super().__init__(supply.cycle == "raise")
+
+    def _state(self, run: _Run) -> SourceState:
+        return {"form": "a plain iterable"} | asdict(run.tally)
+
+    def _next(self, request: Request, state: SourceState) -> Pulled:
+        batches = self._batches(self._run.take, self._shaper, self._supply.cycle)
+        return Pulled(batches, self._state(self._run))
+
+    def _go_to(self, state: SourceState, strict: bool) -> SourceState:
+        goal = _Tally(**{name: state[name] for name in asdict(_Tally())})
+        run, supply = self._run, self._supply
+        if not (run.is_sound and run.tally in (goal, _Tally())):
+            is_behind = (run.tally.passes, run.tally.taken) <= (goal.passes, goal.taken)
+            if not supply.is_one_shot:
+                run.is_sound &= not supply.is_own_iterator
+                run = _Run(supply, self._shaper)
+            elif not (run.is_sound and is_behind):
+                raise ValueError(
+                    f"it has {'given more items' if run.is_sound else 'failed'} since, and cannot "
+                    "start again. Create a new pipeline, with a new source, from the checkpoint."
+                )
+        run.forward(goal)
+        if strict and run.tally != goal:
+            had = "fewer items" if run.tally.total < goal.total else "other items"
+            raise ValueError(
+                f"it gives {had} than the {goal.total:,} that it gave before, so it is not "
+                f"reproducible. {_OFFER_A_STATE}"
+            )
+        self._run = run
+        return self._state(run)
+
+
+class Captured(_Sequential):
+    """It continues from what its `state_dict()` said after the batch before."""
+
+    def __init__(self, owner: Any, inner: Supply | Indexed, shaper: Shaper, record: bool) -> None:
+        self._owner = owner
+        self._inner = inner
+        self._shaper = shaper
+        self._record = record
+        self._take: Callable[[], Any] | None = None
+        self.first_state = self._state(0)
+        super().__init__(isinstance(inner, Supply) and inner.cycle == "raise")
+
+    def _state(self, taken: int) -> SourceState:
+        state = {"form": "an object with a state", "taken": taken, "open": self._take is not None}
+        return state | ({"state": plain.encode(self._owner.state_dict())} if self._record else {})
+
+    def _next(self, request: Request, state: SourceState) -> Pulled:
+        inner = self._inner
+        if isinstance(inner, Indexed):
+            return inner.pull(request, state)._replace(state=self._state(state["taken"] + 1))
+
+        def take() -> Any:
+            self._take = self._take or inner.open()
+            try:
+                return self._shaper.convert(self._take())
+            except StopIteration:
+                self._take = self._take if inner.cycle == "no" else None
+                return None
+
+        batches = self._batches(take, self._shaper, inner.cycle)
+        return Pulled(batches, self._state(state["taken"] + 1))
+
+    def _go_to(self, state: SourceState, strict: bool) -> SourceState:
+        if "state" not in state:
+            raise ValueError("with enable_checkpointing=False, it cannot go back to a batch.")
+        supply = self._inner if state["open"] and isinstance(self._inner, Supply) else None
+        # An iterator's own __iter__ often resets it, whereas an iterable's reads the loaded state.
+        self._take = supply.open() if supply and supply.is_own_iterator else None
+        self._owner.load_state_dict(plain.decode(state["state"]))
+        self._take = self._take or (supply.open() if supply else None)
+        return state

@@ -1,0 +1,242 @@
+"""Assertions about your own pipelines, for any test runner. They compare to the bit.
+
+A failure is an `AssertionError` that names the first iteration, output and sample that differ.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from batonpipe_executor.batch import Array
+from batonpipe_executor.errors import CheckpointError
+from batonpipe_executor.iteration import IterationData, SampleRecord
+
+from . import options
+from .pipeline import Pipeline
+
+__all__ = ["assert_pipelines_equal", "assert_restores_exactly", "assert_survives_resharding"]
+
+
+class _Batch(NamedTuple):
+    """An iteration on the host. `ends` counts the epochs that sources ended just before it."""
+
+    iteration: IterationData
+    outputs: list[list[Array]]
+    ends: int
+
+    def name(self, sample: int) -> str:
+        record = self.iteration.samples[sample]
+        return f"sample {sample}" + (f" ({record.source})" if record.source else "")
+
+
+def _batches(pipe: Pipeline, limit: int) -> Iterator[_Batch]:
+    """Up to `limit` batches through the ends of epochs, or as many as a finite source has."""
+    ends = 0
+    while limit > 0 and ends < 2:
+        try:
+            outputs = pipe.run()
+        except StopIteration:
+            pipe.reset()
+            ends += 1
+            continue
+        assert pipe.last_iteration is not None
+        arrays = [[np.asarray(sample) for sample in batch.as_cpu()] for batch in outputs]
+        yield _Batch(pipe.last_iteration, arrays, ends)
+        limit, ends = limit - 1, 0
+
+
+def _array_difference(found: Array, expected: Array, atol: float) -> str | None:
+    for aspect in ("dtype", "shape"):
+        if getattr(found, aspect) != getattr(expected, aspect):
+            return f"its {aspect} is {getattr(found, aspect)}, not {getattr(expected, aspect)}"
+    if found.tobytes() == expected.tobytes():
+        return None
+    if atol:
+        wrong = ~np.isclose(found, expected, rtol=0, atol=atol, equal_nan=True)
+    else:
+        bits = f"u{found.dtype.itemsize}"
+        wrong = found.view(bits) != expected.view(bits)
+    if not wrong.any():
+        return None
+    first = tuple(np.argwhere(wrong)[0].tolist())
+    return (
+        f"{wrong.sum():,} of its {wrong.size:,} values differ, "
+        f"first at {list(first)}: {found[first]}, not {expected[first]}"
+    )
+
+
+def _difference(found: _Batch, expected: _Batch, atol: float) -> str | None:
+    if len(found.outputs) != len(expected.outputs):
+        return f": it has {len(found.outputs)} outputs, not {len(expected.outputs)}"
+    for output, (ours, theirs) in enumerate(zip(found.outputs, expected.outputs, strict=True)):
+        for sample, pair in enumerate(zip(ours, theirs, strict=False)):
+            if problem := _array_difference(*pair, atol):
+                return f", output {output}, {expected.name(sample)}: {problem}"
+        if len(ours) != len(theirs):
+            return f", output {output}: it has {len(ours)} samples, not {len(theirs)}"
+        layouts = [each.iteration.outputs[output].layout() for each in (found, expected)]
+        if layouts[0] != layouts[1]:
+            return ', output {}: its layout is "{}", not "{}"'.format(output, *layouts)
+    return None
+
+
+def _account(batch: _Batch) -> dict[str, Any]:
+    """What an iteration says about itself, apart from where its files lie."""
+    iteration = batch.iteration
+    return {
+        "index": iteration.index,
+        "epoch": iteration.epoch,
+        "count of epoch ends before it": batch.ends,
+        "samples": [(each.epoch, each.index, each.padding) for each in iteration.samples],
+        "skipped": [(each.epoch, each.index) for each in iteration.skipped],
+    }
+
+
+def assert_pipelines_equal(
+    first: Pipeline, second: Pipeline, steps: int = 10, *, atol: float = 0
+) -> None:
+    """Run both for `steps` batches from where they stand, and compare their outputs.
+
+    With `atol`, values may differ by that much.
+    """
+    steps = options.at_least(1, "steps", steps)
+    expected, found = _batches(first, steps), _batches(second, steps)
+    for step in range(steps):
+        theirs, ours = next(expected, None), next(found, None)
+        if theirs is None or ours is None:
+            if theirs is not ours or not step:
+                which = "first" if theirs is None else "second"
+                raise AssertionError(f"The {which} pipeline ends after {step} batches.")
+            return
+        if problem := _difference(ours, theirs, atol):
+            index = theirs.iteration.index
+            raise AssertionError(f"The second pipeline differs in iteration {index}{problem}.")
+
+
+def assert_restores_exactly(
+    make: Callable[[], Pipeline], steps: int = 10, *, compare: int = 3
+) -> None:
+    """Check that a new pipeline continues from the checkpoint before each of `steps` batches.
+
+    `make()` returns a new pipeline with new sources, as after a restart. Each checkpoint goes
+    through its bytes, and the next `compare` batches must equal those of one unbroken run.
+    """
+    steps, compare = options.at_least(1, "steps", steps), options.at_least(1, "compare", compare)
+    with closing(make()) as pipe:
+        checkpoints, unbroken = [pipe.checkpoint()], []
+        for batch in _batches(pipe, steps + compare - 1):
+            unbroken.append(batch)
+            checkpoints.append(pipe.checkpoint())
+    if not unbroken:
+        raise AssertionError("The pipeline gives no batch.")
+    for step in range(min(steps, len(unbroken))):
+        expected, context = unbroken[step : step + compare], f"Restored after {step} batches,"
+        with closing(make()) as pipe:
+            _restore(pipe, checkpoints[step], context)
+            found = list(_batches(pipe, len(expected)))
+        for ours, theirs in zip(found, expected, strict=False):
+            problem, wanted = _difference(ours, theirs, 0), _account(theirs)
+            for name, value in _account(ours).items():
+                if not problem and value != wanted[name]:
+                    problem = f": it has {name} {value}, not {wanted[name]}"
+            if problem:
+                where = f"iteration {theirs.iteration.index}{problem}"
+                raise AssertionError(f"{context} the pipeline differs in {where}.")
+        if len(found) < len(expected):
+            raise AssertionError(f"{context} the pipeline ends after {len(found)} more.")
+
+
+def _restore(pipe: Pipeline, checkpoint: bytes, context: str) -> None:
+    try:
+        pipe.restore(checkpoint)
+    except CheckpointError as error:
+        raise AssertionError(f"{context} the pipeline refuses: {error}") from error
+
+
+def assert_survives_resharding(
+    make: Callable[[int, int], Pipeline],
+    shards: Sequence[int] = (4, 3, 1),
+    steps: int = 2,
+    *,
+    compare_outputs: bool = True,
+) -> None:
+    """Check that a run loses and repeats nothing while its number of shards changes.
+
+    `make(shard_id, num_shards)` returns one rank's new pipeline. The run takes `steps` batches on
+    each of `shards` in turn, passing on the last rank's checkpoint, and then ends its epoch. Every
+    epoch must have the samples of an unbroken run on the first of `shards`, each as often, with the
+    same outputs. Where each rank has its own seed, pass `compare_outputs=False`.
+    """
+    steps = options.at_least(0, "steps", steps)
+    if len(shards) < 2:
+        raise ValueError("shards needs at least two numbers of shards.")
+    seen: list[tuple[int, _Batch]] = []
+    checkpoint = start = None
+    for stage, count in enumerate(shards):
+        with ExitStack() as stack:
+            ranks = _world(make, count, checkpoint, stack)
+            start = start or ranks[-1].checkpoint()
+            seen += [(count, batch) for pipe in ranks for batch in _batches(pipe, steps)]
+            if stage == len(shards) - 1:
+                last = max((s.epoch for _, b in seen for s in b.iteration.samples), default=0)
+                seen += [(count, batch) for pipe in ranks for batch in _through(pipe, last)]
+            checkpoint = ranks[-1].checkpoint()
+
+    expected: dict[tuple[int, int], list[list[Array]]] = {}
+    names = {}
+    with ExitStack() as stack:
+        for pipe in _world(make, shards[0], start, stack):
+            for batch in _through(pipe, last):
+                for row, record in _real(batch, last):
+                    key = record.epoch, record.index
+                    expected.setdefault(key, []).append([each[row] for each in batch.outputs])
+                    names[key] = record.source
+    counts: Counter[tuple[int, int]] = Counter()
+    for count, batch in seen:
+        for row, record in _real(batch, last):
+            key = record.epoch, record.index
+            counts[key] += 1
+            where = f"On {count} shards, iteration {batch.iteration.index}"
+            if counts[key] > len(expected.get(key, ())):
+                raise AssertionError(f"{where}, {batch.name(row)} is one too many in its epoch.")
+            # A weighted reader can give an item twice in an epoch, with other random values.
+            problems = [_row_difference(batch, row, each) for each in expected[key]]
+            if compare_outputs and all(problems):
+                raise AssertionError(f"{where} differs from the unbroken run in {problems[0]}.")
+    for key, occurrences in sorted(expected.items()):
+        if counts[key] < len(occurrences):
+            raise AssertionError(f"Epoch {key[0]} has lost item {key[1]} ({names[key]}).")
+
+
+def _world(
+    make: Callable[[int, int], Pipeline], count: int, checkpoint: bytes | None, stack: ExitStack
+) -> list[Pipeline]:
+    count = options.at_least(1, "Each of shards", count)
+    ranks = [stack.enter_context(closing(make(rank, count))) for rank in range(count)]
+    for rank, pipe in enumerate(ranks):
+        meta: dict[str, Any] = next(iter(pipe.reader_meta().values()), {})
+        if (meta.get("shard_id"), meta.get("number_of_shards")) != (rank, count):
+            raise AssertionError("make() must pass shard_id and num_shards to the first reader.")
+        if checkpoint is not None:
+            _restore(pipe, checkpoint, f"As shard {rank} of {count},")
+    return ranks
+
+
+def _through(pipe: Pipeline, epoch: int) -> Iterator[_Batch]:
+    while pipe._built().epoch <= epoch and (batch := next(_batches(pipe, 1), None)):
+        yield batch
+
+
+def _real(batch: _Batch, last_epoch: int) -> list[tuple[int, SampleRecord]]:
+    records = enumerate(batch.iteration.samples)
+    return [(row, each) for row, each in records if not each.padding and each.epoch <= last_epoch]
+
+
+def _row_difference(batch: _Batch, row: int, expected: list[Array]) -> str | None:
+    for output, (samples, wanted) in enumerate(zip(batch.outputs, expected, strict=True)):
+        if problem := _array_difference(samples[row], wanted, 0):
+            return f"output {output}, {batch.name(row)}: {problem}"
+    return None
