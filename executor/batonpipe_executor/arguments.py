@@ -73,7 +73,7 @@ def converter(plain: Any) -> Converter:
     if origin is tuple and parts[-1:] == (...,):
         plain, _, optional = unwrap(parts[0])
         item = converter(plain)
-        return _sequence((lambda v: None if v is None else item(v)) if optional else item)
+        return _sequence((lambda v: None if v is None else item(v)) if optional else item, plain)
     if origin is Literal:
         return _choice(parts)
     if isinstance(plain, type) and issubclass(plain, enum.Enum):
@@ -146,7 +146,7 @@ def _choice(choices: tuple[Any, ...]) -> Converter:
     return convert
 
 
-def _sequence(item: Converter) -> Converter:
+def _sequence(item: Converter, plain: Any) -> Converter:
     def convert(value: Any) -> tuple[Any, ...]:
         if isinstance(value, np.ndarray):
             value = value.ravel().tolist()
@@ -154,7 +154,9 @@ def _sequence(item: Converter) -> Converter:
             raise TypeError("expected a list, got a set, whose order differs between runs")
         if isinstance(value, str | bytes) or not hasattr(value, "__iter__"):
             return (item(value),)
-        return tuple(map(item, value))
+        items = tuple(value)
+        # Millions of names or labels that need no conversion should not pay for a call each.
+        return items if set(map(type, items)) == {plain} else tuple(map(item, items))
 
     return convert
 

@@ -37,6 +37,8 @@ class CheckpointMismatchError(CheckpointError):
 
 def explain(error: BaseException) -> str:
     """An exception as the end of a sentence. Those that carry no advice keep their type's name."""
-    if type(error) in (ValueError, TypeError, TimeoutError, ChildProcessError) and str(error):
+    is_ours = type(error).__module__.startswith("batonpipe")
+    has_advice = type(error) in (ValueError, TypeError, TimeoutError, ChildProcessError)
+    if (is_ours or has_advice) and str(error):
         return str(error)
     return f"{type(error).__name__}: {error}"

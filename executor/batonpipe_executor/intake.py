@@ -90,6 +90,8 @@ class Intake:
             if not inbox.has(states[key], is_due, self._settings.timeout):
                 if not is_due:
                     return None
+                if inbox.is_closed:
+                    raise RuntimeError("This pipeline is closed, so nothing more can be fed.")
                 raise RuntimeError(
                     f"{self._nodes[key]} has no data for iteration {iteration}. "
                     "Call feed_input() before each run(), or give it a source."

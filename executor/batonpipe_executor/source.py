@@ -63,7 +63,7 @@ class Inbox:
         self._released = 0
         self._last: Sequence[Batch] | None = None
         self._arrival = threading.Condition()
-        self._closed = False
+        self.is_closed = False
 
     def put(self, batches: Sequence[Batch]) -> None:
         with self._arrival:
@@ -81,7 +81,7 @@ class Inbox:
                 if self._repeat_last and self._last is not None:
                     self._batches.append(self._last)
                 elif self._blocking:
-                    self._arrival.wait_for(lambda: arrived() or self._closed, timeout)
+                    self._arrival.wait_for(lambda: arrived() or self.is_closed, timeout)
             return arrived()
 
     def pull(self, request: Request, state: SourceState) -> Pulled:
@@ -110,5 +110,5 @@ class Inbox:
 
     def close(self) -> None:
         with self._arrival:
-            self._closed = True
+            self.is_closed = True
             self._arrival.notify_all()

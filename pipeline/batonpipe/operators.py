@@ -172,7 +172,7 @@ def as_node(value: Any) -> DataNode:
 
 
 def _is_list_of_nodes(value: Any) -> bool:
-    return isinstance(value, list | tuple) and any(isinstance(item, DataNode) for item in value)
+    return isinstance(value, list | tuple) and DataNode in set(map(type, value))
 
 
 def as_seed(value: Any) -> int | None:

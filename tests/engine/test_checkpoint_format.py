@@ -1,18 +1,30 @@
 """The stored form: small, checked to the last bit, written atomically, and stable for good."""
 
+import contextlib
 import json
 import os
 import pickle
+import subprocess
+import sys
 from collections import Counter, OrderedDict
 from pathlib import Path
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
-from batonpipe import Checkpoint, CheckpointCorruptError, CheckpointError, CheckpointVersionError
+from batonpipe import (
+    Checkpoint,
+    CheckpointCorruptError,
+    CheckpointError,
+    CheckpointVersionError,
+    OperatorError,
+    Pipeline,
+)
 from batonpipe_executor import checkpoint as module
-from batonpipe_executor import plain
-from support.golden import continuation, golden_pipeline
+from batonpipe_executor import envelope, plain
+from support.golden import continuation, golden_pipeline, iterate, write_picture
 from support.pictures import training
 
 GOLDEN = Path(__file__).parents[1] / "golden"
@@ -104,3 +116,81 @@ def test_the_current_format_has_golden_files():
 def test_state_that_would_come_back_as_another_type_is_refused():
     with pytest.raises(TypeError, match="Counter"):
         plain.encode({"seen": Counter()})
+
+
+def test_torch_tensors_in_a_state_come_back():
+    torch = pytest.importorskip("torch")
+    state = torch.Generator().manual_seed(3).get_state()
+    assert torch.equal(plain.decode(json.loads(json.dumps(plain.encode(state)))), state)
+
+
+def test_size_and_nesting_have_limits(stored, tmp_path, monkeypatch):
+    nested = []
+    for _ in range(plain.MAX_DEPTH):
+        nested = [nested]
+    assert plain.decode(plain.encode(nested)) == nested
+    with pytest.raises(ValueError, match="nested 64 levels"):
+        plain.encode([nested])
+    body = json.loads(stored.split(b"\n")[1]) | {"states": {"deep": [nested]}}
+    for text in (json.dumps(body), "[" * 100_000):
+        with pytest.raises(CheckpointCorruptError, match="malformed"):
+            Checkpoint.from_bytes(envelope.seal("checkpoint", 1, text.encode()))
+    with open(tmp_path / "model.pt", "wb") as file:
+        file.truncate(1 << 36)
+    with pytest.raises(CheckpointCorruptError, match=r"model.pt has 68,719,476,736 bytes"):
+        Checkpoint.load(tmp_path / "model.pt")
+    checkpoint = Checkpoint.from_bytes(stored)
+    monkeypatch.setattr(module, "MAX_BYTES", 100)
+    with pytest.raises(CheckpointError, match="the limit is 100"):
+        checkpoint.save(tmp_path / "unreadable")
+
+
+JUNK = st.sampled_from(
+    [None, -1, 0, 7, 2**70, 1.5, "", "x", [], [1], {}, {"array": ["O", [1], ""]}]
+)
+
+
+@given(st.data(), st.sampled_from(["sources", "sampling"]))
+@settings(max_examples=300)
+def test_any_wrong_field_under_a_sound_checksum_is_a_checkpoint_error_or_runs(data, kind):
+    body = place = json.loads((GOLDEN / f"v1-{kind}.ckpt").read_bytes().split(b"\n")[1])
+    while True:
+        key = data.draw(
+            st.sampled_from(sorted(place) if isinstance(place, dict) else range(len(place)))
+        )
+        if not (
+            isinstance(place[key], dict | list) and place[key] and data.draw(st.integers(0, 4))
+        ):
+            break
+        place = place[key]
+    place[key] = data.draw(JUNK)
+    pipe = golden_pipeline(kind, None)
+    before = pipe.checkpoint()
+    try:
+        pipe.restore(envelope.seal("checkpoint", 1, json.dumps(body).encode()))
+    except CheckpointError:
+        assert pipe.checkpoint() == before
+    else:
+        with contextlib.suppress(OperatorError):  # The user's state may be junk to the user.
+            assert len(pipe.run()[0]) > 0
+
+
+def test_a_kill_during_save_leaves_a_whole_checkpoint(stored, tmp_path):
+    path = tmp_path / "data.ckpt"
+    path.write_bytes(stored)
+    script = (
+        "import os, sys; from batonpipe import Checkpoint;"
+        "os.fsync = lambda file: (os.ftruncate(file, 9), os.kill(os.getpid(), 9));"
+        "Checkpoint.load(sys.argv[1]).save(sys.argv[1])"
+    )
+    assert subprocess.run([sys.executable, "-c", script, path]).returncode == -9
+    assert path.read_bytes() == stored
+
+
+def test_a_stored_pipeline_and_iterator_state_continue(tmp_path, monkeypatch):
+    iterators = pytest.importorskip("batonpipe.plugin.pytorch")
+    monkeypatch.chdir(tmp_path)
+    write_picture(tmp_path)
+    pipe = Pipeline.deserialize(filename=GOLDEN / "v1-graph.pipeline")
+    stored = json.loads((GOLDEN / "v1-iterator.json").read_text())
+    assert iterate(iterators, pipe, stored["state"])[1] == stored["epochs"]

@@ -55,7 +55,11 @@ def test_dalis_manual_protocol_gives_the_same_batches():
         (lambda x: Pipeline(), TypeError, "batch_size"),
         (lambda x: Pipeline(1, num_thread=2), TypeError, '"num_threads"'),
         (lambda x: Pipeline(1, prefetch_queue_depth=0), ValueError, "at least 1"),
-        (lambda x: Pipeline(1, on_error="skip"), NotImplementedError, "lacks on_error"),
+        (lambda x: Pipeline(1, workers=3), NotImplementedError, "lacks workers"),
+        (lambda x: Pipeline(1, on_error="ignore"), ValueError, '"skip" or "replace"'),
+        (lambda x: Pipeline(1, max_skipped=3), ValueError, "needs on_error"),
+        (lambda x: Pipeline(1, timeout=0), ValueError, "above 0"),
+        (lambda x: Pipeline(1, 0, timeout=1), ValueError, "needs num_threads"),
         (lambda x: Pipeline(1).run(), RuntimeError, "no outputs"),
     ],
 )

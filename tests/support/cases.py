@@ -310,3 +310,6 @@ expression(
         1.5,
     ),
 )
+CASES.append(
+    Case("python_function", [RGB], {"function": lambda _: lambda image: image[::-1].copy()})
+)

@@ -3,13 +3,14 @@
 To write the current format's: `cd tests && python -m support.golden`.
 """
 
+import contextlib
 import json
 import tempfile
 from pathlib import Path
 
 import numpy as np
 
-from batonpipe import Batch, fn, pipeline_def, stateful
+from batonpipe import Batch, Random, fn, pipeline_def, stateful, types
 from batonpipe_executor.checkpoint import FORMAT_VERSION
 
 from .pictures import encode, picture
@@ -39,13 +40,53 @@ class RunningSum:
         self.total = state["total"]
 
 
-@pipeline_def(batch_size=4, num_threads=0)
-def golden_pipeline(kind, folder):
-    size, reader = READERS[kind]
+class Countdown:
+    left = 1000
+
+    def __call__(self):
+        self.left -= 1
+        return self.left
+
+    def state_dict(self):
+        return {"left": self.left}
+
+    def load_state_dict(self, state):
+        self.left = state["left"]
+
+
+def sources():
+    def noisy(info, rng: Random):
+        return info.idx_in_epoch + rng.uniform()
+
+    cycled = fn.external_source(np.arange(12).reshape(3, 4), cycle=True)
+    checked = fn.python_function(cycled, function=lambda x: 12 // (int(x) - 5))
+    samples = [fn.external_source(each, batch=False) for each in (noisy, Countdown())]
+    return checked, cycled, *samples, fn.random.uniform()
+
+
+def sampling():
+    parts = [fn.readers.dataset(range(start, end)) for start, end in ((0, 9), (50, 53))]
+    weighted = fn.readers.dataset(range(5), random_shuffle=True, sample_weights=[1, 2, 0, 4, 0.5])
+    mixed = fn.readers.mix(*parts, weights=[1, 2], samples_per_epoch=14)
+    return weighted, weighted, mixed, fn.random.uniform()
+
+
+def write_picture(folder):
     (folder / "a.jpg").write_bytes(encode(picture(48, 64)).tobytes())
+
+
+def recipe(folder, size, reader):
     jpegs, labels = fn.readers.file(file_root=folder, files=["a.jpg"] * size, name="R", **reader)
     crops = fn.resize(fn.decoders.image_random_crop(jpegs, name="crop"), size=(8, 8))
-    images = fn.crop_mirror_normalize(crops, mean=[1, 2, 3], mirror=fn.random.coin_flip())
+    return fn.crop_mirror_normalize(crops, mean=[1, 2, 3], mirror=fn.random.coin_flip()), labels
+
+
+@pipeline_def(batch_size=4, num_threads=0, on_error="skip")
+def golden_pipeline(kind, folder):
+    if kind not in READERS:
+        return {"sources": sources, "sampling": sampling}[kind]()
+    write_picture(folder)
+    images, labels = recipe(folder, *READERS[kind])
     noise = fn.random.normal(seed=3) * 2, fn.random.uniform(shape=[2]), fn.random.coin_flip()
     return images, labels, RunningSum(labels), *noise
 
@@ -55,17 +96,40 @@ def continuation(pipe):
     for _ in range(4):
         values = [batch.as_array().ravel().tolist() for batch in pipe.run()[1:]]
         iteration = pipe.last_iteration
-        windows = [list(window) for window in iteration.trace["crop"].values["window"]]
-        rows.append([iteration.index, iteration.epoch, windows, *values])
+        windows = iteration.trace["crop"].values["window"] if "crop" in iteration.trace else []
+        rows.append([iteration.index, iteration.epoch, list(map(list, windows)), *values])
     return rows
 
 
+@pipeline_def(batch_size=4, num_threads=0, seed=7)
+def serializable():
+    images, labels = recipe(Path(), 10, {"random_shuffle": True})
+    small = fn.resize(images, size=(4, 4), interp_type=types.INTERP_NN, dtype=types.FLOAT)
+    return small, fn.cast(labels, dtype=types.INT64) + fn.random.uniform() * np.float32([1, 2])
+
+
+def iterate(plugin, pipe, state=None):
+    """The state after one batch unless one is given, and the two loops that follow it."""
+    policy = plugin.LastBatchPolicy.PARTIAL
+    iterator = plugin.ClassificationIterator(pipe, reader_name="R", last_batch_policy=policy)
+    iterator.load_state_dict(state) if state else next(iterator)
+    return iterator.state_dict(), [[b[0]["label"].tolist() for b in iterator] for _ in "12"]
+
+
 if __name__ == "__main__":
-    for name in READERS:
-        path = Path(__file__).parents[1] / "golden" / f"v{FORMAT_VERSION}-{name}.ckpt"
-        if not path.exists():
-            with tempfile.TemporaryDirectory() as scratch:
+    from batonpipe.plugin import pytorch
+
+    stem = Path(__file__).resolve().parents[1] / "golden" / f"v{FORMAT_VERSION}"
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+        for name in [*READERS, "sources", "sampling"]:
+            if not (path := Path(f"{stem}-{name}.ckpt")).exists():
                 pipeline = golden_pipeline(name, Path(scratch), seed=7)
                 continuation(pipeline)
                 pipeline.checkpoint(path)
                 path.with_suffix(".json").write_text(json.dumps(continuation(pipeline)) + "\n")
+        if not (path := Path(f"{stem}-graph.pipeline")).exists():
+            write_picture(Path())
+            serializable().serialize(filename=path)
+            state, epochs = iterate(pytorch, serializable())
+            text = json.dumps({"state": state, "epochs": epochs})
+            Path(f"{stem}-iterator.json").write_text(text + "\n")

@@ -14,7 +14,7 @@ from .. import options
 from ..pipeline import Pipeline
 from ..tensors import first_samples
 from .epochs import CountedEpochs, Epochs, LastBatchPolicy, Progress, ReaderEpochs, Team
-from .trainers import LightningLoop, calling_loop
+from .trainers import LightningLoop, join_calling_loop
 
 __all__ = ["LastBatchPolicy"]
 
@@ -110,7 +110,10 @@ class BaseIterator:
         """Go on with the epoch or, once it has yielded its last batch, with the next."""
         self._follow()
         was_held = self._holds_a_batch()
-        self._loop, self._has_ended = calling_loop(), False
+        self._loop, self._has_ended = join_calling_loop(), False
+        if self._loop:
+            self._epochs.make_equal()
+            self._place = self._team.place
         if self._loop and self._loop.evaluates:
             self.reset()
         elif was_held:

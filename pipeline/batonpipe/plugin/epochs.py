@@ -93,6 +93,9 @@ class Epochs:
         """The batches that the epoch has yet to yield, if that is known."""
         return None
 
+    def make_equal(self) -> None:
+        """From now on, let no epoch begin with what is left over from the one before."""
+
     def advance(self, progress: Progress) -> Progress:
         return progress._replace(step=progress.step + 1)
 
@@ -136,9 +139,13 @@ class ReaderEpochs(Epochs):
         self._cursor = cursor = team.first.state.cursors[name]
         self._stride = cursor.step_size(team.first.state.batch_size)
         # Filling up from the next epoch and then cutting that off would lose those samples.
-        for executor in team.executors if policy is not LastBatchPolicy.FILL else ():
+        if policy is not LastBatchPolicy.FILL:
+            self.make_equal()
+
+    def make_equal(self) -> None:
+        for executor in self.team.executors if not self._cursor.pads else ():
             cursors = executor.state.cursors
-            executor.pad_epochs([k for k, c in cursors.items() if c.size == cursor.size])
+            executor.pad_epochs([k for k, c in cursors.items() if c.size == self._cursor.size])
 
     @property
     def _place(self) -> tuple[int, int]:
@@ -192,7 +199,14 @@ class CountedEpochs(Epochs):
         self._batch = team.first.state.batch_size
         self._stride = self._batch * (len(team.pipelines) if together else 1)
         self._carries = carries and size >= self._stride
-        self._span = size if self._carries else -(-size // self._stride) * self._stride
+
+    def make_equal(self) -> None:
+        self._carries = False
+
+    @property
+    def _span(self) -> int:
+        """The samples from one epoch's start to the next one's."""
+        return self._size if self._carries else -(-self._size // self._stride) * self._stride
 
     def _at(self, epoch: int, step: int) -> Progress:
         return Progress(epoch, step, -(epoch * self._span) % self._stride + step * self._stride)

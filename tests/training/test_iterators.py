@@ -1,0 +1,273 @@
+"""Iterators give whole epochs of equal length on all ranks, and resume anywhere."""
+
+import io
+import itertools
+import json
+from collections import Counter
+
+import numpy as np
+import pytest
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+
+from batonpipe import CheckpointError, CheckpointMismatchError, OperatorError, fn, pipeline_def
+from support.graphs import dalis, ours
+from support.numbers import numbered, sourced
+
+torch = pytest.importorskip("torch")
+from batonpipe.plugin import pytorch  # noqa: E402
+from batonpipe.plugin.pytorch import GenericIterator, LastBatchPolicy, RaggedIterator  # noqa: E402
+
+FILL, DROP, PARTIAL = LastBatchPolicy
+NAMES = ["x", "noise"]
+SHUFFLED = {"random_shuffle": True}
+orders = st.sets(st.sampled_from(["random_shuffle", "stick_to_shard", "pad_last_batch"]))
+policies = st.sampled_from(LastBatchPolicy)
+
+
+def loader(size, reader=(), batch_size=2, policy=FILL, **options):
+    pipe = numbered(size, reader, batch_size=batch_size)
+    return GenericIterator(pipe, NAMES, reader_name="Reader", last_batch_policy=policy, **options)
+
+
+def world(size, order, shards, batch_size, policy):
+    is_dealt = "random_shuffle" in order and "stick_to_shard" not in order
+    assume((is_dealt or size >= shards) and (policy is not DROP or size // shards >= batch_size))
+    reader = dict.fromkeys(order, True) | {"num_shards": shards}
+    return [loader(size, reader | {"shard_id": r}, batch_size, policy) for r in range(shards)]
+
+
+def rest(iterator, count=None):
+    batches = itertools.islice(iterator, count)
+    return [[each[name].tolist() for each in batch for name in NAMES] for batch in batches]
+
+
+def items(iterator):
+    return [batch[0] for batch in rest(iterator)]
+
+
+@pytest.mark.parametrize("policy", LastBatchPolicy)
+@pytest.mark.parametrize("padded", [False, True])
+@pytest.mark.parametrize("shards", [1, 3])
+@pytest.mark.parametrize("by_name", [False, True])
+def test_unshuffled_epochs_are_dalis(policy, padded, shards, by_name):
+    if shards > 1 and by_name and not padded and policy is not FILL:
+        return pytest.skip("DALI loses samples here")
+    plugin = pytest.importorskip("nvidia.dali.plugin.pytorch")
+
+    def epochs(make, plugin):
+        reader = {"pad_last_batch": padded, "num_shards": shards, "name": "R"}
+        pipe = make(lambda lib: lib.fn.readers.file(files=[__file__] * 17, **reader)[1])
+        how = {"reader_name": "R"} if by_name else {"size": 7, "last_batch_padded": padded}
+        chosen = plugin.LastBatchPolicy[policy.name]
+        iterator = plugin.DALIGenericIterator(pipe, ["x"], last_batch_policy=chosen, **how)
+        return [[batch[0]["x"].tolist() for batch in iterator] for _ in range(4)]
+
+    assert epochs(ours, pytorch) == epochs(dalis, plugin)
+
+
+@given(st.integers(1, 20), orders, st.integers(1, 4), st.integers(1, 6), policies)
+@settings(max_examples=200)
+def test_ranks_take_len_steps_and_see_each_sample_once(size, order, shards, batch_size, policy):
+    ranks = world(size, order, shards, batch_size, policy)
+    for _ in range(3):
+        (length,) = {len(iterator) for iterator in ranks}
+        seen = Counter()
+        for iterator in ranks:
+            steps = 0
+            for (batch,) in iterator:
+                samples, steps = iterator.last_iteration.samples, steps + 1
+                assert batch["x"].tolist() == [sample.index for sample in samples]
+                assert len(samples) == batch_size or (policy is PARTIAL and samples)
+                assert len(iterator) == length
+                seen.update(sample.index for sample in samples if not sample.padding)
+            assert steps == length > 0
+        if policy is DROP:
+            assert set(seen.values()) == {1}
+            assert length == size // shards // batch_size
+        elif policy is PARTIAL or "pad_last_batch" in order:
+            assert seen == Counter(range(size))
+
+
+@given(st.integers(1, 14), orders, st.integers(1, 3), st.integers(1, 5), policies)
+@settings(max_examples=60)
+def test_a_state_from_any_moment_and_a_seek_resume_exactly(size, order, shards, batch_size, policy):
+    def make():
+        return world(size, order, shards, batch_size, policy)[-1]
+
+    iterator, epochs, moments = make(), [], []
+    for number in range(4):
+        epochs.append([])
+        moments.append((iterator.state_dict(), iterator.epoch, number, 0))
+        for (batch,) in iterator:
+            epochs[-1].append([batch[name].tolist() for name in NAMES])
+            moments.append((iterator.state_dict(), iterator.epoch, number, len(epochs[-1])))
+    for state, epoch, number, step in (moment for moment in moments if moment[2] < 3):
+        expected = [epochs[number][step:], epochs[number + 1]]
+        resumed = make()
+        if step % 2:
+            next(iter(resumed))
+        resumed.load_state_dict(json.loads(json.dumps(state)))
+        assert (len(resumed), resumed.state_dict()) == (len(epochs[number]), state)
+        assert [rest(resumed), rest(resumed)] == expected
+        if expected[0]:
+            resumed.seek(epoch, step)
+            assert [rest(resumed), rest(resumed)] == expected
+
+
+@given(st.integers(1, 30), st.lists(st.tuples(*[st.integers(1, 4)] * 3), min_size=2, max_size=4))
+def test_rank_zeros_state_serves_any_world_and_batch_size(size, stages):
+    state, seen = None, Counter()
+    for number, (shards, batch_size, steps) in enumerate(stages, 1):
+        ranks = world(size, {"random_shuffle"}, shards, batch_size, PARTIAL)
+        for iterator in ranks:
+            if state:
+                iterator.load_state_dict(state)
+            while (steps > 0 or number == len(stages)) and iterator.epoch == 0:
+                if next(iterator, None):
+                    seen.update(s.index for s in iterator.last_iteration.samples if not s.padding)
+                if number < len(stages):
+                    break
+        state = ranks[0].state_dict()
+    assert seen == Counter(range(size))
+
+
+def test_a_state_survives_torch_save_and_a_refused_one_changes_nothing():
+    source, target, file = loader(9, SHUFFLED), loader(9, SHUFFLED), io.BytesIO()
+    rest(source, 2)
+    torch.save(source.state_dict(), file)
+    target.load_state_dict(torch.load(io.BytesIO(file.getvalue()), weights_only=True))
+    with pytest.raises(CheckpointMismatchError):
+        target.load_state_dict(loader(8, SHUFFLED).state_dict())
+    for junk in ({}, None, source.state_dict() | {"step": -1}):
+        with pytest.raises(CheckpointError, match="no iterator's state"):
+            target.load_state_dict(junk)
+    assert rest(target) == rest(source) != []
+
+
+@pytest.mark.parametrize("policy", LastBatchPolicy)
+@pytest.mark.parametrize("reader", [{}, SHUFFLED])
+def test_reset_gives_up_the_epoch_and_checkpoints_restore_pipelines(policy, reader):
+    whole, broken = loader(7, reader, policy=policy), loader(7, reader, policy=policy)
+    first, second = rest(whole), rest(whole)
+    rest(broken, 1)
+    pipe = numbered(7, reader, batch_size=2, checkpoint=broken.checkpoints()[0])
+    again = GenericIterator(pipe, NAMES, reader_name="Reader", last_batch_policy=policy)
+    assert [rest(again), rest(again)] == [first[1:], second]
+    broken.reset()
+    broken.reset()
+    assert (broken.epoch, rest(broken)) == (1, second)
+
+
+@pytest.mark.parametrize("auto_reset", [False, "yes"])
+def test_next_passes_an_epochs_end_only_with_auto_reset(auto_reset):
+    iterator = loader(2, auto_reset=auto_reset)
+    assert [bool(next(iterator, None)) for _ in range(3)] == [True, False, bool(auto_reset)]
+
+
+def ending(info):
+    if info.iteration == 3:
+        raise StopIteration
+    return np.array(10 * info.epoch_idx + info.idx_in_epoch)
+
+
+def endless(info):
+    return np.array(info.idx_in_epoch // 6 * 10 + info.idx_in_epoch % 6)
+
+
+@pytest.mark.parametrize("source, size", [(ending, -1), (ending, 6), (endless, 6)])
+def test_a_sources_epochs_resume_reset_and_seek(source, size):
+    def make(**settings):
+        return GenericIterator(sourced(source, settings, batch=False), NAMES, size=size)
+
+    def epoch(number):
+        return (10 * number + np.arange(6).reshape(3, 2)).tolist()
+
+    iterator, resumed = make(), make()
+    rest(iterator, 3)
+    resumed.load_state_dict(iterator.state_dict())
+    assert [items(resumed), items(resumed)] == [[], epoch(1)]
+    after = make(checkpoint=resumed.checkpoints()[0])
+    assert items(after) == epoch(2)
+    rest(after, 1)
+    after.reset()
+    assert items(after) == epoch(4)
+    after.seek(2, 1)
+    assert [items(after), items(after)] == [epoch(2)[1:], epoch(3)]
+
+
+def test_reset_drains_a_cycling_iterable_and_there_is_no_length():
+    iterator = GenericIterator(sourced(np.arange(6).reshape(3, 2), cycle="raise"), NAMES)
+    next(iterator)
+    iterator.reset()
+    assert (iterator.epoch, items(iterator)) == (1, [[0, 1], [2, 3], [4, 5]])
+    with pytest.raises(TypeError, match="no length"):
+        len(iterator)
+
+
+def test_pipelines_stay_in_step_when_one_of_them_fails():
+    broken = {5}
+
+    def check(x):
+        if int(x) in broken:
+            broken.clear()
+            raise OSError("once")
+        return x
+
+    def rank(number):
+        def graph(_):
+            x = fn.readers.dataset(range(8), shard_id=number, num_shards=2, name="R")
+            return fn.python_function(x, function=check), x
+
+        return ours(graph, batch_size=1)
+
+    iterator = GenericIterator([rank(0), rank(1)], NAMES, reader_name="R")
+    rest(iterator, 1)
+    state = iterator.state_dict()
+    with pytest.raises(OperatorError):
+        next(iterator)
+    assert iterator.state_dict() == state
+    assert [batch[::2] for batch in rest(iterator)] == [[[1], [5]], [[2], [6]], [[3], [7]]]
+
+
+def test_tensors_are_the_users_own():
+    pipe = ours(lambda lib: (lambda x: (x, x))(lib.fn.random.uniform(shape=[9000])))
+    iterator = pytorch.DALIClassificationIterator(pipe, size=400)
+    (first,) = next(iterator)
+    kept = first["label"].clone()
+    first["data"].zero_()
+    assert len(list(iterator)) == 99
+    assert torch.equal(first["label"], kept)
+    target = pytorch.feed_ndarray(pipe.run()[0], torch.empty(4, 9000))
+    assert np.array_equal(target, pipe.last_iteration.outputs[0].as_array())
+    with pytest.raises(ValueError, match="float64"):
+        pytorch.feed_ndarray(pipe.run()[0], target.double())
+
+
+@pytest.mark.parametrize("tag", ["dense", "sparse_list", "sparse_coo"])
+def test_ragged_batches_arrive_as_lists_or_sparse_tensors(tag):
+    pipe = pipeline_def(lambda: fn.external_source([[np.arange(1, 4), np.arange(7, 8)]]))
+    iterator = RaggedIterator(pipe(batch_size=2), ["x"], output_types=[tag])
+    if tag == "dense":
+        with pytest.raises(RuntimeError, match=r'"x" has samples of shapes \(3,\) and \(1,\)'):
+            next(iterator)
+    elif tag == "sparse_list":
+        assert [each.tolist() for each in next(iterator)[0]["x"]] == [[1, 2, 3], [7]]
+    else:
+        assert next(iterator)[0]["x"].to_dense().tolist() == [[1, 2, 3], [7, 0, 0]]
+
+
+@pytest.mark.parametrize(
+    "names, options, complaint",
+    [
+        (["x"], {}, "has 2 outputs"),
+        (["x", "x"], {}, "must differ"),
+        (NAMES, {"reader_name": "Reader", "size": 3}, "settles size"),
+        (NAMES, {"size": 0}, "at least 1"),
+        (NAMES, {"auto_reset": "maybe"}, "auto_reset"),
+        (NAMES, {"reader_name": "Reader", "last_batch_policy": DROP}, "leaves nothing"),
+    ],
+)
+def test_mistakes_are_refused(names, options, complaint):
+    with pytest.raises(ValueError, match=complaint):
+        GenericIterator(numbered(3), names, **options)
