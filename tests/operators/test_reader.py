@@ -1,16 +1,22 @@
-"""`readers.file`: what it lists, and in which order shards and epochs see it."""
+"""`readers.file`: its arguments, its reads, and the order in which shards and epochs see files."""
 
-import logging
+import hashlib
+import os
 import shutil
+import sys
+import tracemalloc
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from batonpipe import OperatorError
+from batonpipe import OperatorError, fn
 from support.graphs import dalis, ours
+
+FileReader = fn.readers.file.operator.implementation
 
 
 def reading(make=ours, batch_size=3, seed=1, **arguments):
@@ -77,52 +83,107 @@ def test_files_and_labels_are_dalis(tmp_path, monkeypatch, arguments):
     assert found.run()[0][0].source_info() == expected.run()[0][0].source_info()
 
 
-def test_hidden_names_are_no_samples_and_take_no_label(tmp_path):
-    touch(tmp_path, ".ipynb_checkpoints/1.jpg", "a/._1.jpg", "a/1.jpg", "b/2.jpg")
-    assert listing(file_root=tmp_path) == [("a/1.jpg", 0), ("b/2.jpg", 1)]
-
-
-def test_a_flat_folder_is_one_class_and_what_is_passed_over_is_told(tmp_path, caplog):
-    touch(tmp_path, "b.jpg", "a.PNG", "notes.txt")
-    with caplog.at_level(logging.WARNING, "batonpipe"):
-        assert listing(file_root=tmp_path) == [("a.PNG", 0), ("b.jpg", 0)]
-    assert "passes over 1 " in caplog.text
+def test_a_list_reaches_the_pipeline_and_its_faults_name_the_operator(tmp_path):
+    path = touch(tmp_path, "a/é 1.jpg", "b/2.jpg") / "list.csv"
+    path.write_text('path,label\n"a/é 1.jpg",0.5\nb\\2.jpg,-1\n', "utf-16")
+    assert listing(file_list=path) == [("a/é 1.jpg", 0.5), ("b/2.jpg", -1)]
+    path.write_text("b/2.jpg 1\nb/2.jpg\n")
+    with pytest.raises(OperatorError, match=r"readers.file.*list.csv, line 2.*no label"):
+        reading(file_list=path).build()
 
 
 @pytest.mark.parametrize(
-    "text, encoding",
+    "labels, dtype",
     [
-        ("a/é 1.jpg 3\nb/2.jpg -1\n", "utf-8"),
-        ("a/é 1.jpg\t3\r\n\r\n  b/2.jpg   -1  ", "utf-8-sig"),
-        ("a\\é 1.jpg 3\r\nb\\2.jpg -1\r\n", "utf-16"),
-        ('path,label\n"a/é 1.jpg",3\n"b/2.jpg","-1"\n,\n', "utf-8"),
-        ("# made by hand\na/é 1.jpg;3.0\nb/2.jpg; -1\n", "utf-8"),
+        ([1.0, -(2**31)], np.int32),
+        ([True, 2**31 - 1], np.int32),
+        (np.array([3, 4], np.uint64), np.int32),
+        ([2**40, 0.25], np.float32),
     ],
+    ids=str,
 )
-def test_lists_as_people_save_them_read_alike(tmp_path, text, encoding):
-    touch(tmp_path, "a/é 1.jpg", "b/2.jpg")
-    (tmp_path / "list.txt").write_bytes(text.encode(encoding))
-    assert listing(file_list=tmp_path / "list.txt") == [("a/é 1.jpg", 3), ("b/2.jpg", -1)]
+def test_given_labels_are_int32_unless_one_has_a_fraction(labels, dtype):
+    found = reading(batch_size=2, files=[Path(__file__)] * 2, labels=labels).run()[1].as_array()
+    assert (found.dtype, found.ravel().tolist()) == (dtype, list(labels))
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+def test_a_name_that_is_not_utf8_is_read_and_checkpointed(tmp_path):
+    name = os.fsdecode(b"caf\xe9.jpg")
+    (tmp_path / name).write_bytes(b"content")
+    (tmp_path / "list.txt").write_bytes(b"caf\xe9.jpg 0\n")
+    checkpoint = reading(file_root=tmp_path).checkpoint()
+    for source in ({}, {"files": [name]}, {"file_list": tmp_path / "list.txt"}):
+        pipe = reading(file_root=tmp_path, **source)
+        pipe.restore(checkpoint)
+        assert stream(pipe, 1)[0] == (b"content", [0])
+        assert pipe.last_iteration.samples[0].source == str(tmp_path / name)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs pipes, devices and links")
 @pytest.mark.parametrize(
-    "data, complaint",
+    "make, complaint",
     [
-        (b"a.jpg 1\nb.jpg\n", "line 2.*no integer label"),
-        (b"a.jpg cat\nb.jpg 1\n", "line 1.*no integer label"),
-        (b"a.jpg 1\nb.jpg 0.5\n", "line 2.*no integer label"),
-        (b"a.jpg;1.000\n", "line 1.*no integer label"),
-        (b'a.jpg,"1,000"\n', "line 1.*several numbers"),
-        (b"a.jpg 3 5\n", "line 1.*several numbers"),
-        (b"a.jpg 4294967296\n", "line 1.*does not fit"),
-        (b"a.jpg 1\n\xe9.jpg 2\n", "line 2.*UTF-8"),
-        (b"\n", "lists no files"),
+        (lambda path: None, "No such file"),
+        (os.mkdir, "it is a folder"),
+        (lambda path: os.mkfifo(path), "it is a pipe"),
+        (lambda path: path.symlink_to(os.devnull), "it is a device"),
+        (lambda path: path.symlink_to("nowhere"), "link that leads to no file"),
+        (lambda path: path.symlink_to(path), "link that leads to no file"),
     ],
 )
-def test_a_bad_list_is_refused_with_its_line(tmp_path, data, complaint):
-    (tmp_path / "list.txt").write_bytes(data)
-    with pytest.raises(OperatorError, match=f"readers.file.*list.txt.*{complaint}"):
-        reading(file_list=tmp_path / "list.txt").build()
+def test_what_is_no_file_is_refused_as_a_sample_and_as_a_list(tmp_path, make, complaint):
+    make(path := tmp_path / "x.jpg")
+    descriptors = len(os.listdir("/dev/fd"))
+    for attempt in (lambda: FileReader(files=(str(path),))(0), lambda: FileReader(file_list=path)):
+        with pytest.raises(ValueError, match=complaint) as caught:
+            attempt()
+        assert isinstance(caught.value.__cause__, OSError)
+    assert len(os.listdir("/dev/fd")) <= descriptors
+
+
+def test_a_file_above_the_limit_is_refused_unread(tmp_path):
+    with open(tmp_path / "huge.jpg", "wb") as sparse:
+        sparse.truncate(2**31 + 1)
+    tracemalloc.start()
+    try:
+        with pytest.raises(ValueError, match=r"2,147,483,649 bytes.*max_file_bytes"):
+            FileReader(file_root=tmp_path)(0)
+        assert tracemalloc.get_traced_memory()[1] < 2**20
+    finally:
+        tracemalloc.stop()
+
+
+def test_the_limit_can_change_between_a_checkpoint_and_its_restore(tmp_path):
+    small = reading(file_root=touch(tmp_path, "a.jpg"), max_file_bytes=4)
+    checkpoint = small.checkpoint()
+    with pytest.raises(OperatorError, match=r"a.jpg.*5 bytes, and max_file_bytes is 4"):
+        small.run()
+    raised = reading(file_root=tmp_path, max_file_bytes=5)
+    raised.restore(checkpoint)
+    assert stream(raised, 1)[0] == (b"a.jpg", [0])
+
+
+def test_a_read_that_the_system_cuts_short_is_finished(tmp_path, monkeypatch):
+    reader, read = FileReader(file_root=touch(tmp_path, "a.jpg")), os.read
+    monkeypatch.setattr(os, "read", lambda descriptor, size: read(descriptor, 2))
+    assert reader(0)[0].tobytes() == b"a.jpg"
+
+
+@pytest.mark.parametrize("root", ["", "/data/", "/moved/to/"])
+def test_the_fingerprint_is_that_of_the_names_below_their_root(tmp_path, root):
+    names = [f"class{index % 3}/é{index}.jpg" for index in range(9000)]
+    labels = np.arange(9000, dtype="<i4").tobytes()
+    expected = hashlib.sha256("\0".join(names).encode() + b"\0\0" + labels).hexdigest()
+    files = tuple(root + name for name in names)
+    (tmp_path / "list.txt").write_text("\n".join(files), "utf-8")
+    assert FileReader(files=files).fingerprint() == expected
+    assert FileReader(file_list=tmp_path / "list.txt").fingerprint() == expected
+
+
+def test_a_float_label_and_an_integer_of_the_same_bits_differ_in_fingerprint():
+    half, same_bits = (FileReader(files=("a",), labels=(x,)) for x in (0.5, 0x3F000000))
+    assert half.fingerprint() != same_bits.fingerprint()
 
 
 @pytest.mark.parametrize(
@@ -132,7 +193,11 @@ def test_a_bad_list_is_refused_with_its_line(tmp_path, data, complaint):
         ({"file_root": "no/such/folder"}, "not a folder"),
         ({"files": []}, "empty"),
         ({"files": ["a"], "labels": [1, 2]}, "one per file"),
-        ({"files": ["a"], "labels": [2**31]}, "int32"),
+        ({"files": ["a"], "labels": [2**31]}, r"labels\[0\], for a: the label 2147483648 .* int32"),
+        ({"files": ["a", "b"], "labels": [0.5, 1e39]}, "for b.*float32"),
+        ({"files": ["a"], "labels": [float("nan")]}, "no number"),
+        ({"files": ["a"], "case_sensitive_filter": True}, "filters apply only"),
+        ({"files": ["a"], "max_file_bytes": 0}, "positive"),
         ({"files": ["a"], "shard_id": 2, "num_shards": 2}, "no shard"),
         ({"files": ["a"], "num_shards": 2}, "cannot fill"),
         ({"files": ["a"], "shuffle_after_epoch": True, "random_shuffle": True}, "excludes"),

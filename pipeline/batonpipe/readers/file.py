@@ -1,6 +1,5 @@
 """The reader of whole files with a label each."""
 
-import hashlib
 import os
 from pathlib import Path
 
@@ -11,24 +10,35 @@ from batonpipe_executor.batch import Array
 
 from ..operators import reader
 from .folders import DEFAULT_FILTERS, scan_folder
-from .lists import LABEL_RANGE, read_list
+from .labels import as_labels, by_position
+from .lists import read_list
+from .names import Names, digest
+from .opening import open_regular, reason
 
-_READ_FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0) | getattr(os, "O_NONBLOCK", 0)
+MAX_FILE_BYTES = 2**31
+
+_ONE_READ = 2**30  # Systems cut a single read short at about twice this.
+_SKIP = 'Pass on_error="skip" to leave such files out.'
 
 
 @reader(name="readers.file", devices=["cpu"], exclusive=["files labels | file_list"])
 class FileReader:
-    """Read each file's bytes, and its label as an int32 array of one element.
+    """Read each file's bytes, and its label as an array of one element.
 
     The files come from one of three places:
 
     - `file_root` alone: each of its subfolders is a class, numbered in the order of their names.
       `dir_filters` and `file_filters` are glob patterns for the two levels. Hidden names are left
       out. A folder with no classes gives its own files, all labelled 0.
-    - `file_list`: a text file with a name and a label on each line. Names are relative to
-      `file_root`, or else to the list.
+    - `file_list`: a text file with a name and a label on each line, or with names alone, which are
+      labelled by position. Names are relative to `file_root`, or else to the list.
     - `files`, with `labels` or else labelled by position, relative to `file_root` if given.
+
+    Labels are int32, or all float32 if any has a fraction. Files above `max_file_bytes` raise.
     """
+
+    class_names: tuple[str, ...] | None
+    """The class folders' names by label, or None where there are no class folders."""
 
     def __init__(
         self,
@@ -36,35 +46,47 @@ class FileReader:
         file_root: Unrecorded[Path | None] = None,
         file_list: Unrecorded[Path | None] = None,
         files: Unrecorded[tuple[str, ...] | None] = None,
-        labels: Unrecorded[tuple[int, ...] | None] = None,
+        labels: Unrecorded[tuple[float, ...] | None] = None,
         file_filters: Unrecorded[tuple[str, ...] | None] = None,
         dir_filters: Unrecorded[tuple[str, ...] | None] = None,
         case_sensitive_filter: Unrecorded[bool] = False,
+        max_file_bytes: Unrecorded[int] = MAX_FILE_BYTES,
     ) -> None:
         if labels is not None and files is None:
             raise ValueError("labels belong to files=[...]. Pass both, or neither.")
-        if (file_filters or dir_filters) and (files is not None or file_list is not None):
+        is_filtered = file_filters or dir_filters or case_sensitive_filter
+        if is_filtered and (files is not None or file_list is not None):
             raise ValueError("filters apply only to a scanned file_root. Filter the list itself.")
+        if max_file_bytes < 1:
+            raise ValueError(f"max_file_bytes must be positive, not {max_file_bytes}.")
+        self._names: Names
+        self.class_names = None
         if files is not None:
-            names, numbers = list(files), _check_labels(files, labels)
+            self._names, numbers = tuple(files), _given_labels(files, labels)
         elif file_list is not None:
             file_root = file_root or file_list.parent
-            names, numbers = read_list(file_list, file_root)
+            self._names, numbers = read_list(file_list, file_root)
         elif file_root is not None:
             patterns = DEFAULT_FILTERS if file_filters is None else file_filters
-            names, numbers = scan_folder(file_root, patterns, dir_filters, case_sensitive_filter)
+            self._names, numbers, self.class_names = scan_folder(
+                file_root, patterns, dir_filters, case_sensitive_filter
+            )
         else:
             raise ValueError("it has nothing to read. Pass file_root, file_list or files.")
-        self._names = names
-        self._labels = np.array(numbers, "<i4").reshape(-1, 1)
+        self._labels = numbers.reshape(-1, 1)
+        self._limit = max_file_bytes
         self._root = "" if file_root in (None, Path()) else str(file_root)
-        self._directory = os.path.join(os.getcwd(), self._root)  # Safe from a later chdir.
+        self._directory = os.path.join(os.getcwd(), self._root, "")  # Safe from a later chdir.
 
     def __len__(self) -> int:
         return len(self._names)
 
     def __call__(self, index: int) -> tuple[Array, Array]:
-        content = _read(os.path.join(self._directory, self._names[index]))
+        name = self._names[index]
+        # os.path.join costs a tenth of reading a small file, and only roots and drives need it.
+        may_be_absolute = name[:1] in "/\\" or ":" in name
+        path = os.path.join(self._directory, name) if may_be_absolute else self._directory + name
+        content = _read(path) if self._limit == MAX_FILE_BYTES else _read(path, self._limit)
         return np.frombuffer(content, np.uint8), self._labels[index]
 
     def name(self, index: int) -> str:
@@ -74,43 +96,35 @@ class FileReader:
         return os.path.join(self._root, self._names[index])
 
     def fingerprint(self) -> str:
-        names = self._names
-        if os.path.isabs(names[0]):  # The folder that they share is the root, which may move.
-            root, last = min(names), max(names)
-            while root and not (root[-1] in ("/", os.sep) and last.startswith(root)):
-                root = root[:-1]
-            names = [name[len(root) :] for name in names]
-        text = "\0".join(names).replace(os.sep, "/").encode(errors="surrogateescape")
-        return hashlib.sha256(text + b"\0\0" + self._labels.tobytes()).hexdigest()
+        return digest(self._names, self._labels)
 
 
-def _check_labels(files: tuple[str, ...], labels: tuple[int, ...] | None) -> list[int]:
+def _given_labels(files: tuple[str, ...], labels: tuple[float, ...] | None) -> np.ndarray:
     if not files:
         raise ValueError("files is empty. Check the pattern or folder that it was made from.")
     if labels is None:
-        return list(range(len(files)))
+        return by_position(len(files))
     if len(labels) != len(files):
         raise ValueError(f"it got {len(files)} files and {len(labels)} labels. Give one per file.")
-    for label in (min(labels), max(labels)):
-        if label not in LABEL_RANGE:
-            name = files[labels.index(label)]
-            raise ValueError(f"the label {label} of {name} does not fit int32. Renumber them.")
-    return list(labels)
+    return as_labels(labels, lambda index: f"labels[{index}], for {files[index]}")
 
 
-def _read(path: str) -> bytes:
-    # Each system call hands the GIL over, and open().read() makes nearly twice as many.
+def _read(path: str, limit: int = MAX_FILE_BYTES) -> bytes:
     try:
-        descriptor = os.open(path, _READ_FLAGS)
+        descriptor, size = open_regular(path)
         try:
-            size = os.fstat(descriptor).st_size
-            content = os.read(descriptor, size)
-            while len(content) < size and (more := os.read(descriptor, size - len(content))):
-                content += more
-            return content
+            if size > limit:
+                raise ValueError(
+                    f"the file has {size:,} bytes, and max_file_bytes is {limit:,}. "
+                    f"Raise that to read it. {_SKIP}"
+                )
+            # Each system call hands the GIL over, and open().read() makes nearly twice as many.
+            if size <= _ONE_READ and len(content := os.read(descriptor, size)) == size:
+                return content
+            with open(descriptor, "rb", closefd=False) as file:
+                file.seek(0)
+                return file.read(size)
         finally:
             os.close(descriptor)
     except OSError as error:
-        raise ValueError(
-            f"the file cannot be read ({error.strerror}). Put it back, or take it off the list."
-        ) from error
+        raise ValueError(f"the file cannot be read ({reason(error, path)}). {_SKIP}") from error

@@ -4,10 +4,15 @@ import fnmatch
 import logging
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-_EXTENSIONS = "jpg jpeg png bmp tif tiff pnm ppm pgm pbm jp2 webp flac ogg wav"
+import numpy as np
+
+from .labels import by_position
+from .names import PackedNames, to_bytes, to_text
+
+_EXTENSIONS = "jpg jpeg png bmp tif tiff pnm ppm pgm pbm jp2 webp gif flac ogg wav"
 DEFAULT_FILTERS = tuple(f"*.{extension}" for extension in _EXTENSIONS.split())
 
 _log = logging.getLogger("batonpipe")
@@ -18,36 +23,52 @@ def scan_folder(
     file_filters: Sequence[str],
     dir_filters: Sequence[str] | None,
     case_sensitive: bool,
-) -> tuple[list[str], list[int]]:
-    """The files' names relative to `root`, and their labels."""
-    if not root.is_dir():
+) -> tuple[PackedNames, np.ndarray, tuple[str, ...] | None]:
+    """The files' names relative to `root`, their labels, and the classes' names if it has any."""
+    if not os.path.isdir(root):
         raise ValueError(f"file_root {root} is not a folder. Check the path.")
     wants_file = _matcher(file_filters, case_sensitive)
-    wants_folder = _matcher(dir_filters or ["*"], case_sensitive)
     folders, loose = _entries(root)
-    names: list[str] = []
-    labels: list[int] = []
-    seen, deeper = len(loose), 0
-    for label, folder in enumerate(filter(wants_folder, folders)):
-        nested, files = _entries(root / folder)
-        names += [f"{folder}/{name}" for name in files if wants_file(name)]
-        labels += [label] * (len(names) - len(labels))
-        seen, deeper = seen + len(files), deeper + len(nested)
-    if not names and dir_filters is None:
-        names = list(filter(wants_file, loose))
-        labels = [0] * len(names)
+    classes = tuple(filter(_matcher(dir_filters or ["*"], case_sensitive), folders))
+    names, counts = PackedNames(), []
+    files_seen, folders_left = len(loose), len(folders) - len(classes)
+    for folder in classes:
+        nested, files = _entries(_join(root, folder))
+        wanted = list(filter(wants_file, files))
+        names.extend(wanted, prefix=f"{folder}/")
+        counts.append(len(wanted))
+        files_seen += len(files)
+        folders_left += len(nested)
+    is_flat = not names and dir_filters is None
+    if is_flat:
+        names.extend(list(filter(wants_file, loose)))
+        counts = [len(names)]
     if not names:
+        where = f"subfolders of {root} that match {' '.join(dir_filters)}" if dir_filters else None
         raise ValueError(
-            f"no file in {root} or its subfolders matches {' '.join(file_filters)}. Point "
-            "file_root at the folder that holds the class folders, or change the filters."
+            f"no file in {where or f'{root} or its subfolders'} matches {' '.join(file_filters)}. "
+            "Point file_root at the folder that holds the class folders, or change the filters."
         )
-    if seen > len(names) or deeper:
+    if files_seen > len(names) or folders_left:
         _log.warning(
             "readers.file takes %d files from %s. It passes over %d that miss file_filters or lie "
-            "outside the class folders, and %d folders inside class folders.",
-            *(len(names), root, seen - len(names), deeper),
+            "outside the class folders, and %d folders that miss dir_filters or lie inside "
+            "class folders.",
+            *(len(names), root, files_seen - len(names), folders_left),
         )
-    return names, labels
+    if not is_flat:
+        _warn_of_lost_class(root, (name for name in loose if not wants_file(name)))
+    return names, by_position(len(counts)).repeat(counts), None if is_flat else classes
+
+
+def _warn_of_lost_class(root: Path, names: Iterable[str]) -> None:
+    paths = (_join(root, name) for name in names)
+    if link := next((p for p in paths if os.path.islink(p) and not os.path.exists(p)), None):
+        _log.warning("%s is a broken link. If it was a class folder, labels have shifted.", link)
+
+
+def _join(root: Path, name: str) -> Path:
+    return root / os.fsdecode(to_bytes(name))
 
 
 def _matcher(patterns: Sequence[str], case_sensitive: bool) -> Callable[[str], object]:
@@ -63,11 +84,21 @@ def _matcher(patterns: Sequence[str], case_sensitive: bool) -> Callable[[str], o
 
 
 def _entries(folder: Path) -> tuple[list[str], list[str]]:
-    """The visible subfolders and files, each sorted by code point."""
+    """The visible subfolders, and all else that is visible, each sorted by code point."""
     folders: list[str] = []
     files: list[str] = []
-    with os.scandir(folder) as entries:
-        for entry in entries:
-            if not entry.name.startswith("."):
-                (folders if entry.is_dir() else files).append(entry.name)
+    try:
+        with os.scandir(os.fsencode(folder)) as entries:  # As bytes, which no locale changes.
+            for entry in entries:
+                name = to_text(entry.name)
+                if name.startswith(".") or name == "__MACOSX":
+                    continue
+                # DirEntry.is_dir raises on a link that loops.
+                is_folder = os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
+                (folders if is_folder else files).append(name)
+    except OSError as error:
+        raise ValueError(
+            f"the folder {folder} cannot be listed: {error.strerror}. "
+            "Make it readable, or leave it out with dir_filters."
+        ) from error
     return sorted(folders), sorted(files)

@@ -1,64 +1,74 @@
-"""Reads a text file with a file name and a label on each line."""
+"""Reads a text file with a file name, and perhaps a label, on each line."""
 
-import codecs
-import os
 import re
+from array import array
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-LABEL_RANGE = range(-(2**31), 2**31)
+import numpy as np
 
-# The label is the last field, so a name may hold spaces, commas and semicolons.
-_LINE = re.compile(r"""(?P<name>.*[^\s,;])[\s,;]+"?(?P<label>[^\s,;"]+)"?[\s,;]*""")
-# "1.0" is how spreadsheets write 1, but "1.000" may be a thousand.
-_INTEGER = re.compile(r"([+-]?\d{1,30})(\.(?!000$)0*)?", re.ASCII)
-_ANOTHER_NUMBER = re.compile(r"""[\s,;]"?[+-]?[\d.]+"?$""")
-_EXPECTED = 'Write each line as a file name and an integer, such as "cats/1.jpg 0".'
+from .labels import as_labels, by_position
+from .lines import EXPECTED, LineError, LineParser
+from .names import PackedNames
+from .opening import reason
+from .text import read_blocks
 
-
-def read_list(path: Path, root: Path) -> tuple[list[str], list[int]]:
-    """The names and labels. Blank lines, comments and a header line are passed over."""
-    names: list[str] = []
-    labels: list[int] = []
-    may_be_header = True
-    for number, line in enumerate(re.split(r"\r\n|\r|\n", _text(path)), 1):
-        line = line.strip()
-        if not line.strip(",;"):
-            continue
-        fields = _LINE.fullmatch(line)
-        name = _clean_name(fields["name"] if fields else line)
-        if line.startswith("#") and not os.path.exists(root / name):
-            continue
-        label = _INTEGER.fullmatch(fields["label"]) if fields else None
-        is_first, may_be_header = may_be_header, False
-        if label is None:
-            # A header names no file, whereas a first entry with a bad label has a dot or exists.
-            if is_first and fields and "." not in line and not os.path.exists(root / name):
-                continue
-            raise ValueError(f"{path}, line {number}: {line!r} has no integer label. {_EXPECTED}")
-        if _ANOTHER_NUMBER.search(name) and not os.path.exists(root / name):
-            raise ValueError(f"{path}, line {number}: {line!r} has several numbers. {_EXPECTED}")
-        if int(label[1]) not in LABEL_RANGE:
-            raise ValueError(f"{path}, line {number}: the label {label[1]} does not fit int32.")
-        names.append(name)
-        labels.append(int(label[1]))
-    if not names:
-        raise ValueError(f"{path} lists no files. {_EXPECTED}")
-    return names, labels
+_MAY_BE_THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2}\.[0-9]{3}").fullmatch
 
 
-def _clean_name(name: str) -> str:
-    if len(name) > 1 and name[0] == name[-1] == '"':
-        name = name[1:-1].replace('""', '"')
-    return name.replace("\\", "/")
-
-
-def _text(path: Path) -> str:
+def read_list(path: Path, root: Path) -> tuple[PackedNames, np.ndarray]:
+    """The names, which are relative to `root`, and their labels."""
+    names, values, lines, points = PackedNames(), array("d"), array("q"), _Points()
     try:
-        data = path.read_bytes()
-        is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        return data.decode("utf-16" if is_utf16 else "utf-8-sig")
+        for numbers, some_names, labels in _entries(path, root):
+            names.extend(some_names)
+            values.fromlist(list(map(float, labels)))
+            lines.fromlist(list(numbers))
+            points.see(numbers, labels)
+        points.finish()
+    except LineError as error:
+        raise ValueError(f"{path}, {error}") from None
     except OSError as error:
-        raise ValueError(f"file_list {path} cannot be read: {error.strerror}.") from error
-    except UnicodeDecodeError as error:
-        line = error.object[: error.start].count(b"\n") + 1
-        raise ValueError(f"{path}, line {line}: this is not UTF-8. Save it as UTF-8.") from error
+        raise ValueError(f"file_list {path} cannot be read: {reason(error, path)}.") from error
+    if not names:
+        raise ValueError(f"{path} lists no files. {EXPECTED}")
+    if not values:
+        return names, by_position(len(names))
+    return names, as_labels(values, lambda index: f"{path}, line {lines[index]}")
+
+
+def _entries(path: Path, root: Path) -> Iterator[tuple[Sequence[int], list[str], list[str]]]:
+    """Line numbers, names and labels, a block at a time."""
+    parser = LineParser(root)
+    for first, block in read_blocks(path):
+        if plain := parser.split_plain(block):
+            yield range(first, first + len(plain[0])), *plain
+            continue
+        lines = enumerate(block.split("\n"), first)
+        found = {number: entry for number, line in lines if (entry := parser.parse(number, line))}
+        entries = found.values()
+        yield list(found), [name for name, _ in entries], [label for _, label in entries if label]
+    parser.finish()
+
+
+class _Points:
+    """Refuses 1.000, a thousand in much of Europe, unless a label such as 0.5 settles it."""
+
+    def __init__(self) -> None:
+        self._are_decimal = False
+        self._doubt: tuple[int, str] | None = None
+
+    def see(self, numbers: Sequence[int], labels: list[str]) -> None:
+        if self._are_decimal or "." not in "".join(labels):
+            return
+        for number, label in zip(numbers, labels, strict=True):
+            if _MAY_BE_THOUSANDS(label):
+                self._doubt = self._doubt or (number, label)
+            elif "." in label:
+                self._are_decimal = True
+
+    def finish(self) -> None:
+        if self._doubt and not self._are_decimal:
+            number, label = self._doubt
+            advice = f"Write {label}0 on this line if it is decimal, or else remove all points."
+            raise LineError(number, label, "may have a decimal or a thousands point", advice)

@@ -1,0 +1,81 @@
+"""Holds millions of file names compactly, and digests them."""
+
+import hashlib
+import os
+import sys
+from array import array
+from collections.abc import Iterator, Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+_BLOCK = 4096  # Names handled at a time, so that no step copies them all.
+_SYSTEM_CODEC = sys.getfilesystemencoding(), sys.getfilesystemencodeerrors()
+
+
+class PackedNames:
+    """Names as UTF-8 in one buffer, at nine bytes each beyond their own."""
+
+    def __init__(self) -> None:
+        self._data = bytearray()
+        self._starts = array("q", [0])
+
+    def extend(self, names: Sequence[str], prefix: str = "") -> None:
+        for start in range(0, len(names), _BLOCK):
+            data = to_bytes(prefix + f"\0{prefix}".join(names[start : start + _BLOCK]) + "\0")
+            ends = np.flatnonzero(np.frombuffer(data, np.uint8) == 0).astype(np.int64)
+            self._starts.frombytes((ends + len(self._data) + 1).tobytes())
+            self._data += data
+
+    def __len__(self) -> int:
+        return len(self._starts) - 1
+
+    def __getitem__(self, index: int) -> str:
+        """The string that opens the file, whichever locale is set."""
+        return self._data[self._starts[index] : self._starts[index + 1] - 1].decode(*_SYSTEM_CODEC)
+
+    def joined(self, start: int, stop: int) -> str:
+        return to_text(self._data[self._starts[start] : self._starts[stop] - 1])
+
+
+Names: TypeAlias = PackedNames | tuple[str, ...]
+
+
+def to_bytes(name: str) -> bytes:
+    return name.encode(errors="surrogateescape")
+
+
+def to_text(name: bytes | bytearray) -> str:
+    """Unlike `os.fsdecode`, the same in every locale."""
+    return name.decode(errors="surrogateescape")
+
+
+def digest(names: Names, labels: np.ndarray) -> str:
+    """Stored checkpoints hold this value, so it must never change."""
+    root = _shared_folder(names) if os.path.isabs(names[0]) else ""  # The root may move.
+    sha, separator = hashlib.sha256(), b""
+    for block in _blocks(names):
+        if root:
+            block = block.removeprefix(root).replace(f"\0{root}", "\0")
+        sha.update(separator + to_bytes(block.replace(os.sep, "/")))
+        separator = b"\0"
+    sha.update(b"\0\0")
+    sha.update(labels.data)
+    if labels.dtype.kind == "f":
+        sha.update(b"float")
+    return sha.hexdigest()
+
+
+def _blocks(names: Names) -> Iterator[str]:
+    """Runs of names, joined by NULs."""
+    for start in range(0, len(names), _BLOCK):
+        stop = min(start + _BLOCK, len(names))
+        yield (
+            "\0".join(names[start:stop]) if isinstance(names, tuple) else names.joined(start, stop)
+        )
+
+
+def _shared_folder(names: Names) -> str:
+    prefix = os.path.commonprefix  # Unlike commonpath, it leaves the spelling of paths alone.
+    shared = prefix([prefix(block.split("\0")) for block in _blocks(names)])
+    return shared[: max(shared.rfind("/"), shared.rfind(os.sep)) + 1]

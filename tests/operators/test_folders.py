@@ -1,0 +1,119 @@
+"""What `readers.file` finds in folders as people save them."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from batonpipe import fn
+from support.graphs import ours
+
+FileReader = fn.readers.file.operator.implementation
+needs_links = pytest.mark.skipif(os.name != "posix", reason="links need privileges on Windows")
+
+
+def scan(root, *names, **arguments):
+    for name in names:
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).touch()
+    return FileReader(file_root=root, **arguments)
+
+
+def entries(reader):
+    return [(reader.name(index), reader(index)[1].item()) for index in range(len(reader))]
+
+
+def test_hidden_names_are_no_samples_and_take_no_label(tmp_path, caplog):
+    hidden = [".ipynb_checkpoints/1.jpg", "__MACOSX/a/._1.jpg", "a/._1.jpg", "a/.DS_Store"]
+    reader = scan(tmp_path, *hidden, "a/1.jpg", "b/2.jpg")
+    assert entries(reader) == [("a/1.jpg", 0), ("b/2.jpg", 1)]
+    assert reader.class_names == ("a", "b")
+    assert not caplog.records
+
+
+def test_class_names_are_indexed_by_label(tmp_path):
+    reader = scan(tmp_path, "a/1.jpg", "b/notes.txt", "c/2.jpg", "d/3.jpg", dir_filters=("[b-d]",))
+    assert entries(reader) == [("c/2.jpg", 1), ("d/3.jpg", 2)]
+    assert reader.class_names == ("b", "c", "d")
+    assert FileReader(file_root=tmp_path, files=("a/1.jpg",)).class_names is None
+
+
+def test_a_flat_folder_has_no_classes_and_takes_any_case_and_gifs(tmp_path):
+    reader = scan(tmp_path, "b.gif", "a.PNG", "c.JpEg", "notes/read.txt")
+    assert entries(reader) == [("a.PNG", 0), ("b.gif", 0), ("c.JpEg", 0)]
+    assert reader.class_names is None
+
+
+def test_what_is_passed_over_is_told_once(tmp_path, caplog):
+    scan(tmp_path, "a/1.jpg", "a/1.xml", "a/2.xml", "a/deep/3.jpg", "loose.jpg", "b/4.jpg")
+    caplog.clear()
+    with ours(lambda lib: lib.fn.readers.file(file_root=tmp_path, dir_filters="a")[1]) as pipe:
+        checkpoint = pipe.checkpoint()
+        list(pipe)
+        pipe.restore(checkpoint)
+        list(pipe)
+    [message] = caplog.messages
+    assert "takes 1 files" in message and "passes over 3 " in message and "2 folders" in message
+
+
+@needs_links
+def test_links_are_followed(tmp_path):
+    scan(tmp_path / "store", "1.jpg")
+    (tmp_path / "set/b").mkdir(parents=True)
+    (tmp_path / "set/a").symlink_to("../store")
+    (tmp_path / "set/b/2.jpg").symlink_to("../../store/1.jpg")
+    (tmp_path / "set/b/up").symlink_to("..")
+    assert entries(scan(tmp_path / "set")) == [("a/1.jpg", 0), ("b/2.jpg", 1)]
+
+
+@needs_links
+@pytest.mark.parametrize("loops", [False, True])
+def test_a_broken_link_is_a_sample_that_fails_or_a_class_that_is_missed(tmp_path, caplog, loops):
+    scan(tmp_path, "b/2.jpg")
+    for link in (tmp_path / "a", tmp_path / "b/1.jpg"):
+        link.symlink_to(link if loops else "nowhere")
+    reader = scan(tmp_path)
+    assert (reader.class_names, reader.name(0), reader.name(1)) == (("b",), "b/1.jpg", "b/2.jpg")
+    assert f"{tmp_path / 'a'} is a broken link" in caplog.text
+    with pytest.raises(ValueError, match="link that leads to no file"):
+        reader(0)
+
+
+def test_a_folder_that_cannot_be_listed_is_named(tmp_path, monkeypatch):
+    scan(tmp_path, "a/1.jpg", "locked/2.jpg")
+    scandir = os.scandir
+
+    def refusing(path):
+        if os.fsdecode(path).endswith("locked"):
+            raise PermissionError(13, "Permission denied")
+        return scandir(path)
+
+    monkeypatch.setattr(os, "scandir", refusing)
+    with pytest.raises(ValueError, match="locked cannot be listed: Permission denied"):
+        scan(tmp_path)
+    assert len(scan(tmp_path, dir_filters=("a",))) == 1
+
+
+def test_filters_that_leave_nothing_are_named(tmp_path):
+    with pytest.raises(ValueError, match=r"match z\* matches \*\.jpg"):
+        scan(tmp_path, "a/1.jpg", dir_filters=("z*",), file_filters=("*.jpg",))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere, file names are always Unicode")
+def test_the_order_is_by_code_point_in_any_locale(tmp_path):
+    # As bytes, the last two classes would change places.
+    classes = ["10", "9", "Z", "a", "é", "猫", os.fsdecode(b"\xc0")]
+    reader = scan(tmp_path, *(f"{name}/{file}.jpg" for name in classes[::-1] for file in "éaZ"))
+    expected = [(f"{name}/{f}.jpg", label) for label, name in enumerate(classes) for f in "Zaé"]
+    assert entries(reader) == expected
+    script = (
+        "import pathlib, sys; from batonpipe import fn;"
+        "r = fn.readers.file.operator.implementation(file_root=pathlib.Path(sys.argv[1]));"
+        "[r(i) for i in range(len(r))]; print(sys.getfilesystemencoding(), r.fingerprint())"
+    )
+    locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    found = subprocess.check_output(
+        [sys.executable, "-c", script, tmp_path], env=os.environ | locale
+    )
+    assert found.decode().split() == ["ascii", reader.fingerprint()]
