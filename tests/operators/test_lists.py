@@ -11,8 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from batonpipe import fn
-from batonpipe.readers import text
-from batonpipe.readers.lines import LineParser
+from batonpipe.readers import lines, text
 from batonpipe.readers.lists import read_list
 
 FileReader = fn.readers.file.operator.implementation
@@ -153,10 +152,10 @@ def test_a_missing_file_keeps_its_place(root, name, before):
 )
 def test_what_is_written_is_read(root, entries, copies, form, head, end, slash, encoding, block):
     entries = entries * copies
-    lines = [form.format(name.replace("/", slash), label) for name, label in entries]
+    rows = [form.format(name.replace("/", slash), label) for name, label in entries]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(text, "_BLOCK", block)
-        assert read(root, end.join([head, *lines, ""]), encoding) == entries
+        assert read(root, end.join([head, *rows, ""]), encoding) == entries
 
 
 def outcome(root, content):
@@ -168,7 +167,7 @@ def outcome(root, content):
 
 
 @pytest.mark.parametrize("start", ["a.jpg 1\n", "a.jpg\n", "bare 1\n", "bare\n"])
-def test_random_lines_read_alike_with_and_without_the_fast_path(root, monkeypatch, start):
+def test_random_lines_read_alike_with_and_without_the_shortcuts(root, monkeypatch, start):
     pieces = [*"ab17 \t,;\"'#./\\-|\n\xa0\ufeff猫", ".jpg", ".jpg", " 1", " 1", ".5", "e3", "bare"]
     rng, accepted = random.Random(start), 0
     monkeypatch.setattr(text, "_BLOCK", len(start) * 19)  # The random line gets its own block.
@@ -179,7 +178,8 @@ def test_random_lines_read_alike_with_and_without_the_fast_path(root, monkeypatc
         content = start * 20 + "".join(line)
         fast = outcome(root, content)
         with monkeypatch.context() as patch:
-            patch.setattr(LineParser, "split_plain", lambda self, block: None)
+            patch.setattr(lines, "_IS_CLEAN", lambda block: False)
+            patch.setattr(lines.LineParser, "_split_plain", lambda self, block: [block])
             assert outcome(root, content) == fast, content
         accepted += isinstance(fast, list)
     assert 30 < accepted < 270
@@ -205,6 +205,12 @@ def test_the_longest_line_is_settled(root, monkeypatch, unit):
     with pytest.raises(ValueError, match="line 21: ") as caught:
         read(root, "a.jpg 1\n" * 20 + line)
     assert len(str(caught.value)) < 2000
+
+
+def test_lines_keep_their_numbers_among_blank_lines_and_comments(root, monkeypatch):
+    monkeypatch.setattr(text, "_BLOCK", 500)
+    with pytest.raises(ValueError, match="line 401: the label 3000000000"):
+        read(root, "a.jpg 1\n\n# note\nb.jpg 2\n" * 100 + "a.jpg 3e9")
 
 
 def test_a_longer_line_is_refused(root):

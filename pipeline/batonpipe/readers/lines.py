@@ -7,10 +7,12 @@ disk decides: the name is right if it is a file. A file that is merely missing i
 Repeats are possessive wherever backtracking could make a long line take quadratic time.
 """
 
+import itertools
 import os
 import re
 from functools import partial
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from .names import to_bytes
 
@@ -36,9 +38,18 @@ _WRAPPED = re.compile(r"""[\s,;]*+(?:["'\u2018\u201c](.*)["'\u2019\u201d]|(.*))"
 _HAS_EXTENSION = re.compile(rf"{_EXTENSION}\Z").search
 _IS_BLANK = re.compile(rf'[\s,;"{_INVISIBLE}]*+').fullmatch
 _IS_QUOTED = re.compile(r'"(?:[^"]++|"")++"').fullmatch
+_IS_CLEAN = re.compile(r"(?:[A-Za-z0-9_/-]++\.[A-Za-z][A-Za-z0-9]*+[ \t,][0-9]++\n)++").fullmatch
 _IS_PLAIN = re.compile(_WITH_EXTENSION).fullmatch
 _IS_WORD = re.compile(_ONE_WORD).fullmatch
 _IS_UNDECODED = re.compile(f"[{_UNDECODED}]").search
+
+
+class Entries(NamedTuple):
+    """Line numbers, names, and labels as written, which are empty in a list that has none."""
+
+    numbers: list[int]
+    names: list[str]
+    labels: list[str]
 
 
 class LineError(ValueError):
@@ -61,36 +72,26 @@ class LineParser:
         self._headings: list[tuple[int, str]] = []
         self._stray: LineError | None = None  # A bare word, which is odd among extensions.
 
-    def split_plain(self, block: str) -> tuple[list[str], list[str]] | None:
-        """What `parse` would give for all lines at once, or None unless all are plain entries."""
-        if self._entries < _CHECKED:
-            return None
-        name = _WITH_EXTENSION if self._extensions else _ONE_WORD
-        label = rf'[ \t,;]++"?+({_NUMBER})"?+' if self._labelled else "()"
-        parts = re.split(rf'(?m)^[ \t]*+("?+)({name})\1{label}[ \t,;]*+\n', block)
-        if any(parts[::4]):
-            return None
-        names = [name.replace("\\", "/") for name in parts[2::4]] if "\\" in block else parts[2::4]
-        return names, parts[3::4] if self._labelled else []
-
-    def parse(self, number: int, line: str) -> tuple[str, str | None] | None:
-        """The name and the label, or None for a blank line, a comment or a heading."""
-        if _IS_BLANK(line) or not (content := _CONTENT.match(line)):
-            return None
-        line = content[1]
-        fields = None if _IS_QUOTED(line) else _FIELDS.fullmatch(line)
-        found = _LABEL.fullmatch(fields[2].replace("\u2212", "-")) if fields else None
-        written, label = (fields[1], found[1]) if fields and found else (line, None)
-        name = self._unquote(written)
-        if not self._is_trusted(written, name, label) and not self._is_file(name):
-            if label and self._is_file(self._unquote(line)):  # Such as "scan 12".
-                name, label = self._unquote(line), None
-            elif line.startswith("#") or (not label and self._take_heading(number, line)):
-                return None
-            elif not _is_quoted(written, name, label):
-                self._check_missing(number, line, name, label)
-        self._check_like_the_others(number, line, name, label)
-        return name, label
+    def parse_block(self, first: int, block: str) -> Entries:
+        """The entries in whole lines. Clean blocks and plain lines only take shortcuts."""
+        if self._entries >= _CHECKED and self._labelled and _IS_CLEAN(block):
+            words = block.replace(",", " ").split()
+            return Entries(list(range(first, first + len(words) // 2)), words[::2], words[1::2])
+        parts = self._split_plain(block)
+        others, names, labels = parts[::4], parts[2::4], parts[3::4]
+        if "\\" in block:
+            names = [name.replace("\\", "/") for name in names]
+        if not any(others):
+            return Entries(list(range(first, first + len(names))), names, labels)
+        found: list[tuple[Any, ...]] = []
+        numbers = itertools.count(first)
+        for other, name, label in itertools.zip_longest(others, names, labels):
+            for line, number in zip(other.split("\n")[:-1], numbers, strict=False):
+                if line and (entry := self._parse(number, line)):
+                    found.append((number, *entry))
+            if name:
+                found.append((next(numbers), name, label))
+        return Entries(*([entry[column] for entry in found] for column in range(3)))
 
     def finish(self) -> None:
         """Among bare names, nothing marks a header, and dropping a name would shift positions."""
@@ -101,6 +102,33 @@ class LineParser:
                 "Put a # before it, or put the file back.",
             )
 
+    def _split_plain(self, block: str) -> list[str]:
+        """For each plain entry: the other lines before it, its quote, its name and its label."""
+        if self._entries < _CHECKED:
+            return [block]
+        name = _WITH_EXTENSION if self._extensions else _ONE_WORD
+        label = rf'[ \t,;]++"?+({_NUMBER})"?+' if self._labelled else "()"
+        return re.split(rf'(?m)^[ \t]*+("?+)({name})\1{label}[ \t,;]*+\n', block)
+
+    def _parse(self, number: int, line: str) -> tuple[str, str] | None:
+        """The name and the label, or None for a blank line, a comment or a heading."""
+        if _IS_BLANK(line) or not (content := _CONTENT.match(line)):
+            return None
+        line = content[1]
+        fields = None if _IS_QUOTED(line) else _FIELDS.fullmatch(line)
+        found = _LABEL.fullmatch(fields[2].replace("\u2212", "-")) if fields else None
+        written, label = (fields[1], found[1]) if fields and found else (line, "")
+        name = self._unquote(written)
+        if not self._is_trusted(written, name, label) and not self._is_file(name):
+            if label and self._is_file(self._unquote(line)):  # Such as "scan 12".
+                name, label = self._unquote(line), ""
+            elif line.startswith("#") or (not label and self._take_heading(number, line)):
+                return None
+            elif not _is_quoted(written, name, label):
+                self._check_missing(number, line, name, label)
+        self._check_like_the_others(number, line, name, label)
+        return name, label
+
     def _unquote(self, written: str) -> str:
         name = written.replace("\\", "/")
         if len(name) > 1 and name[0] == name[-1] == '"':
@@ -109,7 +137,7 @@ class LineParser:
         inner = (wrapped[1] or wrapped[2] or "") if wrapped else name
         return name if inner == name or self._is_file(name) else inner
 
-    def _is_trusted(self, written: str, name: str, label: str | None) -> bool:
+    def _is_trusted(self, written: str, name: str, label: str) -> bool:
         if self._entries < _CHECKED or (label and not self._labelled):
             return False
         is_plain = _IS_PLAIN(name) or (not self._extensions and _IS_WORD(name))
@@ -137,7 +165,7 @@ class LineParser:
         cleaned = (part.strip().strip("\"'").replace("\\", "/") for part in parts)
         return next(filter(self._is_file, dict.fromkeys(cleaned)), None)
 
-    def _check_missing(self, number: int, line: str, name: str, label: str | None) -> None:
+    def _check_missing(self, number: int, line: str, name: str, label: str) -> None:
         """Raise unless the line is sound, and only its file is missing."""
         refuse = partial(LineError, number, line)
         fields = _FIELDS.fullmatch(name)
@@ -163,7 +191,7 @@ class LineParser:
         if not self._stray and not re.search("[./]", name):
             self._stray = refuse("names no file, and may be a title or a total")
 
-    def _check_like_the_others(self, number: int, line: str, name: str, label: str | None) -> None:
+    def _check_like_the_others(self, number: int, line: str, name: str, label: str) -> None:
         if not self._entries:
             self._first, self._labelled = (number, line), bool(label)
         elif self._labelled != bool(label):
@@ -177,7 +205,7 @@ class LineParser:
             raise self._stray
 
 
-def _is_quoted(written: str, name: str, label: str | None) -> bool:
+def _is_quoted(written: str, name: str, label: str) -> bool:
     """Whether quotes leave no doubt where the name ends. They may also enclose a whole line."""
     if not _IS_QUOTED(written) or _IS_UNDECODED(name):
         return False
