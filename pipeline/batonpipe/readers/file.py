@@ -17,6 +17,7 @@ from .opening import open_regular, reason
 
 MAX_FILE_BYTES = 2**31
 
+_BYTE = np.dtype(np.uint8)
 _ONE_READ = 2**30  # Systems cut a single read short at about twice this.
 _SKIP = 'Pass on_error="skip" to leave such files out.'
 
@@ -87,7 +88,7 @@ class FileReader:
         may_be_absolute = name[:1] in "/\\" or ":" in name
         path = os.path.join(self._directory, name) if may_be_absolute else self._directory + name
         content = _read(path) if self._limit == MAX_FILE_BYTES else _read(path, self._limit)
-        return np.frombuffer(content, np.uint8), self._labels[index]
+        return np.frombuffer(content, _BYTE), self._labels[index]
 
     def name(self, index: int) -> str:
         return self._names[index]

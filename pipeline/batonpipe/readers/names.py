@@ -10,7 +10,7 @@ from typing import TypeAlias
 import numpy as np
 
 _BLOCK = 4096  # Names handled at a time, so that no step copies them all.
-_SYSTEM_CODEC = sys.getfilesystemencoding(), sys.getfilesystemencodeerrors()
+_ENCODING, _ERRORS = sys.getfilesystemencoding(), sys.getfilesystemencodeerrors()
 
 
 class PackedNames:
@@ -32,7 +32,8 @@ class PackedNames:
 
     def __getitem__(self, index: int) -> str:
         """The string that opens the file, whichever locale is set."""
-        return self._data[self._starts[index] : self._starts[index + 1] - 1].decode(*_SYSTEM_CODEC)
+        starts = self._starts
+        return self._data[starts[index] : starts[index + 1] - 1].decode(_ENCODING, _ERRORS)
 
     def joined(self, start: int, stop: int) -> str:
         return to_text(self._data[self._starts[start] : self._starts[stop] - 1])
