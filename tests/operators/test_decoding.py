@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from batonpipe import OperatorError
 from batonpipe.codecs import libjpeg
 from support.graphs import Feed, arrays, compute, dalis, ours
-from support.pictures import encode, picture
+from support.pictures import encode, patched, picture
 
 JPEG = encode(picture(120, 90))
 
@@ -85,13 +85,6 @@ def test_a_missing_end_marker_or_trailing_bytes_lose_no_pixel(data):
     np.testing.assert_array_equal(found, expected)
 
 
-def patched(data, marker, offset, replacement):
-    at = data.tobytes().index(marker) + offset
-    return np.frombuffer(
-        data[:at].tobytes() + replacement + data[at + len(replacement) :].tobytes(), "u1"
-    )
-
-
 @pytest.mark.parametrize(
     "data, complaint",
     [
@@ -103,6 +96,17 @@ def patched(data, marker, offset, replacement):
         (encode(picture(120, 90), "PNG")[:-300], "truncated"),
         (patched(JPEG, b"\xff\xc4", 5, b"\xff" * 16), "damaged"),
         (patched(JPEG, b"\xff\xc0", 5, b"\xff" * 4), "limit"),
+        (patched(JPEG, b"\xff\xc0", 5, b"\x40" * 4), "cannot hold"),
+        (patched(JPEG, b"\xff\xc0", 4, b"\x0c"), "12-bit"),
+        (bytes(JPEG[:-900]) + bytes(900), "pixel data is missing"),
+        (bytes(JPEG[:-900]) + bytes(898) + b"\xff\xd9", "pixel data is missing"),
+        (patched(JPEG, b"\xff\xda", 1500, bytes(512)), "zeros"),
+        (patched(JPEG, b"\xff\xda", 1500, b"\xff\x37"), "pixel data is missing"),
+        (
+            patched(encode(picture(120, 90), restart_marker_rows=1), b"\xff\xd5", 1, b"\xd7"),
+            "invalid",
+        ),
+        (bytes(encode(picture(120, 90), mode="CMYK")[:-900]) + b"\xff\xd9", "truncated"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -150,18 +154,3 @@ def test_a_window_of_an_unfinished_progressive_jpeg_equals_that_of_the_whole():
             files,
         )
         np.testing.assert_array_equal(part, whole[50:70, left : left + 20])
-
-
-@pytest.mark.parametrize(
-    "data, complaint",
-    [
-        (b"P6 1 1 65535 " + bytes(range(6)), "8 bits only"),
-        (encode(np.int32([[-1000, 70000]]), "TIFF"), "signed"),
-        (patched(encode(picture(9, 9), "JPEG2000"), b"\xff\x4f\xff\x51", 42, b"\x0f"), "8 bits"),
-    ],
-    ids=["ppm", "tiff", "jp2"],
-)
-def test_samples_that_would_lose_their_depth_are_refused(data, complaint):
-    with pytest.raises(OperatorError, match=complaint):
-        files = Feed([np.frombuffer(bytes(data), np.uint8)])
-        compute(lambda lib, x: lib.fn.decoders.image(x, dtype=lib.types.UINT16), files)

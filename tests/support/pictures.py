@@ -1,6 +1,8 @@
 """Generated pictures, and the training recipe that runs on them."""
 
 import io
+import struct
+import zlib
 
 import numpy as np
 from PIL import Image
@@ -52,3 +54,82 @@ def training(root, reader=(), size=16, decode_on="cpu", **settings):
     settings = {"batch_size": 4, "seed": 7, "num_threads": 2} | settings
     define = batonpipe.pipeline_def(training_graph, **settings)
     return define(batonpipe, root, size, decode_on, **dict(reader))
+
+
+def exif_block(orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    return exif.tobytes().removeprefix(b"Exif\0\0")
+
+
+def png_chunk(name, body):
+    return struct.pack(">I", len(body)) + name + body + struct.pack(">I", zlib.crc32(name + body))
+
+
+def png(pixels, bits=8, interlaced=False, palette=None, height=None, trailer=b""):
+    """The PNGs that Pillow does not write. `height` may lie, and `trailer` follows the pixels."""
+    adam7 = zip(
+        (0, 0, 4, 0, 2, 0, 1),
+        (0, 4, 0, 2, 0, 1, 0),
+        (8, 8, 8, 4, 4, 2, 2),
+        (8, 8, 4, 4, 2, 2, 1),
+        strict=True,
+    )
+    rows = b""
+    for top, left, down, across in adam7 if interlaced else [(0, 0, 1, 1)]:
+        for row in pixels[top::down, left::across]:
+            digits = np.unpackbits(row.astype(">u2").reshape(-1, 1).view(np.uint8), axis=1)
+            rows += b"\0" + np.packbits(digits[:, -bits:]).tobytes() if row.size else b""
+    kind = 3 if palette is not None else (0, 4, 2, 6)[pixels.shape[2] - 1]
+    size = pixels.shape[1], height or len(pixels)
+    chunks = png_chunk(b"IHDR", struct.pack(">IIBBBBB", *size, bits, kind, 0, 0, interlaced))
+    chunks += b"" if palette is None else png_chunk(b"PLTE", palette.tobytes())
+    chunks += png_chunk(b"IDAT", zlib.compress(rows)) + trailer + png_chunk(b"IEND", b"")
+    return b"\x89PNG\r\n\x1a\n" + chunks
+
+
+def tiff(pixels, order="<", deflate=False, planar=False, tags=()):
+    """The TIFFs that Pillow does not write, with the tags first and one strip per plane."""
+    height, width, channels = pixels.shape
+    planes = np.moveaxis(pixels, 2, 0) if planar else [pixels]
+    strips = [plane.astype(pixels.dtype.newbyteorder(order)).tobytes() for plane in planes]
+    strips = [zlib.compress(strip) for strip in strips] if deflate else strips
+    sizes = [len(strip) for strip in strips]
+    fields = {256: [width], 257: [height], 258: [8 * pixels.itemsize] * channels, 277: [channels]}
+    fields |= {259: [8 if deflate else 1], 262: [1 + (channels > 2)], 284: [1 + planar]}
+    fields |= {273: [512 + sum(sizes[:i]) for i in range(len(sizes))], 279: sizes}
+    fields |= ({338: [2]} if channels in (2, 4) else {}) | dict(tags)
+    table, extra = b"", b""
+    for tag, values in sorted(fields.items()):
+        kind, code = (4, "I") if tag in (256, 257, 273, 279) else (3, "H")
+        body = struct.pack(f"{order}{len(values)}{code}", *values)
+        if len(body) > 4:
+            body, extra = struct.pack(order + "I", 256 + len(extra)), extra + body
+        table += struct.pack(order + "HHI4s", tag, kind, len(values), body)
+    start = (b"II" if order == "<" else b"MM") + struct.pack(order + "HIH", 42, 8, len(fields))
+    return (start + table).ljust(256, b"\0") + extra.ljust(256, b"\0") + b"".join(strips)
+
+
+def pnm(pixels, maximum, plain=False):
+    height, width, channels = pixels.shape
+    start = (
+        f"P{(2 if channels == 1 else 3) + 3 * (not plain)}\n# note\n{width} {height}\n{maximum}\n"
+    )
+    if plain:
+        return (start + " ".join(map(str, pixels.ravel())) + "\n").encode()
+    return start.encode() + pixels.astype(">u2" if maximum > 255 else "u1").tobytes()
+
+
+def patched(data, marker, offset, replacement):
+    """The file with other bytes at `offset` from the first `marker`."""
+    data = bytes(data)
+    at = data.index(marker) + offset
+    return data[:at] + replacement + data[at + len(replacement) :]
+
+
+def deep_jpeg2000(pixels, bits, **options):
+    """An 8-bit file that claims more, which moves its values from around 128 to mid-range."""
+    data = encode(pixels, "JPEG2000", **options)
+    for channel in range(pixels.shape[2]):
+        data = patched(data, b"\xff\x4f\xff\x51", 42 + 3 * channel, bytes([bits - 1]))
+    return patched(data, b"ihdr", 14, bytes([bits - 1])) if b"ihdr" in data else data

@@ -31,5 +31,10 @@ def convert(pixels: Array, space: DALIImageType, dtype: DType) -> Array:
     return saturate(values + offsets.astype(np.float32), dtype)
 
 
+def largest_count(dtype: DType) -> int:
+    """Up to this, `dtype` holds every whole number."""
+    return 2 << int(np.finfo(dtype).nmant) if dtype.kind == "f" else _full_scale(dtype)
+
+
 def _full_scale(dtype: DType) -> int:
     return 1 if dtype.kind in "fb" else int(np.iinfo(dtype).max)

@@ -1,5 +1,7 @@
 """An image whose decoding is deferred, so that only the window that is needed gets decoded."""
 
+import functools
+import importlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -11,9 +13,13 @@ from batonpipe_executor.deferred import Renderer, RenderError
 
 from ..kernels.resampled import Croppable
 from ..types import ANY_DATA, BGR, GRAY, RGB, DALIImageType
-from . import colour, pillow
-from .header import Header, read_header
+from . import colour
+from .errors import ImageError, damaged, too_large
+from .header import Header
 from .orientation import Window, stored_window, transposes, upright
+
+MAX_PIXELS = 2**29
+"""Far above any photo, but it refuses a damaged header before its memory is taken."""
 
 
 class Request(NamedTuple):
@@ -24,6 +30,7 @@ class Request(NamedTuple):
     space: DALIImageType
     orientation: int
     fast_idct: bool
+    indices: bool
 
 
 @dataclass(slots=True, eq=False)
@@ -50,74 +57,115 @@ class Encoded(Croppable):
         for item, target, pixels in zip(items, into, _decode_jpegs(items, into), strict=True):
             if pixels is target:
                 continue
+            if isinstance(pixels, Exception):
+                raise RenderError(item) from pixels
             try:
-                pixels = _decode_whole(item) if pixels is None else pixels
+                target[...] = _finish(item, _decode_whole(item) if pixels is None else pixels)
             except Exception as error:
                 raise RenderError(item) from error
-            request = item.request
-            target[...] = colour.convert(
-                upright(pixels, request.orientation), request.space, item.dtype
-            )
 
 
 def open_image(
-    data: Array, space: DALIImageType, dtype: DType, adjust_orientation: bool, fast_idct: bool
+    data: Array,
+    space: DALIImageType,
+    dtype: DType,
+    adjust_orientation: bool,
+    fast_idct: bool,
+    indices: bool,
+    max_pixels: int,
 ) -> Encoded:
-    header = read_header(data)
+    if data.dtype != np.uint8 or len(data.shape) != 1:
+        raise ValueError(
+            f"it needs a file's bytes, but got {data.dtype} of shape {data.shape}. "
+            "Pass the first output of a reader."
+        )
+    if indices and space not in (RGB, GRAY, ANY_DATA):
+        raise ValueError(f"palette_indices gives no {space.name} colours. Leave output_type out.")
+    data = np.ascontiguousarray(data)
+    if data.data[:2] == b"\xff\xd8":
+        header = _codec("jpeg").read_header(data)
+    else:
+        header = _codec("pillow").read_header(data.tobytes(), max_pixels)
+    if header.height * header.width > max_pixels:
+        raise too_large(header.width, header.height, max_pixels)
     orientation = header.orientation if adjust_orientation else 1
     size = (header.width, header.height) if transposes(orientation) else header[:2]
-    channels = header.channels if space is ANY_DATA else 1 if space is GRAY else 3
-    request = Request(np.ascontiguousarray(data), header, space, orientation, fast_idct)
+    channels = 1 if indices or space is GRAY else header.channels if space is ANY_DATA else 3
+    request = Request(data, header, space, orientation, fast_idct, indices)
     return Encoded((*size, channels), dtype, request)
 
 
-def _decode_jpegs(items: Sequence[Encoded], into: Sequence[Array]) -> list[Array | None]:
-    """Per item: its target if finished, else its stored window, or None if libjpeg cannot."""
-    results: list[Array | None] = [None] * len(items)
-    chosen = [index for index, item in enumerate(items) if item.request.header.is_plain_jpeg]
-    if not chosen:
-        return results
-    from . import libjpeg
+@functools.cache
+def _codec(name: str) -> Any:
+    """Numba and Pillow are slow to import, which only pipelines that need them should pay."""
+    return importlib.import_module(f".{name}", __package__)
 
-    if (run := libjpeg.load()) is None:
+
+def _decode_jpegs(items: Sequence[Encoded], into: Sequence[Array]) -> list[Any]:
+    """Per item: its target if finished, its stored window, an error, or None if libjpeg cannot."""
+    results: list[Any] = [item.request.header.fault for item in items]
+    chosen = [
+        index
+        for index, item in enumerate(items)
+        if item.request.header.is_plain_jpeg and not results[index] and not item.request.indices
+    ]
+    if not chosen or (library := (libjpeg := _codec("libjpeg")).load()) is None:
         return results
     jobs = []
     for index in chosen:
         item, pixels = items[index], into[index]
-        data, header, space, orientation, fast_idct = item.request
-        # A file without its end marker may be cut anywhere, which only decoding all of it shows.
-        window = item.stored if header.has_end else Window(0, 0, header.height, header.width)
-        is_final = header.has_end and orientation == 1 and item.dtype == np.uint8
+        data, header, space, orientation, fast_idct, _ = item.request
+        window, size = item.stored, len(data)
+        if header.is_suspect:
+            window, size = Window(0, 0, header.height, header.width), header.scan_end
+        is_final = not header.is_suspect and orientation == 1 and item.dtype == np.uint8
         code = libjpeg.GREY if item.shape[2] == 1 else libjpeg.RGB
         if not is_final or space not in (RGB, BGR, GRAY, ANY_DATA):
-            pixels = np.empty((window.height, window.width, item.shape[2]), np.uint8)
+            try:
+                pixels = np.empty((window.height, window.width, item.shape[2]), np.uint8)
+            except MemoryError as error:
+                raise RenderError(item) from error
         elif space is BGR:
             code = libjpeg.BGR
         results[index] = pixels
         # Chroma upsampling reads neighbours, and the smoothing of unfinished scans reads far ones.
         margin = header.width if header.is_progressive else 16
-        source = (data.ctypes.data, len(data), *window, margin)
+        source = (data.ctypes.data, size, *window, margin)
         jobs.append((*source, code, fast_idct, pixels.ctypes.data, 0))
     table = np.array(jobs, libjpeg.JOB)
-    run(table)
-    for index, warnings in zip(chosen, table["warnings"].tolist(), strict=True):
-        header = items[index].request.header
-        # The missing marker makes one warning, and missing pixels a second.
-        is_cut = not header.has_end and (warnings > 1 or header.is_progressive)
-        if warnings == libjpeg.FAILED or is_cut:
-            results[index] = None
-        elif not header.has_end:
+    library.run(table)
+    for index, problem in zip(chosen, table["problem"].tolist(), strict=True):
+        if problem:
+            results[index] = library.explain(problem)
+        elif items[index].request.header.is_suspect:
             results[index] = _cut(results[index], items[index].stored)
     return results
 
 
 def _decode_whole(item: Encoded) -> Array:
-    data, header, space, _, _ = item.request
-    mode = None if space is ANY_DATA else "L" if space is GRAY else "RGB"
-    pixels = pillow.decode(data, mode, full_depth=item.dtype.itemsize > 1)
+    data, header, space, _, _, indices = item.request
+    content = _codec("jpeg").for_pillow(data, header) if header.scan_end else data.tobytes()
+    if indices:
+        pixels = _codec("pillow").decode_indices(content)
+        # All of the mask, so that the outcome does not depend on the window.
+        if (most := int(pixels.max())) > colour.largest_count(item.dtype):
+            problem = f"the mask has the value {most}, which does not fit {item.dtype}"
+            raise ImageError(problem, "Use dtype=types.INT32.")
+    else:
+        mode = None if space is ANY_DATA else "L" if space is GRAY else "RGB"
+        pixels = _codec("pillow").decode(content, mode, full_depth=item.dtype.itemsize > 1)
     if pixels.shape[:2] != header[:2]:
-        raise ValueError("its headers disagree about its size. Replace or remove the file.")
+        raise damaged("image", "its headers disagree about its size")
     return _cut(pixels, item.stored)
+
+
+def _finish(item: Encoded, stored: Array) -> Array:
+    request = item.request
+    pixels = upright(stored, request.orientation)
+    if request.indices:
+        return pixels
+    with np.errstate(over="ignore", invalid="ignore"):  # A float file can hold any value.
+        return colour.convert(pixels, request.space, item.dtype)
 
 
 def _cut(pixels: Array, window: Window) -> Array:

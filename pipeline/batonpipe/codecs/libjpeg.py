@@ -10,7 +10,7 @@ import functools
 import io
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
@@ -22,6 +22,7 @@ from batonpipe_executor.batch import Array
 
 from ..kernels.jit import cached, intrinsic, jit
 from ..kernels.simd import keep_alive, pointer_to
+from .errors import damaged
 
 GREY, RGB, BGR = 1, 2, 8  # J_COLOR_SPACE
 FAILED = -1
@@ -29,12 +30,12 @@ FAILED = -1
 JOB = np.dtype(
     [
         (name, "i8")
-        for name in "data size top left height width margin space fast target warnings".split()  # noqa: SIM905
+        for name in "data size top left height width margin space fast target problem".split()  # noqa: SIM905
     ]
 )
 """`target` takes the window's contiguous pixels, decoded with `margin` more on the left and right.
 
-`warnings` returns the number of libjpeg's warnings, or FAILED.
+`problem` returns 0, the number of the message that libjpeg stopped with, or FAILED.
 """
 
 _FUNCTIONS = (
@@ -42,21 +43,23 @@ _FUNCTIONS = (
     *("crop_scanline", "skip_scanlines", "read_scanlines", "destroy_decompress"),
 )
 _STD_ERROR, _CREATE, _MEM_SRC, _READ_HEADER, _START, _CROP, _SKIP, _READ, _DESTROY = range(9)
-_ON_ERROR, _ON_MESSAGE, _VERSION, _STRUCT_SIZE, _MEMCPY = range(9, 14)
+_ON_ERROR, _ON_MESSAGE, _VERSION, _STRUCT_SIZE, _MEMCPY, _FATAL = range(9, 15)
 _ABIS = ((62, 632), (80, 656))  # libjpeg rejects a version or struct size that is not its own.
 
 # Byte offsets in jpeg_decompress_struct and jpeg_error_mgr, the same in both 64-bit ABIs.
 _ERRORS, _CLIENT_DATA, _OUT_COLOR_SPACE, _DCT_METHOD = 0, 24, 64, 96
 _OUTPUT_WIDTH, _OUTPUT_HEIGHT = 136, 140
-_ERROR_EXIT, _OUTPUT_MESSAGE, _NUM_WARNINGS = 0, 16, 128
+_ERROR_EXIT, _EMIT_MESSAGE, _MESSAGE_CODE, _MESSAGES, _LAST_MESSAGE = 0, 8, 40, 136, 144
 # Byte offsets in our own scratch block, which begins with the jpeg_decompress_struct.
-_ERROR_MANAGER, _JUMP_BUFFER, _CROP_X, _CROP_WIDTH, _ROWS, _SCRATCH = (
-    1024,
-    1536,
-    2560,
-    2564,
-    2568,
-    4096,
+_ERROR_MANAGER, _JUMP_BUFFER, _CROP_X, _CROP_WIDTH = 1024, 1536, 2560, 2564
+_FATAL_CODES, _ROWS, _SCRATCH = 2568, 2576, 4096
+
+# The warnings after which libjpeg makes pixels up. Their numbers differ between its builds.
+_LOSSES = (
+    "premature end of data segment",
+    "bad Huffman code",
+    "bad arithmetic code",
+    "instead of RST",
 )
 
 _ROWS_AT_ONCE = 8
@@ -106,7 +109,10 @@ def _on_error(state: int) -> None:
 
 
 def _on_message(state: int) -> None:
-    """Keeps warnings off stderr. They are still counted."""
+    """Keeps messages off stderr, and stops at those whose number is flagged as fatal."""
+    code = _ints(_words(state + _ERRORS)[0] + _MESSAGE_CODE)[0]
+    if _words(_words(state + _FATAL_CODES)[0])[code]:
+        _longjmp(_words(state + _CLIENT_DATA)[0])
 
 
 @jit
@@ -168,11 +174,12 @@ def _decode_all(table: Any, jobs: Any) -> None:
         errors = state + _ERROR_MANAGER
         _call(api[_STD_ERROR], errors, 0, 0)
         _words(errors + _ERROR_EXIT)[0] = api[_ON_ERROR]
-        _words(errors + _OUTPUT_MESSAGE)[0] = api[_ON_MESSAGE]
+        _words(errors + _EMIT_MESSAGE)[0] = api[_ON_MESSAGE]
         _words(state + _ERRORS)[0] = errors
         _words(state + _CLIENT_DATA)[0] = state + _JUMP_BUFFER
-        succeeded = _guarded(api, job, state, state + _SCRATCH, row_size)
-        job.warnings = _words(errors + _NUM_WARNINGS)[0] if succeeded else FAILED
+        _words(state + _FATAL_CODES)[0] = np.int64(table.ctypes.data) + 8 * _FATAL
+        if not _guarded(api, job, state, state + _SCRATCH, row_size):
+            job.problem = _ints(errors + _MESSAGE_CODE)[0] or FAILED
         _call(api[_DESTROY], state, 0, 0)
         keep_alive(scratch)
 
@@ -182,15 +189,41 @@ def _callback(function: Callable[[int], None]) -> Any:
     return cached(lambda cache: numba.cfunc("void(int64)", cache=cache)(function))
 
 
+class Library(NamedTuple):
+    run: Callable[[Array], None]
+    """Runs an array of `JOB`s."""
+    messages: list[str]
+
+    def explain(self, problem: int) -> Exception | None:
+        """The error for a job's problem, or None if Pillow may yet decode the file."""
+        message = "" if problem == FAILED else self.messages[problem]
+        if message.startswith("Insufficient memory"):
+            return MemoryError("libjpeg ran out of memory")
+        if _is_loss(message):
+            return damaged("JPEG", "some of its pixel data is missing or invalid")
+        return None
+
+
+def _is_loss(message: str) -> bool:
+    return any(loss in message for loss in _LOSSES)
+
+
+def _messages(std_error: Any) -> list[str]:
+    errors = ctypes.create_string_buffer(_JUMP_BUFFER - _ERROR_MANAGER)
+    std_error(errors)
+    table = ctypes.POINTER(ctypes.c_char_p).from_buffer(errors, _MESSAGES)
+    last = ctypes.c_int.from_buffer(errors, _LAST_MESSAGE).value
+    return [(table[code] or b"").decode() for code in range(last + 1)]
+
+
 @functools.cache
-def load() -> Callable[[Array], None] | None:
-    """The function that runs an array of `JOB`s, if this system has the library."""
-    from PIL import Image, _imaging
+def load() -> Library | None:
+    from .private_pillow import Image, module
 
     if sys.platform != "linux" or sys.maxsize < 2**32:
         return None  # Untested there, and a wrong guess about C would crash, not raise.
     try:
-        library = ctypes.CDLL(_imaging.__file__)  # Lookups also search what it links.
+        library = ctypes.CDLL(Image.core.__file__)  # Lookups also search what it links.
         functions = [getattr(library, f"jpeg_{name}") for name in _FUNCTIONS]
     except (OSError, AttributeError):
         return None
@@ -198,12 +231,15 @@ def load() -> Callable[[Array], None] | None:
         ctypes.cast(f, ctypes.c_void_p).value for f in [*functions, ctypes.memmove]
     )
     addresses += [_callback(_on_error).address, _callback(_on_message).address]
+    messages = _messages(functions[_STD_ERROR])
+    fatal = [_is_loss(message) for message in messages]
 
     stream = io.BytesIO()
     Image.fromarray(np.arange(48 * 96 * 3).astype(np.uint8).reshape(48, 96, 3)).save(stream, "JPEG")
-    data, expected = np.frombuffer(stream.getvalue(), np.uint8), np.asarray(Image.open(stream))
+    data = np.frombuffer(stream.getvalue(), np.uint8)
+    expected = np.asarray(module("JpegImagePlugin").JpegImageFile(io.BytesIO(data.data)))
     for abi in _ABIS:
-        run = functools.partial(_decode_all, np.array([*addresses, *abi, memcpy], np.int64))
+        run = functools.partial(_decode_all, np.array([*addresses, *abi, memcpy, *fatal], np.int64))
         found = np.zeros((20, 30, 3), np.uint8)
         run(
             np.array(
@@ -212,5 +248,5 @@ def load() -> Callable[[Array], None] | None:
             )
         )
         if np.array_equal(found, expected[19:39, 37:67]):
-            return run
+            return Library(run, messages)
     return None

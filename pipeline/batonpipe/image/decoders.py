@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from batonpipe_executor.arguments import HostSample, Varying
+from batonpipe_executor.arguments import HostSample, Unrecorded, Varying
 from batonpipe_executor.batch import DType, Sample
 from batonpipe_executor.random import Random
 from batonpipe_executor.trace import Context
 
-from ..codecs.encoded import open_image
+from ..codecs.encoded import MAX_PIXELS, open_image
 from ..kernels.convert import saturate
 from ..kernels.view import arrange
 from ..operators import per_sample
@@ -29,13 +29,26 @@ def image(
     dtype: DType = _UINT8,
     adjust_orientation: bool = True,
     use_fast_idct: bool = False,
+    palette_indices: bool = False,
+    max_pixels: Unrecorded[int] = MAX_PIXELS,
 ) -> Sample:
     """Decode JPEG, PNG, WebP, BMP, TIFF, PNM, GIF or JPEG 2000 into an HWC image.
 
     Values span the range of `dtype`, or 0 to 1 for floats. `adjust_orientation` applies the EXIF
     orientation, and `use_fast_idct` allows libjpeg's faster, less exact transform.
+
+    `palette_indices` reads a mask: one channel of palette indices or grey levels, unscaled in any
+    `dtype`. An image of more than `max_pixels` pixels is refused from its header.
     """
-    pixels = open_image(encoded.data, output_type, dtype, adjust_orientation, use_fast_idct)
+    pixels = open_image(
+        encoded.data,
+        output_type,
+        dtype,
+        adjust_orientation,
+        use_fast_idct,
+        palette_indices,
+        max_pixels,
+    )
     return Sample(pixels, "HWC")
 
 
@@ -55,9 +68,19 @@ def image_crop(
     dtype: DType = _UINT8,
     adjust_orientation: bool = True,
     use_fast_idct: bool = False,
+    palette_indices: bool = False,
+    max_pixels: Unrecorded[int] = MAX_PIXELS,
 ) -> Sample:
     """`decoders.image` followed by `crop`."""
-    pixels = open_image(encoded.data, output_type, dtype, adjust_orientation, use_fast_idct)
+    pixels = open_image(
+        encoded.data,
+        output_type,
+        dtype,
+        adjust_orientation,
+        use_fast_idct,
+        palette_indices,
+        max_pixels,
+    )
     sizes, positions = (crop_d, crop_h, crop_w), (crop_pos_z, crop_pos_y, crop_pos_x)
     return _part(pixels, *crop_window(pixels.shape, "HWC", crop, sizes, positions, rounding))
 
@@ -73,11 +96,21 @@ def image_random_crop(
     dtype: DType = _UINT8,
     adjust_orientation: bool = True,
     use_fast_idct: bool = False,
+    palette_indices: bool = False,
+    max_pixels: Unrecorded[int] = MAX_PIXELS,
     rng: Random,
     context: Context,
 ) -> Sample:
     """`decoders.image` of a window chosen as in `random_resized_crop`, noted in the trace."""
-    pixels = open_image(encoded.data, output_type, dtype, adjust_orientation, use_fast_idct)
+    pixels = open_image(
+        encoded.data,
+        output_type,
+        dtype,
+        adjust_orientation,
+        use_fast_idct,
+        palette_indices,
+        max_pixels,
+    )
     height, width, channels = pixels.shape
     window = random_window(height, width, random_area, random_aspect_ratio, num_attempts, rng)
     context.note("window", window)
@@ -104,9 +137,19 @@ def image_slice(
     dtype: DType = _UINT8,
     adjust_orientation: bool = True,
     use_fast_idct: bool = False,
+    palette_indices: bool = False,
+    max_pixels: Unrecorded[int] = MAX_PIXELS,
 ) -> Sample:
     """`decoders.image` followed by `slice`."""
-    pixels = open_image(encoded.data, output_type, dtype, adjust_orientation, use_fast_idct)
+    pixels = open_image(
+        encoded.data,
+        output_type,
+        dtype,
+        adjust_orientation,
+        use_fast_idct,
+        palette_indices,
+        max_pixels,
+    )
     window = slice_window(
         *(Sample(pixels, "HWC"), anchor, shape_input, (normalized_anchor, normalized_shape)),
         *(axes, axis_names),
@@ -127,10 +170,13 @@ def peek_image_shape(
     image_type: DALIImageType = RGB,
     adjust_orientation: bool = True,
     dtype: DType = _INT64,
+    max_pixels: Unrecorded[int] = MAX_PIXELS,
 ) -> Sample:
     """The height, width and channels that `decoders.image` would give, read from the header."""
-    shape = open_image(encoded.data, image_type, _UINT8, adjust_orientation, False).shape
-    return Sample(saturate(np.array(shape), dtype))
+    pixels = open_image(
+        encoded.data, image_type, _UINT8, adjust_orientation, False, False, max_pixels
+    )
+    return Sample(saturate(np.array(pixels.shape), dtype))
 
 
 def _part(pixels: Any, starts: list[int], shape: list[int]) -> Sample:

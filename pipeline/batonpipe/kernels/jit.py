@@ -3,6 +3,7 @@
 Fast-math stays off, so that results do not depend on the processor.
 """
 
+import contextlib
 import hashlib
 from collections.abc import Callable
 from pathlib import Path
@@ -14,18 +15,36 @@ _SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.g
 _VERSION = hashlib.sha256(_SOURCES).hexdigest()[:8]
 
 
-def jit(function: Callable[..., Any]) -> Any:
+def jit(function: Callable[..., Any], nogil: bool = True) -> Any:
     # Numba checks a cached kernel against its own file only, not those of the functions it calls.
     # The name is part of the cache's key, so this retires it when any file of this folder changes.
     function.__qualname__ += f"_{_VERSION}"
-    return cached(lambda cache: numba.njit(function, nogil=True, error_model="numpy", cache=cache))
+    kernel = cached(lambda on: numba.njit(function, nogil=nogil, error_model="numpy", cache=on))
+    if cache := getattr(kernel, "_cache", None):
+        # Numba lets a full disk, or another user's cache files, fail the call that compiled.
+        cache.load_overload = _forgiving(cache.load_overload)
+        cache.save_overload = _forgiving(cache.save_overload)
+    return kernel
+
+
+def brief_jit(function: Callable[..., Any]) -> Any:
+    """For a call of a few microseconds, which is less than it takes to get the GIL back."""
+    return jit(function, nogil=False)
 
 
 def cached(make: Callable[[bool], Any]) -> Any:
     try:
         return make(True)
-    except RuntimeError:  # No folder can be written to, so each process compiles for itself.
+    except (RuntimeError, OSError):  # Nothing can be written, so each process compiles for itself.
         return make(False)
+
+
+def _forgiving(function: Callable[..., Any]) -> Callable[..., Any]:
+    def call(*arguments: Any) -> Any:
+        with contextlib.suppress(OSError):
+            return function(*arguments)
+
+    return call
 
 
 def intrinsic(function: Callable[..., Any]) -> Any:

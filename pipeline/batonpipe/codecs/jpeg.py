@@ -1,0 +1,165 @@
+"""Reads a JPEG's size and orientation from its markers, and finds the damage that shows in them.
+
+A window's decode stops at its last row, so this walk over the whole file is what makes a bad file
+fail whichever window is drawn. It is compiled, because it runs for every photo.
+"""
+
+import struct
+from typing import Any
+
+import numpy as np
+
+from batonpipe_executor.batch import Array
+
+from ..kernels.jit import brief_jit
+from .errors import ImageError, damaged, lacking
+from .header import Header
+from .orientation import exif_orientation
+
+MAX_SCANS = 256
+"""Encoders write about ten. Each costs a pass over the image, and can be as small as 12 bytes."""
+
+_TABLES, _RESTART, _START, _END, _SCAN, _APP1 = 0xC4, 0xD0, 0xD8, 0xD9, 0xDA, 0xE1
+_SEQUENTIAL, _PROGRESSIVE = (0xC0, 0xC1, 0xC9), (0xC2, 0xCA)
+_FRAME = struct.Struct(">BxxBHHB")
+_EXIF = tuple(b"Exif\0\0")
+_BLOCK = 256
+
+
+def read_header(data: Array) -> Header:
+    frame, exif, parts, scans, has_end, end, is_regular, has_hole = _walk(data)
+    if not frame:
+        raise damaged("JPEG", "its header gives no size")
+    kind, bits, height, width, channels = _FRAME.unpack_from(data.data, frame + 1)
+    if not height or not width or channels not in (1, 3, 4):
+        raise damaged("JPEG", f"its header gives {width} x {height} pixels of {channels} channels")
+    orientation = 1
+    if exif:
+        (length,) = struct.unpack_from(">H", data.data, exif + 2)
+        orientation = exif_orientation(data[exif + 4 : exif + 2 + length].tobytes())
+    is_progressive = kind in _PROGRESSIVE
+    is_single = kind <= 0xC1 and parts == channels
+    fault = None
+    if bits != 8:
+        fault = lacking(f"{bits}-bit JPEG")
+    elif scans > MAX_SCANS:
+        problem = f"the JPEG has {scans:,} scans, more than the limit of {MAX_SCANS}"
+        fault = ImageError(problem, "Save it again.")
+    elif not has_end and not is_single:
+        fault = damaged("JPEG", "it has no end marker")
+    elif has_hole and is_single:
+        fault = damaged("JPEG", "part of it is overwritten with zeros")
+    elif kind <= 0xC2 and height * width > 1024 * len(data):  # A Huffman code has a bit or more.
+        fault = damaged("JPEG", f"{len(data):,} bytes cannot hold {width} x {height} pixels")
+    is_plain = channels != 4 and (is_progressive or kind in _SEQUENTIAL)
+    single_scan = (end if is_single else 0), (is_single and not is_regular)
+    return Header(
+        height, width, channels, orientation, is_plain, is_progressive, *single_scan, fault
+    )
+
+
+def for_pillow(data: Array, header: Header) -> bytes:
+    """A file of one scan, in a form whose missing pixels Pillow reports.
+
+    At a marker it would paint the rest grey, but when the bytes run out it raises. So the marker
+    gives way to as much filler as libjpeg reads ahead.
+    """
+    has_marker = data[header.scan_end :].any()
+    return bytes(data.data[: header.scan_end]) + (b"\xff\x00" * 8 if has_marker else b"")
+
+
+@brief_jit
+def _byte(data: Any, at: int) -> Any:
+    return np.int64(data[at])
+
+
+@brief_jit
+def _next_marker(data: Any, at: int) -> int:
+    """Where the next marker starts, or the length of the data."""
+    last = len(data) - 1
+    while at < last:
+        block = data[at : at + _BLOCK + 1]
+        found = False
+        for i in range(len(block) - 1):  # Without an early exit, this compiles to vector code.
+            found |= (block[i] == 0xFF) & (block[i + 1] != 0)
+        if found:
+            for i in range(len(block) - 1):
+                if block[i] == 0xFF and 0 < block[i + 1] < 0xFF:
+                    return at + i
+        at += _BLOCK
+    return len(data)
+
+
+@brief_jit
+def _zeros_are_flat(tables: Any, default: bool) -> bool:
+    """Whether the first AC table's code of all zeros ends a block, as in a nearly empty image."""
+    at = 0
+    while at + 17 < len(tables):
+        if tables[at] == 0x10:
+            return bool(tables[at + 17] == 0)
+        codes = 0
+        for i in range(at + 1, at + 17):
+            codes += _byte(tables, i)
+        at += 17 + codes
+    return default
+
+
+@brief_jit
+def _find_zeros(data: Any, start: int, end: int) -> tuple[int, bool]:
+    """The end without trailing zeros, and whether a whole block before that is zero."""
+    last = end
+    while last > start and data[last - 1] == 0:
+        last -= 1
+    has_hole = False
+    for block in range(start, last - _BLOCK, _BLOCK):
+        at = block
+        while at < block + _BLOCK and data[at] == 0:
+            at += 1
+        has_hole |= at == block + _BLOCK
+    return last, has_hole
+
+
+@brief_jit
+def _walk(data: Any) -> tuple[int, int, int, int, bool, int, bool, bool]:
+    """Visit the markers as libjpeg does, up to the end marker.
+
+    Returns where the frame and EXIF segments are (or 0), the channels in the first scan, the number
+    of scans and whether there is an end marker. Then, of the first scan: where it ends, whether
+    only restarts in order lie between it and the end marker, and whether it has a hole of zeros.
+    """
+    size = len(data)
+    frame = exif = parts = scans = start = restarts = 0
+    end, has_end, is_regular, is_flat = size, False, True, False
+    at = _next_marker(data, 2)
+    while at < size and not has_end:
+        marker, after = _byte(data, at + 1), at + 2
+        has_end = marker == _END
+        if scans and _RESTART <= marker < _START:
+            is_regular &= marker == _RESTART + restarts % 8
+            restarts += 1
+        elif scans:
+            end = min(end, at)
+            is_regular &= has_end
+        if marker >= 0xC0 and not _RESTART <= marker <= _END and at + 4 < size:
+            after += _byte(data, at + 2) * 256 + _byte(data, at + 3)
+            if marker == _SCAN:
+                if not scans:
+                    parts, start = _byte(data, at + 4), after
+                scans += 1
+            elif scans or after > size or at + 10 > size:
+                pass
+            elif marker == _TABLES:
+                is_flat = _zeros_are_flat(data[at + 4 : after], is_flat)
+            elif marker < _RESTART and marker != 0xC8 and marker != 0xCC:
+                frame = frame or at
+            elif marker == _APP1 and not exif:
+                exif = at
+                for i in range(6):
+                    exif *= data[at + 4 + i] == _EXIF[i]
+        if not has_end:
+            at = _next_marker(data, after)
+    trimmed, has_hole = _find_zeros(data, start, end)
+    # A last block can end in some zeros. More are padding or a failed download, and no pixels.
+    trimmed = end if is_flat and has_end else min(trimmed + (32 if has_end else 2), end)
+    is_regular &= has_end and trimmed == end
+    return frame, exif, parts, scans, has_end, trimmed, is_regular, has_hole and not is_flat

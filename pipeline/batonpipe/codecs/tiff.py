@@ -1,0 +1,108 @@
+"""TIFF through Pillow and libtiff, which both pass over some damage and turn images unasked."""
+
+import ctypes
+import struct
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+
+from .errors import damaged, lacking
+from .orientation import ORIENTATION_TAG
+from .private_pillow import Image, check_size, module
+
+_BITS, _PLANAR, _TILE_WIDTH, _TILE_LENGTH, _SAMPLE_FORMAT = 258, 284, 322, 323, 339
+_PIXEL_TAGS = {256, 257, 258, 259, 262, 266, 273, 274, 277, 278, 284, 317, 320, 324, 339, 347}
+
+_reporters: ContextVar[list[bytes] | None] = ContextVar("reporters", default=None)
+"""The functions of libtiff that reported an error, while this thread decodes for us."""
+
+
+class TiffFile(module("TiffImagePlugin").TiffImageFile):  # type: ignore[misc]
+    """Gives the pixels as stored, with `orientation` beside them."""
+
+    def _setup(self) -> None:
+        tags = self.tag_v2
+        if lost := _PIXEL_TAGS.intersection(_listed_tags(self.fp.getvalue(), tags.offset)) - {
+            *tags
+        }:
+            raise damaged("TIFF", f"its tag {min(lost)} is unreadable")
+        orientation = tags.pop(ORIENTATION_TAG, 1)
+        self.orientation = int(orientation) if orientation in range(1, 9) else 1
+        self.bits = int(np.max(tags.get(_BITS, 1)))
+        self.is_planar = tags.get(_PLANAR) == 2
+        check_size((tags.get(_TILE_WIDTH, 0), tags.get(_TILE_LENGTH, 0)))
+        try:
+            super()._setup()
+        except SyntaxError as error:
+            raise lacking(f"this layout of TIFF samples ({error})") from error
+        if self.is_planar and self.bits == 16 and not self.use_load_libtiff:
+            # Pillow would read these planes as if they had 8 bits.
+            suffix = ";16L" if tags.prefix == b"II" else ";16B"
+            self.tile: list[Any] = [
+                tile._replace(args=(tile.args[0] + suffix, *tile.args[1:])) for tile in self.tile
+            ]
+
+    def load(self) -> Any:
+        if self.tile:
+            self._check_samples()
+        reporters: list[bytes] = []
+        token = _reporters.set(reporters)
+        try:
+            pixels = super().load()
+        finally:
+            _reporters.reset(token)
+        # Its other errors concern tags, and leave the pixels whole.
+        if any(b"Decode" in name or b"Fill" in name or b"JPEG" in name for name in reporters):
+            raise damaged("TIFF", "libtiff cannot decompress all of it")
+        return pixels
+
+    def load_end(self) -> None:
+        """This is where Pillow would turn the image."""
+
+    def _check_samples(self) -> None:
+        is_signed = 2 in np.atleast_1d(self.tag_v2.get(_SAMPLE_FORMAT, 1))
+        if is_signed or self.mode == "I":  # Pillow would clip or wrap them.
+            raise lacking("signed and 32-bit integer TIFF")
+        planes = len(self.getbands()) if self.is_planar and not self.use_load_libtiff else 1
+        area = sum((x1 - x0) * (y1 - y0) for _, (x0, y0, x1, y1), _, _ in self.tile)
+        if area < planes * self.width * self.height:
+            raise damaged("TIFF", "its strips do not cover the image")
+
+
+def _listed_tags(content: bytes, at: int) -> list[int]:
+    """Raises if the directory is cut. Pillow would go on with the tags that it has by then."""
+    order = "<" if content.startswith(b"II") else ">"
+    counter, step = (order + "Q", 20) if b"+" in content[2:4] else (order + "H", 12)
+    first = at + struct.calcsize(counter)
+    if first > len(content):
+        raise damaged("TIFF", "its directory lies beyond its end")
+    end = first + step * struct.unpack_from(counter, content, at)[0]
+    if end > len(content):
+        raise damaged("TIFF", "its directory is incomplete")
+    return [struct.unpack_from(order + "H", content, entry)[0] for entry in range(first, end, step)]
+
+
+def _intercept_errors() -> Callable[..., None] | None:
+    """libtiff prints errors to stderr. Take those of our decodes, and pass on everyone else's."""
+    handler = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_void_p)
+    try:
+        install = ctypes.CDLL(Image.core.__file__).TIFFSetErrorHandler
+    except (OSError, AttributeError):
+        return None  # It is linked statically, as on Windows.
+    install.restype = handler
+    previous = None
+
+    def on_error(function: bytes | None, text: int, values: int) -> None:
+        if (reporters := _reporters.get()) is not None:
+            reporters.append(function or b"")
+        elif previous:
+            previous(function, text, values)
+
+    callback = handler(on_error)
+    previous = install(callback)
+    return callback
+
+
+_CALLBACK = _intercept_errors()
