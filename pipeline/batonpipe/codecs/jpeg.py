@@ -91,17 +91,17 @@ def _next_marker(data: Any, at: int) -> int:
 
 
 @brief_jit
-def _zeros_are_flat(tables: Any, default: bool) -> bool:
-    """Whether the first AC table's code of all zeros ends a block, as in a nearly empty image."""
+def _first_ac_symbol(tables: Any) -> Any:
+    """What the code of all zeros means in the first AC table, or -1 if that is not among these."""
     at = 0
     while at + 17 < len(tables):
         if tables[at] == 0x10:
-            return bool(tables[at + 17] == 0)
+            return _byte(tables, at + 17)
         codes = 0
         for i in range(at + 1, at + 17):
             codes += _byte(tables, i)
         at += 17 + codes
-    return default
+    return -1
 
 
 @brief_jit
@@ -130,7 +130,7 @@ def _walk(data: Any) -> tuple[int, int, int, int, bool, int, bool, bool]:
     size = len(data)
     frame = exif = parts = scans = start = restarts = 0
     end, has_end, is_regular, is_flat = size, False, True, False
-    at = _next_marker(data, 2)
+    at = _next_marker(data, min(2, size))
     while at < size and not has_end:
         marker, after = _byte(data, at + 1), at + 2
         has_end = marker == _END
@@ -149,7 +149,9 @@ def _walk(data: Any) -> tuple[int, int, int, int, bool, int, bool, bool]:
             elif scans or after > size or at + 10 > size:
                 pass
             elif marker == _TABLES:
-                is_flat = _zeros_are_flat(data[at + 4 : after], is_flat)
+                symbol = _first_ac_symbol(data[at + 4 : after])
+                if symbol >= 0:
+                    is_flat = symbol == 0  # The end of a block, as in a nearly empty image.
             elif marker < _RESTART and marker != 0xC8 and marker != 0xCC:
                 frame = frame or at
             elif marker == _APP1 and not exif:
