@@ -110,13 +110,13 @@ def test_memory_returns_after_large_images_and_is_never_taken_for_a_bomb(tmp_pat
         encode(RGB),
         patched(gif, struct.pack("<c4H", b",", 0, 0, 30, 20), 5, b"\xff\x9f" * 2),
         encode(large),
-        encode(large, "TIFF"),
+        encode(large[..., 0], "TIFF"),
     ]
     paths = [tmp_path / str(number) for number in range(len(contents))]
     for path, content in zip(paths, contents, strict=True):
         path.write_bytes(bytes(content))
     kept, peak, refused = python(MEMORY, *paths).split()
-    assert int(kept) < 50 and 100 < int(peak) < 1000 and refused == "True"
+    assert int(kept) < 30 and 100 < int(peak) < 1000 and refused == "True"
 
 
 READ_ONLY = """

@@ -24,12 +24,15 @@ class TiffFile(module("TiffImagePlugin").TiffImageFile):  # type: ignore[misc]
 
     def _setup(self) -> None:
         tags = self.tag_v2
-        if lost := _PIXEL_TAGS.intersection(_listed_tags(self.fp.getvalue(), tags.offset)) - {
-            *tags
-        }:
+        entries = _entries(self.fp.getvalue(), tags.offset)
+        if lost := (_PIXEL_TAGS & entries.keys()) - tags.keys():
             raise damaged("TIFF", f"its tag {min(lost)} is unreadable")
         orientation = tags.pop(ORIENTATION_TAG, 1)
         self.orientation = int(orientation) if orientation in range(1, 9) else 1
+        if self.orientation != 1:
+            # With older Pillows libtiff flips YCbCr by this tag, so it gets an unknown number.
+            self.fp.seek(entries[ORIENTATION_TAG])
+            self.fp.write(b"\xfe\xfe")
         self.bits = int(np.max(tags.get(_BITS, 1)))
         self.is_planar = tags.get(_PLANAR) == 2
         check_size((tags.get(_TILE_WIDTH, 0), tags.get(_TILE_LENGTH, 0)))
@@ -71,8 +74,8 @@ class TiffFile(module("TiffImagePlugin").TiffImageFile):  # type: ignore[misc]
             raise damaged("TIFF", "its strips do not cover the image")
 
 
-def _listed_tags(content: bytes, at: int) -> list[int]:
-    """Raises if the directory is cut. Pillow would go on with the tags that it has by then."""
+def _entries(content: bytes, at: int) -> dict[int, int]:
+    """Where each tag is. Raises for a cut directory, of which Pillow would use what is left."""
     order = "<" if content.startswith(b"II") else ">"
     counter, step = (order + "Q", 20) if b"+" in content[2:4] else (order + "H", 12)
     first = at + struct.calcsize(counter)
@@ -81,7 +84,7 @@ def _listed_tags(content: bytes, at: int) -> list[int]:
     end = first + step * struct.unpack_from(counter, content, at)[0]
     if end > len(content):
         raise damaged("TIFF", "its directory is incomplete")
-    return [struct.unpack_from(order + "H", content, entry)[0] for entry in range(first, end, step)]
+    return {struct.unpack_from(order + "H", content, i)[0]: i for i in range(first, end, step)}
 
 
 def _intercept_errors() -> Callable[..., None] | None:
