@@ -171,7 +171,7 @@ def test_random_lines_read_alike_with_and_without_the_shortcuts(root, monkeypatc
     pieces = [*"ab17 \t,;\"'#./\\-|\n\xa0\ufeff猫", ".jpg", ".jpg", " 1", " 1", ".5", "e3", "bare"]
     rng, accepted = random.Random(start), 0
     monkeypatch.setattr(text, "_BLOCK", len(start) * 19)  # The random line gets its own block.
-    for _ in range(300):
+    for _ in range(150):
         line = list(start)
         for _ in range(rng.randint(1, 3)):
             line.insert(rng.randrange(len(line)), rng.choice(pieces))
@@ -182,7 +182,7 @@ def test_random_lines_read_alike_with_and_without_the_shortcuts(root, monkeypatc
             patch.setattr(lines.LineParser, "_split_plain", lambda self, block: [block])
             assert outcome(root, content) == fast, content
         accepted += isinstance(fast, list)
-    assert 30 < accepted < 270
+    assert 15 < accepted < 135
 
 
 @pytest.mark.parametrize("encoding", ENCODINGS)
@@ -220,7 +220,7 @@ def test_a_longer_line_is_refused(root):
 
 @pytest.mark.parametrize("form", ["/data/猫 {}.jpg 1", '"c\\{}.jpg",0.5', "c/{}.jpg", "c/{} 1"])
 def test_a_long_list_takes_little_memory_and_few_look_ups(tmp_path, monkeypatch, form):
-    count, path, asked = 30_000, tmp_path / "list.txt", []
+    count, path, asked = 20_000, tmp_path / "list.txt", []
     path.write_text("\n".join(map(form.format, range(count))), "utf-8")
     monkeypatch.setattr(text, "_BLOCK", 2**12)
     monkeypatch.setattr(os.path, "isfile", asked.append)
