@@ -10,6 +10,7 @@ import os
 import re
 import secrets
 from pathlib import Path
+from typing import BinaryIO
 
 _HEADER = re.compile(rb"([1-9]\d{0,5}) ([1-9]\d{0,11}) ([0-9a-f]{64})\n")
 
@@ -53,10 +54,9 @@ def write_atomically(target: str | os.PathLike[str], data: bytes) -> None:
     path = Path(os.path.realpath(target))
     temporary = path.with_name(f".{path.name[:100]}.{secrets.token_hex(4)}.tmp")
     try:
-        with open(temporary, "xb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
+        if not _write_unnamed(temporary, data):
+            with open(temporary, "xb") as file:
+                _write(file, data)
         os.replace(temporary, path)
     finally:
         temporary.unlink(missing_ok=True)
@@ -67,3 +67,27 @@ def write_atomically(target: str | os.PathLike[str], data: bytes) -> None:
             os.fsync(folder)
         finally:
             os.close(folder)
+
+
+def _write(file: BinaryIO, data: bytes) -> None:
+    file.write(data)
+    file.flush()
+    os.fsync(file.fileno())
+
+
+def _write_unnamed(path: Path, data: bytes) -> bool:
+    """Name the file only once it is whole, so that a kill leaves no litter. Linux can do this."""
+    with contextlib.ExitStack() as stack:
+        try:
+            folder = os.open(path.parent, os.O_RDONLY)
+            stack.callback(os.close, folder)
+            descriptor = os.open(path.parent, os.O_TMPFILE | os.O_WRONLY, 0o666)
+        except (AttributeError, OSError):
+            return False
+        _write(stack.enter_context(open(descriptor, "wb")), data)
+        try:
+            # With a folder's descriptor, Python calls linkat, which follows the link in /proc.
+            os.link(f"/proc/self/fd/{descriptor}", path.name, dst_dir_fd=folder)
+        except OSError:
+            return False
+    return True

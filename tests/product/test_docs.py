@@ -28,15 +28,21 @@ def test_the_readme_resumes_with_the_very_next_batch(tmp_path, monkeypatch):
         assert (unbroken.run()[0].as_array() == names["images"].as_array()).all()
 
 
-@pytest.mark.parametrize("page", ["docs/pipelines.md", "docs/operators.md"])
+@pytest.mark.parametrize("page", ["pipelines", "operators", "sources", "failures"])
 def test_the_docs_examples_deliver_a_batch(page, tmp_path, monkeypatch):
-    assert run_code(page, tmp_path, monkeypatch)["pipe"].last_iteration.index == 0
+    assert run_code(f"docs/{page}.md", tmp_path, monkeypatch)["pipe"].last_iteration.index == 0
+
+
+def test_the_training_page_resumes_its_loader(tmp_path, monkeypatch):
+    pytest.importorskip("torch")
+    assert len(list(run_code("docs/training.md", tmp_path, monkeypatch)["loader"])) == 4
 
 
 def test_the_documented_operators_and_hints_are_the_real_ones():
     text = (ROOT / "docs/operators.md").read_text()
     assert all(f"`{name}`" in text for name in operator_names())
     rows = text.split("## Hints")[1].split("## ")[0].splitlines()
+    rows = [row for row in rows if row.startswith("|")]
     documented = {name for row in rows for name in re.findall(r"`(\w+)`", row.split(" | ")[-1])}
     hints = " ".join([compatibility.PIPELINE_HINTS, *compatibility.OPERATOR_HINTS.values()])
     assert documented == set(hints.split())

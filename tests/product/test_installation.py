@@ -19,7 +19,7 @@ from batonpipe.pipeline import Pipeline
 with Pipeline(batch_size=2) as pipe:
     pipe.set_outputs(fn.cast(uniform(range=[4.9, 5.1]), dtype=types.INT32))
 print(pipe.run()[0].as_array().tolist(), fn.__file__)
-print(sorted({"cupy", "numba", "nvidia", "torch"} & set(sys.modules)))
+print(sorted({"cupy", "jax", "numba", "nvidia", "torch"} & set(sys.modules)))
 """
 
 
