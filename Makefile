@@ -16,7 +16,7 @@ test: $(VENV)/.dev
 
 benchmark: $(VENV)/.dev
 	$(if $(DATA),,$(error Name a folder of photos: make benchmark DATA=folder))
-	$(BIN)/python benchmarks/training.py "$(DATA)"
+	$(BIN)/python benchmarks/speed.py "$(DATA)"
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("batonpipe needs Python 3.11 or newer. Name one: make PYTHON=python3.12 ...")'

@@ -73,6 +73,8 @@ class Airspace:
             _log.warning("Closing leaves a thread behind until it returns: %s.", self._busy()[0])
         for pool in self._pools:
             pool.clear()
+        for memos in self._runtime.memos.values():
+            memos.clear()
 
     def _busy(self) -> tuple[str, OperatorError]:
         """What the threads work on for the oldest flight that has any, in words and as fields."""

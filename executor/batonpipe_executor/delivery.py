@@ -51,6 +51,8 @@ def deliver(
         outputs.append(Output(batch.buffer, batch.layout, device, partial(_sample_name, origin)))
     presented = present(outputs)
     flight.values.clear()
+    for record in flight.records.values():
+        record.memos = []  # A trace that is kept must not keep a cache alive.
     return IterationData(
         index=flight.index,
         epoch=flight.draw.epoch,

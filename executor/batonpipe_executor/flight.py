@@ -39,6 +39,10 @@ class Runtime:
     gpu: Gpu | None
 
     @cached_property
+    def memos(self) -> Mapping[str, list[Any]]:
+        return {key: [] for key in self.plan.headings}
+
+    @cached_property
     def _call_arguments(self) -> Mapping[Node, dict[str, Any]]:
         size = self.settings.batch_size
         return {node: _fixed_arguments(node, size) for node in self.plan.graph.nodes}
@@ -88,7 +92,7 @@ class Flight:
         self.is_reshaped = False
         """Whether samples have dropped out since the values were last packed."""
         self.values: dict[int, Batch] = {}
-        self.records = {key: Record() for key in runtime.plan.headings}
+        self.records = {key: Record(memos=memos) for key, memos in runtime.memos.items()}
         self.device = DeviceSpace(runtime.gpu) if runtime.gpu else None
         self.ready: Event | None = None
         self.running: dict[int, tuple[Node, Sequence[int]]] = {}

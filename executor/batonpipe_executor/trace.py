@@ -1,10 +1,13 @@
 """What each operator did in one iteration. A trace holds no buffers."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 from .batch import DType, Shape
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,10 @@ class Record:
     shapes: list[list[Shape]] = field(default_factory=list)
     dtypes: list[DType] = field(default_factory=list)
     values: dict[str, Any] = field(default_factory=dict)
+    counts: list[Mapping[str, int]] = field(default_factory=list)
+    """Amounts that add up to further values."""
+    memos: list[Any] = field(default_factory=list)
+    """The same list in all iterations, for what the operator keeps between them."""
     by_sample: bool = False
     """Whether each of `values` is a list with an entry per sample."""
 
@@ -77,6 +84,23 @@ class Context:
             notes[self._sample], self._record.by_sample = value, True
 
 
+# Built-in operators do more through functions, which keeps that off the public class.
+
+
+def count(context: Context, **amounts: int) -> None:
+    """Add to values in the trace."""
+    context._record.counts.append(amounts)
+
+
+def memo(context: Context, make: Callable[[], T]) -> T:
+    """What this operator keeps as long as its pipeline is open. It must never change a result."""
+    memos = context._record.memos
+    if not memos:
+        memos.append(make())  # Two threads may get here, and then both use the first.
+    kept: T = memos[0]
+    return kept
+
+
 class Trace(Mapping[str, OperatorTrace]):
     """The operators of one iteration by key, in the order written."""
 
@@ -89,6 +113,9 @@ class Trace(Mapping[str, OperatorTrace]):
             raise KeyError(f"{key!r} is no operator of this trace, which has {', '.join(self)}")
         heading, record = self._headings[key], self._records[key]
         starts, ends, seconds = zip(*record.spans, strict=True)
+        totals: Counter[str] = Counter()
+        for amounts in record.counts:
+            totals.update({name: int(amount) for name, amount in amounts.items()})
         return OperatorTrace(
             **vars(heading),
             start=min(starts),
@@ -96,7 +123,7 @@ class Trace(Mapping[str, OperatorTrace]):
             seconds=sum(seconds),
             shapes=tuple(map(tuple, record.shapes)),
             dtypes=tuple(record.dtypes),
-            values=dict(record.values),
+            values=record.values | totals,
         )
 
     def __iter__(self) -> Iterator[str]:

@@ -10,7 +10,7 @@ OPERATOR_HINTS = {
     "": "bytes_per_sample_hint seed",  # Random operators and readers take `seed` before this.
     "readers.": """dont_use_mmap initial_fill lazy_init prefetch_queue_depth read_ahead
         skip_cached_images tensor_init_bytes""",
-    "decoders.image": """affine cache_batch_copy cache_debug cache_size cache_threshold cache_type
+    "decoders.image": """affine cache_batch_copy cache_debug cache_threshold cache_type
         device_memory_padding device_memory_padding_jpeg2k host_memory_padding
         host_memory_padding_jpeg2k hw_decoder_load hybrid_huffman_threshold jpeg_fancy_upsampling
         memory_stats preallocate_height_hint preallocate_width_hint split_stages

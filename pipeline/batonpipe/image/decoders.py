@@ -9,6 +9,8 @@ from batonpipe_executor.batch import DType, Sample
 from batonpipe_executor.random import Random
 from batonpipe_executor.trace import Context
 
+from ..codecs.cache import Policy
+from ..codecs.cached import open_cached
 from ..codecs.encoded import MAX_PIXELS, open_image
 from ..kernels.convert import saturate
 from ..kernels.view import arrange
@@ -31,6 +33,9 @@ def image(
     use_fast_idct: bool = False,
     palette_indices: bool = False,
     max_pixels: Unrecorded[int] = MAX_PIXELS,
+    cache_size: Unrecorded[float] = 0.0,
+    cache_policy: Unrecorded[Policy] = "score",
+    context: Context,
 ) -> Sample:
     """Decode JPEG, PNG, WebP, BMP, TIFF, PNM, GIF or JPEG 2000 into an HWC image.
 
@@ -39,16 +44,11 @@ def image(
 
     `palette_indices` reads a mask: one channel of palette indices or grey levels, unscaled in any
     `dtype`. An image of more than `max_pixels` pixels is refused from its header.
+
+    `cache_size` keeps up to that many MiB of decoded images, chosen by `cache_policy`.
     """
-    pixels = open_image(
-        encoded.data,
-        output_type,
-        dtype,
-        adjust_orientation,
-        use_fast_idct,
-        palette_indices,
-        max_pixels,
-    )
+    how = output_type, dtype, adjust_orientation, use_fast_idct, palette_indices, max_pixels
+    pixels = open_cached(encoded.data, how, cache_size, cache_policy, context)
     return Sample(pixels, "HWC")
 
 
@@ -70,17 +70,13 @@ def image_crop(
     use_fast_idct: bool = False,
     palette_indices: bool = False,
     max_pixels: Unrecorded[int] = MAX_PIXELS,
+    cache_size: Unrecorded[float] = 0.0,
+    cache_policy: Unrecorded[Policy] = "score",
+    context: Context,
 ) -> Sample:
     """`decoders.image` followed by `crop`."""
-    pixels = open_image(
-        encoded.data,
-        output_type,
-        dtype,
-        adjust_orientation,
-        use_fast_idct,
-        palette_indices,
-        max_pixels,
-    )
+    how = output_type, dtype, adjust_orientation, use_fast_idct, palette_indices, max_pixels
+    pixels = open_cached(encoded.data, how, cache_size, cache_policy, context)
     sizes, positions = (crop_d, crop_h, crop_w), (crop_pos_z, crop_pos_y, crop_pos_x)
     return _part(pixels, *crop_window(pixels.shape, "HWC", crop, sizes, positions, rounding))
 
@@ -98,23 +94,21 @@ def image_random_crop(
     use_fast_idct: bool = False,
     palette_indices: bool = False,
     max_pixels: Unrecorded[int] = MAX_PIXELS,
-    rng: Random,
+    cache_size: Unrecorded[float] = 0.0,
+    cache_policy: Unrecorded[Policy] = "score",
     context: Context,
+    rng: Random,
 ) -> Sample:
     """`decoders.image` of a window chosen as in `random_resized_crop`, noted in the trace."""
-    pixels = open_image(
-        encoded.data,
-        output_type,
-        dtype,
-        adjust_orientation,
-        use_fast_idct,
-        palette_indices,
-        max_pixels,
-    )
+    how = output_type, dtype, adjust_orientation, use_fast_idct, palette_indices, max_pixels
+    pixels = open_cached(encoded.data, how, cache_size, cache_policy, context)
     height, width, channels = pixels.shape
     window = random_window(height, width, random_area, random_aspect_ratio, num_attempts, rng)
     context.note("window", window)
-    return Sample(pixels.window(window[:2], (*window[2:], channels)), "HWC")
+    top, left, rows, columns = window
+    if isinstance(pixels, np.ndarray):
+        return Sample(pixels[top : top + rows, left : left + columns], "HWC")
+    return Sample(pixels.window((top, left), (rows, columns, channels)), "HWC")
 
 
 @per_sample(name="decoders.image_slice", devices=_DEVICES, exclusive=SLICE_RULES)
@@ -139,17 +133,13 @@ def image_slice(
     use_fast_idct: bool = False,
     palette_indices: bool = False,
     max_pixels: Unrecorded[int] = MAX_PIXELS,
+    cache_size: Unrecorded[float] = 0.0,
+    cache_policy: Unrecorded[Policy] = "score",
+    context: Context,
 ) -> Sample:
     """`decoders.image` followed by `slice`."""
-    pixels = open_image(
-        encoded.data,
-        output_type,
-        dtype,
-        adjust_orientation,
-        use_fast_idct,
-        palette_indices,
-        max_pixels,
-    )
+    how = output_type, dtype, adjust_orientation, use_fast_idct, palette_indices, max_pixels
+    pixels = open_cached(encoded.data, how, cache_size, cache_policy, context)
     window = slice_window(
         *(Sample(pixels, "HWC"), anchor, shape_input, (normalized_anchor, normalized_shape)),
         *(axes, axis_names),

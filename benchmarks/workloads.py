@@ -1,0 +1,122 @@
+"""What the benchmarks run. A graph has the same source for batonpipe and for DALI."""
+
+import importlib
+import itertools
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, NamedTuple
+
+MEAN, STD = [123.675, 116.28, 103.53], [58.395, 57.12, 57.375]
+
+
+def training(fn: Any, root: str) -> Any:
+    jpegs, labels = fn.readers.file(file_root=root, random_shuffle=True, name="Reader")
+    images = fn.resize(fn.decoders.image_random_crop(jpegs), size=(224, 224))
+    return fn.crop_mirror_normalize(
+        images, mean=MEAN, std=STD, mirror=fn.random.coin_flip()
+    ), labels
+
+
+def plain(fn: Any, root: str, **decoder: Any) -> Any:
+    jpegs, labels = fn.readers.file(file_root=root, random_shuffle=True, name="Reader")
+    images = fn.random_resized_crop(
+        fn.decoders.image(jpegs, name="Decoder", **decoder), size=(224, 224)
+    )
+    return fn.crop_mirror_normalize(
+        images, mean=MEAN, std=STD, mirror=fn.random.coin_flip()
+    ), labels
+
+
+def cached(fn: Any, root: str) -> Any:
+    """DALI takes the argument too, but has a cache only on the GPU."""
+    return plain(fn, root, cache_size=4096)
+
+
+def validation(fn: Any, root: str) -> Any:
+    jpegs, labels = fn.readers.file(file_root=root, name="Reader")
+    images = fn.resize(fn.decoders.image(jpegs), resize_shorter=256)
+    return fn.crop_mirror_normalize(images, crop=(224, 224), mean=MEAN, std=STD), labels
+
+
+def overhead(fn: Any, root: str) -> Any:
+    values = fn.random.uniform(shape=[16])
+    for _ in range(10):
+        values = values * 1.01
+    return values
+
+
+class Workload(NamedTuple):
+    graph: Callable[..., Any]
+    batch_size: int = 64
+    is_busy: bool = False
+    """Whether another thread runs pure Python all the while."""
+
+
+WORKLOADS = {
+    "training": Workload(training),
+    "plain": Workload(plain),
+    "validation": Workload(validation),
+    "cached": Workload(cached),
+    "overhead-256": Workload(overhead, 256),
+    "overhead-1": Workload(overhead, 1),
+    "busy": Workload(training, is_busy=True),
+}
+
+
+def pipeline(library: str, workload: Workload, root: str, threads: int, **more: Any) -> Any:
+    lib = importlib.import_module(library)
+    settings = {"batch_size": workload.batch_size, "num_threads": threads, "device_id": None}
+    return lib.pipeline_def(lambda: workload.graph(lib.fn, root))(**settings, seed=7, **more)
+
+
+def torchvision_loader(root: str, batch_size: int, threads: int) -> Callable[[], Any]:
+    """The training recipe with torch's DataLoader, as a function that gives the next batch."""
+    import torch
+    from torchvision import datasets, io
+    from torchvision.transforms import v2
+
+    steps = [v2.RandomResizedCrop(224), v2.RandomHorizontalFlip(), v2.ToDtype(torch.float32)]
+    transform = v2.Compose([*steps, v2.Normalize(MEAN, STD)])
+    photos = datasets.ImageFolder(root, transform, loader=lambda path: io.decode_image(path, "RGB"))
+    sampler = torch.utils.data.RandomSampler(photos, num_samples=2**30)
+    loader = torch.utils.data.DataLoader(photos, batch_size, sampler=sampler, num_workers=threads)
+    return iter(loader).__next__
+
+
+def decode_floor(root: str, batch_size: int, threads: int) -> Callable[[], Any]:
+    """Nothing but libjpeg-turbo on the training recipe's windows, from memory into one buffer."""
+    import numpy as np
+
+    from batonpipe.codecs import jpeg, libjpeg
+    from batonpipe.image.windows import DEFAULT_AREA, DEFAULT_RATIO, random_window
+    from batonpipe_executor.random import Random
+
+    files = [
+        np.fromfile(path, np.uint8)
+        for path in sorted(Path(root).glob("*/*"))
+        if os.path.isfile(path)
+    ]
+    photos = [(data, jpeg.read_header(data)) for data in files if bytes(data[:2]) == b"\xff\xd8"]
+    photos = [(data, header) for data, header in photos if header.is_plain_jpeg]
+    targets = np.empty((threads, 3 * max(h.height * h.width for _, h in photos)), np.uint8)
+    jobs = np.zeros((50, threads, -(-batch_size // threads)), libjpeg.JOB)
+    for number, (place, (data, header)) in enumerate(
+        zip(np.ndindex(jobs.shape), itertools.cycle(photos))
+    ):
+        window = random_window(*header[:2], DEFAULT_AREA, DEFAULT_RATIO, 10, Random(number))
+        jobs[place] = (
+            data.ctypes.data,
+            len(data),
+            *window,
+            16,
+            libjpeg.RGB,
+            0,
+            targets[place[1]].ctypes.data,
+            0,
+        )
+    library, pool, batches = libjpeg.load(), ThreadPoolExecutor(threads), itertools.cycle(jobs)
+    assert library is not None, "region decoding is not available here"
+    # The tables hold only addresses, so the arrays are bound here to stay alive.
+    return lambda _=(photos, targets): list(pool.map(library.run, next(batches)))

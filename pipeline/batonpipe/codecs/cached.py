@@ -1,0 +1,77 @@
+"""Puts a cache in front of a decoder. The file is still read, so a changed one is never stale."""
+
+import math
+import time
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from batonpipe_executor.batch import Array, Shape
+from batonpipe_executor.deferred import Renderer, RenderError
+from batonpipe_executor.trace import Context, count, memo
+
+from ..kernels.resampled import Croppable
+from .cache import Cache, Policy
+from .encoded import Encoded, open_image
+
+
+@dataclass(slots=True, eq=False)
+class _ToKeep(Croppable):
+    """An image that is decoded whole for the cache, of which `part` is wanted now."""
+
+    whole: Encoded
+    part: Encoded
+    keep: Callable[[Array, float], None]
+
+    def window(self, starts: Shape, shape: Shape) -> "_ToKeep | None":
+        part = self.part.window(starts, shape)
+        if part is None:
+            return None
+        return _ToKeep(shape, self.dtype, self.whole, part, self.keep, origin=self.origin)
+
+    @classmethod
+    def render(cls, items: Sequence[Any], into: Sequence[Array], renderer: Renderer) -> None:
+        for item, target in zip(items, into, strict=True):
+            part, start = item.part, time.thread_time()
+            part.origin = item.origin
+            try:
+                pixels = np.empty(item.whole.shape, item.dtype)
+                Encoded.render([item.whole], [pixels], renderer)
+            except (
+                RenderError,
+                MemoryError,
+            ):  # The part may decode all the same, as without a cache.
+                Encoded.render([part], [target], renderer)
+                continue
+            pixels.flags.writeable = False
+            item.keep(pixels, time.thread_time() - start)
+            target[...] = pixels[part.top :, part.left :][: part.shape[0], : part.shape[1]]
+
+
+def open_cached(
+    data: Array, how: tuple[Any, ...], megabytes: float, policy: Policy, context: Context
+) -> Any:
+    """The pixels if they are kept, or else a deferred image. `how` is for `open_image`."""
+    if not megabytes >= 0 or (not megabytes and policy != "score"):
+        raise ValueError("cache_size is a number of megabytes, which cache_policy needs above 0.")
+    if not megabytes or data.dtype != np.uint8 or len(data.shape) != 1:
+        return open_image(data, *how)
+    from ..kernels.digest import digest
+
+    cache = memo(context, lambda: Cache(int(min(megabytes * 2**20, 2**62)), policy))
+    key: Hashable = digest(np.ascontiguousarray(data))
+    pixels = cache.get(key)
+    count(context, cache_hits=pixels is not None, cache_misses=pixels is None, cache_evictions=0)
+    if pixels is not None:
+        return pixels
+    image = open_image(data, *how)
+    kind = bytes(data[:2])  # Files of one format cost about the same per pixel.
+    if not cache.wants(math.prod(image.shape) * image.dtype.itemsize, kind):
+        return image
+
+    def keep(pixels: Array, seconds: float) -> None:
+        count(context, cache_evictions=cache.put(key, pixels, seconds, kind))
+
+    return _ToKeep(image.shape, image.dtype, image, image, keep)
