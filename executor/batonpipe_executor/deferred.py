@@ -11,6 +11,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from .batch import Array, DType, Shape
 from .graph import Node
 from .trace import Record
@@ -94,7 +96,12 @@ class Renderer:
         except Exception as error:
             raise RenderError(items[0], whole_call=True) from error
         end = time.perf_counter()
-        own = end - start - (self._charged - charged_before)
-        self._charged += own
         if items[0].origin is not None:
-            items[0].origin.record.spans.append((start, end, own))
+            self.charge(items[0].origin.record, start, end, self._charged - charged_before)
+
+    def charge(self, record: Record, start: float, end: float, less: float = 0.0) -> None:
+        self._charged += end - start - less
+        record.spans.append((start, end, end - start - less))
+
+    def scratch(self, nbytes: int) -> Array:
+        return self._space.empty([(nbytes,)], np.dtype(np.uint8)).flat

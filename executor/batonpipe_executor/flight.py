@@ -19,11 +19,12 @@ from .device import Event
 from .errors import OperatorError, explain
 from .graph import Node
 from .intake import Pull
-from .plan import Plan, Step
+from .plan import Plan
 from .random import Keys, mix, sample_words
 from .settings import Settings
 from .skipping import SkippedSample, is_samples_fault
 from .state import State
+from .steps import Step
 from .trace import Record
 from .workspace import DeviceSpace, Gpu, HostSpace
 
@@ -37,6 +38,11 @@ class Runtime:
     settings: Settings
     host: HostSpace
     gpu: Gpu | None
+
+    @cached_property
+    def folded(self) -> dict[Any, Any]:
+        """By constant stage, the batch size that it last ran with, its exports, and its records."""
+        return {}
 
     @cached_property
     def memos(self) -> Mapping[str, list[Any]]:
@@ -93,6 +99,7 @@ class Flight:
         """Whether samples have dropped out since the values were last packed."""
         self.values: dict[int, Batch] = {}
         self.records = {key: Record(memos=memos) for key, memos in runtime.memos.items()}
+        self.records |= {key: self.records[twin] for key, twin in runtime.plan.twins.items()}
         self.device = DeviceSpace(runtime.gpu) if runtime.gpu else None
         self.ready: Event | None = None
         self.running: dict[int, tuple[Node, Sequence[int]]] = {}
@@ -169,8 +176,9 @@ class Flight:
         self.draws = {key: draw.select(self.rows, padding) for key, draw in self.drawn.items()}
         for slot, batch in self.values.items():
             self.values[slot] = batch.with_data([batch.arrays[index] for index in indices])
-        for record in self.records.values():
-            record.select(indices)
+        for key, record in self.records.items():
+            if key not in self.runtime.plan.twins:
+                record.select(indices)
         self._words, self.is_reshaped = None, True
 
     def skipped(self) -> list[tuple[SkippedSample, OperatorError]]:

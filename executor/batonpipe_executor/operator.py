@@ -29,7 +29,8 @@ class Kind(enum.Enum):
 class Dataset(Protocol):
     """What a reader's class provides. The engine adds order, shards and state.
 
-    It may also have `close()`, and `mixture`: the lengths and weights of its consecutive parts.
+    It may also have `close()`; `is_slow`, which says that loading an item is mostly waiting; and
+    `mixture`, the lengths and weights of its consecutive parts.
     """
 
     def __len__(self) -> int: ...
@@ -87,6 +88,15 @@ class Operator:
     """From its arguments: whether it needs one call at a time, in the order of the samples."""
     keeper: Callable[[Mapping[str, Any]], Any] | None = None
     """From its arguments: the user's object whose state belongs in checkpoints, or None."""
+    shortcut: Callable[[Any], Any] | None = None
+    """A rule: for a chain of steps that starts with this one, a `Shortcut` or None."""
+    is_built_in: bool = False
+
+    @property
+    def is_pure(self) -> bool:
+        """Whether its results are known to depend on its inputs and arguments alone."""
+        is_function = self.kind in (Kind.PER_SAMPLE, Kind.PER_BATCH)
+        return self.is_built_in and is_function and not self.is_random
 
     @property
     def is_random(self) -> bool:

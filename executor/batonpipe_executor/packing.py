@@ -12,15 +12,15 @@ from .flight import Flight
 from .memory import Buffer, PackedBatch
 from .scheduler import Wave
 
-# Few enough that what they decode is still in the core's cache when the next kernel reads it.
-_RENDERED_PER_TASK = 4
+# Few enough that what they decode is still in a cache when the next kernel reads it.
+_RENDERED_PER_TASK = 8
 _WORTH_SHARING_BYTES = 1 << 20
 
 
-def chunks(flight: Flight, longest: int) -> list[range]:
-    """Split the batch finely enough that all threads stay busy to its end."""
-    size = flight.size
-    length = max(1, min(longest, size // (4 * max(1, flight.runtime.settings.threads))))
+def chunks(flight: Flight, longest: int, size: int = 0, pieces: int | None = None) -> list[range]:
+    """Split the batch, by default finely enough that all threads stay busy to its end."""
+    size, threads = size or flight.size, max(1, flight.runtime.settings.threads)
+    length = max(1, min(longest, size // (pieces or 4 * threads)))
     return [range(i, min(i + length, size)) for i in range(0, size, length)]
 
 

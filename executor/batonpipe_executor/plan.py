@@ -1,98 +1,89 @@
-"""Turns a graph into a sequence of stages that every iteration passes through.
+"""Arranges a graph's steps into a sequence of stages that every iteration passes through.
 
 Batch operators run as early as they can, so that flags and windows exist before the per-sample
-operators that use them, which then form regions as long as possible. Values live in numbered slots.
+operators that use them, which then form regions as long as possible.
 """
 
-import enum
-import itertools
-from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
 
 from .arguments import Mark
-from .graph import Graph, Node, Port
+from .graph import Graph
+from .lowering import Lowering
 from .operator import Kind
+from .steps import Shortcut, Stage, Step, Work
 from .trace import Heading
 
 
-class Work(enum.Enum):
-    SAMPLES = "per sample"
-    BATCH = "per batch"
-    UPLOAD = "upload"
-    DOWNLOAD = "download"
-
-
-@dataclass(frozen=True, eq=False)
-class Step:
-    """A node's work on one device. A "mixed" node is two steps: its own, and an upload."""
-
-    node: Node
-    key: str
-    work: Work
-    on_device: bool
-    inputs: tuple[int, ...]
-    varying: Mapping[str, int]
-    outputs: tuple[int, ...]
-
-    @property
-    def reads(self) -> tuple[int, ...]:
-        return (*self.inputs, *self.varying.values())
-
-    @cached_property
-    def in_order(self) -> bool:
-        return self.work in (Work.SAMPLES, Work.BATCH) and self.node.in_order
-
-
-@dataclass(frozen=True, eq=False)
-class Stage:
-    """Steps that run together: a region of per-sample steps in chunks, or batch steps in turn."""
-
-    steps: tuple[Step, ...]
-    is_region: bool
-    on_device: bool
-    exports: tuple[int, ...] = ()
-    """The slots that later stages or the user read."""
-    deferred: frozenset[int] = frozenset()
-    """The slots that need not be computed when their step ends."""
-    expired: tuple[int, ...] = ()
-    """The slots that nothing reads after this stage."""
-
-    @cached_property
-    def is_ordered(self) -> bool:
-        return any(step.in_order for step in self.steps)
-
-
 class Plan:
-    """With `use_device=False`, the GPU part of the graph runs on the host and copies vanish."""
-
     def __init__(self, graph: Graph, use_device: bool, optimize: bool) -> None:
         self.graph = graph
-        steps, slots = _lower(graph, use_device)
-        self.outputs = tuple(slots[port] for port in graph.outputs)
+        lowered = Lowering(graph, use_device, optimize)
+        steps = lowered.steps
+        self.outputs = tuple(lowered.slots[port] for port in graph.outputs)
         self.producers = {slot: step for step in steps for slot in step.outputs}
         self.sources = [
             s for s in steps if s.node.operator.kind is Kind.SOURCE and s.work is Work.BATCH
         ]
         self.uploaded = frozenset(s.inputs[0] for s in steps if s.work is Work.UPLOAD)
-        self._readers = Counter([slot for step in steps for slot in step.reads] + [*self.outputs])
+        self.twins = {graph.keys[node]: graph.keys[twin] for node, twin in lowered.twins.items()}
+        self._readers: dict[int, list[Step | None]] = defaultdict(list)
+        """By slot. None is the user."""
+        for step in (*steps, None):
+            for slot in step.reads if step else self.outputs:
+                self._readers[slot].append(step)
         self._fused: dict[str, list[str]] = {step.key: [step.key] for step in steps}
-        stages = _arrange(steps)
+        stages = _arrange(steps, self._shortcuts(steps) if optimize else [])
         self.stages = [self._finish(stages, n, optimize) for n in range(len(stages))]
         self.headings = {
-            step.key: Heading(
-                step.node.operator.name,
-                step.node.location,
-                step.node.device if use_device else "cpu",
-                tuple(key for key in self._fused[step.key] if key != step.key),
+            key: Heading(
+                node.operator.name,
+                node.location,
+                node.device if use_device else "cpu",
+                tuple(other for other in self._fused[self.twins.get(key, key)] if other != key),
             )
-            for step in steps
+            for node in graph.nodes
+            if self.twins.get(key := graph.keys[node], key) in self._fused
         }
 
     def is_on_device(self, slot: int) -> bool:
         producer = self.producers[slot]
         return producer.on_device and producer.work is not Work.DOWNLOAD
+
+    def _shortcuts(self, steps: list[Step]) -> list[Shortcut]:
+        """Ask the operators' rules. A reader is asked only if it feeds another shortcut."""
+        found: dict[Step | None, Shortcut] = {}
+        for step in reversed(steps):
+            rule, readers = step.node.operator.shortcut, self._readers
+            if rule is None or step.work is not Work.SAMPLES or step.on_device or step.is_constant:
+                continue
+            if step.node.operator.kind is Kind.READER:
+                feeds_one = any(each in found for slot in step.outputs for each in readers[slot])
+                shortcut = rule([step]) if feeds_one else None
+            else:
+                shortcut = rule(self._lazy_chain(step))
+            if shortcut is not None:
+                found[step] = shortcut
+        return list(found.values())
+
+    def _lazy_chain(self, first: Step) -> list[Step]:
+        """The steps that take a deferred value on from one another."""
+        chain = [first]
+        while (
+            len(chain[-1].outputs) == 1 and len(readers := self._readers[chain[-1].outputs[0]]) == 1
+        ):
+            step = readers[0]
+            if (
+                step is None
+                or step.work is not Work.SAMPLES
+                or step.inputs[:1] != chain[-1].outputs
+            ):
+                break
+            if Mark.LAZY not in step.node.operator.input(0).marks:
+                break
+            chain.append(step)
+        return chain
 
     def _finish(self, stages: list[Stage], number: int, optimize: bool) -> Stage:
         stage = stages[number]
@@ -105,13 +96,19 @@ class Plan:
             for index, slot in enumerate(step.inputs):
                 is_lazy = Mark.LAZY in step.node.operator.input(index).marks
                 # With a second reader, deferring would compute the value twice.
-                if is_lazy and slot in made and self._readers[slot] == 1:
+                if is_lazy and slot in made and len(self._readers[slot]) == 1:
                     deferred.add(slot)
                     self._fuse(self.producers[slot], step)
+        loose = {
+            slot
+            for slot in (made if stage.steps[0].node.operator.kind is Kind.READER else ())
+            if all(each and each.work is Work.SAMPLES for each in self._readers[slot])
+        }
         return replace(
             stage,
             exports=tuple(slot for slot in made if slot in later),
             deferred=frozenset(deferred),
+            loose=frozenset(loose),
             expired=tuple(read.union(made) - later),
         )
 
@@ -121,70 +118,60 @@ class Plan:
         self._fused[consumer.key] = chain
 
     def explain(self) -> str:
-        lines = []
+        lines, rules = [], [f"share-equal: {key} is {twin}" for key, twin in self.twins.items()]
         for number, stage in enumerate(self.stages, 1):
             how = "per sample" if stage.is_region else "per batch"
             how += ", in iteration order" if stage.is_ordered else ""
+            keys = ", ".join(step.key for step in stage.steps)
+            if stage.steps[0].is_constant:
+                how += ", once"
+                rules.append(f"fold-constants: {keys}")
+            if stage.shortcut:
+                rules.append(f"{stage.shortcut.name}: {keys}")
             lines.append(f"stage {number}: {'gpu' if stage.on_device else 'cpu'}, {how}")
             for step in stage.steps:
-                is_copy = step.work in (Work.UPLOAD, Work.DOWNLOAD)
                 line = f"  {step.key} ({step.node.location})"
-                if is_copy:
+                if step.work in (Work.UPLOAD, Work.DOWNLOAD):
                     line += f": {step.work.value}"
                 elif partners := self.headings[step.key].fused_with:
                     line += f", fused with {', '.join(partners)}"
+                    if self._fused[step.key][0] == step.key:
+                        rules.append(f"fuse: {', '.join(self._fused[step.key])}")
                 lines.append(line)
-        return "\n".join(lines)
+        return "\n".join([*lines, "rules:" if rules else "rules: none", *(f"  {r}" for r in rules)])
 
 
-def _lower(graph: Graph, use_device: bool) -> tuple[list[Step], dict[Port, int]]:
-    steps: list[Step] = []
-    slots: dict[Port, int] = {}
-    from_regions: set[int] = set()
-
-    def add(node: Node, work: Work, on_device: bool, inputs: list[int], count: int) -> list[int]:
-        first = sum(len(step.outputs) for step in steps)
-        outputs = range(first, first + count)
-        is_own_work = work in (Work.SAMPLES, Work.BATCH)
-        varying = {name: slots[port] for name, port in node.varying.items() if is_own_work}
-        key = graph.keys[node]
-        steps.append(Step(node, key, work, on_device, tuple(inputs), varying, tuple(outputs)))
-        return list(outputs)
-
-    for node in graph.nodes:
-        kind, values = node.operator.kind, [slots[port] for port in node.inputs]
-        if kind is not Kind.COPY:
-            on_device = use_device and node.device == "gpu" and kind is not Kind.SOURCE
-            per_sample = kind in (Kind.PER_SAMPLE, Kind.READER)
-            if node.operator.batch_form is not None:
-                # One call beats many, unless it would cut a host region in two.
-                per_sample = not on_device and not from_regions.isdisjoint(values)
-            work = Work.SAMPLES if per_sample else Work.BATCH
-            values = add(node, work, on_device, values, node.num_outputs)
-            from_regions.update(values if per_sample else ())
-        is_mixed = node.device == "mixed" or (kind is Kind.SOURCE and node.device == "gpu")
-        if use_device and (kind is Kind.COPY or is_mixed):
-            work = Work.DOWNLOAD if node.device == "cpu" else Work.UPLOAD
-            values = [add(node, work, True, [value], 1)[0] for value in values]
-        slots.update({Port(node, index): value for index, value in enumerate(values)})
-    return steps, slots
-
-
-def _arrange(steps: list[Step]) -> list[Stage]:
+def _arrange(steps: list[Step], shortcuts: Sequence[Shortcut]) -> list[Stage]:
     """Repeatedly take all steps that are ready, of the first sort that has any."""
+    shortcut_of = {step: each for each in shortcuts for step in each.steps}
+
+    def sort(step: Step) -> tuple[bool, bool, bool, int]:
+        per_sample, lane = step.work is Work.SAMPLES, 0
+        if step.node.operator.kind is Kind.READER:
+            lane = -2
+        elif step in shortcut_of:
+            lane = -1
+        elif per_sample and step.in_order:
+            lane = 1  # One that takes a sample at a time must not hold up a region of others.
+        return not step.is_constant, step.on_device, per_sample, lane
+
+    def is_ready(step: Step) -> bool:
+        unit = shortcut_of[step].steps if step in shortcut_of else [step]
+        inner = {slot for each in unit for slot in each.outputs}
+        return all(slot in ready or slot in inner for each in unit for slot in each.reads)
+
     stages, ready = [], set[int]()
     while steps:
-        for on_device, is_region, is_serial in itertools.product((False, True), repeat=3):
-            taken = []
+        first = min(filter(is_ready, steps), key=sort)
+        shortcut, taken = shortcut_of.get(first), []
+        if sort(first)[-1] < 0:  # Readers and shortcuts have stages of their own.
+            taken = list(shortcut.steps) if shortcut else [first]
+        else:
             for step in steps:
-                # A step that takes one sample at a time must not hold up a region of others.
-                per_sample = step.work is Work.SAMPLES
-                sort = (step.on_device, per_sample, per_sample and step.in_order)
-                if sort == (on_device, is_region, is_serial) and ready.issuperset(step.reads):
+                if sort(step) == sort(first) and is_ready(step):
                     taken.append(step)
                     ready.update(step.outputs)
-            if taken:
-                stages.append(Stage(tuple(taken), is_region, on_device))
-                steps = [step for step in steps if step not in taken]
-                break
+        ready.update(slot for step in taken for slot in step.outputs)
+        stages.append(Stage(tuple(taken), first.work is Work.SAMPLES, first.on_device, shortcut))
+        steps = [step for step in steps if step not in taken]
     return stages

@@ -12,13 +12,14 @@ from .deferred import Deferred, Origin, Renderer, RenderError
 from .flight import Flight, SampleError, argument_value
 from .operator import Kind
 from .packing import chunks, pack
-from .plan import Stage, Step
 from .random import Random
 from .results import as_sample, check_alike, split_outputs
-from .scheduler import Wave
+from .scheduler import WAITING_THREADS, Wave
+from .steps import Stage, Step
 from .trace import Context
 
 _SAMPLES_PER_TASK = 8
+_READS_PER_SHORTCUT = 32
 
 
 class Region:
@@ -32,19 +33,22 @@ class Region:
         self._shapes: dict[int, list[Shape]] = {slot: [()] * flight.size for slot in made}
         self._dtypes: dict[int, DType] = {}
         self._exports: dict[int, list[Any]] = {s: [None] * flight.size for s in stage.exports}
-        self._keys = {
-            step: flight.random_keys(step).tolist()
-            for step in stage.steps
-            if step.node.operator.rng_parameter
-        }
+        self._keys: dict[Step, list[int]] = {}
 
     def run(self) -> Iterator[Wave]:
         flight, stage = self._flight, self._stage
         if stage.on_device or stage.is_ordered:
             self._run_chunk(range(flight.size))  # One launch per kernel, and one call at a time.
+        elif stage.steps[0].node.operator.kind is Kind.READER:
+            yield self._reads()
         else:
-            parts = chunks(flight, _SAMPLES_PER_TASK)
-            yield Wave([partial(self._run_chunk, part) for part in parts])
+            # A shortcut holds the GIL, so nothing is gained by cutting it up.
+            rest = self._take_shortcut(range(flight.size))
+            if rest:
+                parts = [
+                    rest[p.start : p.stop] for p in chunks(flight, _SAMPLES_PER_TASK, len(rest))
+                ]
+                yield Wave([partial(self._run_chunk, part) for part in parts])
         for step in stage.steps:
             flight.records[step.key].shapes = [self._shapes[slot] for slot in step.outputs]
         good = [index for index, row in enumerate(flight.rows) if row not in flight.failures]
@@ -57,9 +61,42 @@ class Region:
             flight.values[slot] = self._batch(slot, [self._exports[slot][i] for i in good])
         self._exports.clear()
         for slot in stage.exports:
-            if flight.rows:
+            if flight.rows and slot not in stage.loose:
                 yield from pack(flight, slot)
                 flight.drop_failed()
+
+    def _reads(self) -> Wave:
+        """Slow storage is asked for many items at once, by threads that need no core."""
+        flight, (step,) = self._flight, self._stage.steps
+        waits = getattr(flight.runtime.state.datasets[step.key], "is_slow", False)
+        length = _READS_PER_SHORTCUT if self._stage.shortcut else _SAMPLES_PER_TASK
+        pieces = WAITING_THREADS if waits else 1 if self._stage.shortcut else None
+        parts = chunks(flight, length, pieces=pieces)
+
+        def read(part: Sequence[int]) -> None:
+            self._run_chunk(self._take_shortcut(part))
+
+        return Wave([partial(read, part) for part in parts], waits=waits)
+
+    def _take_shortcut(self, part: Sequence[int]) -> Sequence[int]:
+        """Return the samples that are left to the steps as written."""
+        flight, shortcut = self._flight, self._stage.shortcut
+        if shortcut is None or flight.cancelled:
+            return part
+        with flight.working_on(shortcut.steps[0].node, [flight.rows[index] for index in part]):
+            try:
+                done = shortcut(flight, part)
+            except MemoryError as error:
+                raise flight.error(shortcut.steps[0].node, None, error) from error
+        if done is None:
+            return part
+        self._dtypes.update(done.dtypes)
+        for store, given in ((self._shapes, done.shapes), (self._exports, done.samples)):
+            for slot in store.keys() & given.keys():
+                column: list[Any] = store[slot]
+                for index, value in zip(done.indices, given[slot], strict=True):
+                    column[index] = value
+        return sorted(set(part).difference(done.indices))
 
     def _batch(self, slot: int, samples: list[Sample]) -> Batch:
         flight = self._flight
@@ -74,7 +111,7 @@ class Region:
         flight = self._flight
         values: dict[int, list[Any]] = {}
         try:
-            for step in self._stage.steps:
+            for step in self._stage.steps if part else ():
                 for slot in step.reads:
                     if slot not in values:
                         batch = flight.values[slot]
@@ -120,6 +157,8 @@ class Region:
             indices = flight.draws[step.key].indices.tolist()
             columns = [[indices[index] for index in part]]
         arguments = flight.runtime.call_arguments(node, size)
+        if operator.rng_parameter and step not in self._keys:
+            self._keys[step] = flight.random_keys(step).tolist()
         outputs: list[list[Sample | None]] = [[None] * len(part) for _ in step.outputs]
         for offset, index in enumerate(part):
             if flight.cancelled:

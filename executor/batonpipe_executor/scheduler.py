@@ -5,6 +5,7 @@ worker resumes the generator for the next wave. The policy:
 
 - A free worker takes a task from the oldest job that has one, so no barrier parts the iterations.
 - A job's n-th ordered wave starts only after that of the job before it has ended.
+- Tasks that mostly wait for storage go to further threads, which start when they are first needed.
 - Workers never wait for a task, and jobs are handed out in the order of submission.
 
 `Board` owns all of that state and knows no threads; `ThreadScheduler` adds the lock and workers.
@@ -24,10 +25,13 @@ from typing import NamedTuple, Protocol, TypeAlias
 
 Task: TypeAlias = Callable[[], None]
 
+WAITING_THREADS = 16
+
 
 class Wave(NamedTuple):
     tasks: Sequence[Task]
     ordered: bool = False
+    waits: bool = False
 
 
 @dataclass(eq=False)
@@ -36,6 +40,7 @@ class Job:
     tasks: deque[Task] = field(default_factory=deque)
     upcoming: Wave | None = None
     ordered: bool = False
+    waits: bool = False
     resuming: bool = False
     turns: int = 0
     running: int = 0
@@ -58,13 +63,13 @@ class Board:
         job.tasks.append(job.resume)
         self.jobs.append(job)
 
-    def claim(self) -> tuple[Job, Task] | None:
+    def claim(self, waits: bool = False) -> tuple[Job, Task] | None:
         previous = None
         for job in self.jobs:
             if job.failed:
                 return None  # What follows a failure will be thrown away.
-            waits = job.ordered and previous is not None and previous.turns <= job.turns
-            if job.tasks and not waits:
+            is_early = job.ordered and previous is not None and previous.turns <= job.turns
+            if job.tasks and job.waits == waits and not is_early:
                 job.running += 1
                 return job, job.tasks.popleft()
             previous = job
@@ -84,6 +89,7 @@ class Board:
         wave, job.upcoming = job.upcoming, None
         job.resuming = wave is None or not wave.tasks
         job.ordered = wave is not None and wave.ordered
+        job.waits = wave is not None and wave.waits and not job.resuming
         job.tasks.extend([job.resume] if wave is None or job.resuming else wave.tasks)
 
 
@@ -147,33 +153,36 @@ class ThreadScheduler:
     def __init__(self, threads: int) -> None:
         self._board = Board()
         self._lock = threading.RLock()  # A finaliser can call `stop` in a thread that holds it.
-        self._work = threading.Condition(self._lock)
+        self._work = {waits: threading.Condition(self._lock) for waits in (False, True)}
         self._progress: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._stopped = False
         self._cancelling = False
-        self._count = threads
+        self._counts = {False: threads, True: 0}
         self._threads: list[threading.Thread] = []
-        self._serving: set[threading.Thread] = set()
+        self._serving: dict[bool, set[threading.Thread]] = {False: set(), True: set()}
         """The threads that have not yet decided to end."""
 
     def start(self) -> None:
-        if not self._stopped and len(self._serving) == self._count:
-            return
-        _live.add(self)
-        with self._lock:
-            self._stopped = False
-            self._threads = [thread for thread in self._threads if thread.is_alive()]
-            for number in range(len(self._serving), self._count):
-                name = f"batonpipe-{number}"
-                thread = threading.Thread(target=self._serve, name=name, daemon=True)
+        if self._stopped or len(self._serving[False]) < self._counts[False]:
+            _live.add(self)
+            with self._lock:
+                self._stopped = False
+                self._hire()
+
+    def _hire(self) -> None:
+        self._threads = [thread for thread in self._threads if thread.is_alive()]
+        for waits, serving in self._serving.items():
+            for number in range(len(serving), self._counts[waits]):
+                name = f"batonpipe-{'storage-' * waits}{number}"
+                thread = threading.Thread(target=self._serve, args=[waits], name=name, daemon=True)
                 thread.start()
                 self._threads.append(thread)
-                self._serving.add(thread)
+                serving.add(thread)
 
     def submit(self, waves: Iterator[Wave]) -> None:
         with self._lock:
             self._board.add(waves)
-            self._work.notify()
+            self._work[False].notify()
 
     def wait(self, timeout: float | None) -> bool:
         return self._wait_until(lambda: self._stopped or self._board.jobs[0].done, timeout)
@@ -199,7 +208,8 @@ class ThreadScheduler:
     def stop(self) -> None:
         with self._lock:
             self._stopped = True
-            self._work.notify_all()
+            for work in self._work.values():
+                work.notify_all()
         self._progress.put(None)
 
     def _wait_until(self, condition: Callable[[], bool], timeout: float | None) -> bool:
@@ -224,28 +234,34 @@ class ThreadScheduler:
         _live.discard(self)  # One that is stuck need not be waited for again at exit.
         return not any(thread.is_alive() for thread in others)
 
-    def _serve(self) -> None:
-        while self._run_one():
+    def _serve(self, waits: bool) -> None:
+        while self._run_one(waits):
             pass
 
-    def _run_one(self) -> bool:
+    def _run_one(self, waits: bool) -> bool:
+        board, work = self._board, self._work[waits]
         with self._lock:
-            while not self._stopped and (self._cancelling or not (claim := self._board.claim())):
-                self._work.wait()
+            while not self._stopped and (self._cancelling or not (claim := board.claim(waits))):
+                work.wait()
             if self._stopped or not claim:
-                self._serving.discard(threading.current_thread())
+                self._serving[waits].discard(threading.current_thread())
                 return False
             job, task = claim
             # Each worker wakes one more while work remains, which avoids waking all for one task.
-            if any(other.tasks for other in self._board.jobs):
-                self._work.notify()
+            if any(other.tasks for other in board.jobs):
+                work.notify()
         error = None
         try:
             task()
         except BaseException as raised:
             error = raised
         with self._lock:
-            self._board.finish(job, error)
+            board.finish(job, error)
+            if job.tasks and job.waits != waits:
+                self._counts[True] = WAITING_THREADS
+                if not self._serving[True] and not self._stopped:
+                    self._hire()
+                self._work[job.waits].notify()
             if job.done or self._cancelling:
                 self._progress.put(None)
         return True

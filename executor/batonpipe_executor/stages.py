@@ -1,5 +1,6 @@
 """Takes one iteration through the plan, as a generator of waves for the scheduler."""
 
+import copy
 import itertools
 import threading
 import time
@@ -16,12 +17,12 @@ from .intake import Pull
 from .memory import PackedBatch
 from .operator import Kind
 from .packing import is_deferred, pack, pack_now
-from .plan import Stage, Step, Work
 from .random import Random
 from .region import Region
 from .results import as_batch, split_outputs
 from .scheduler import Wave
 from .skipping import NothingLeftError
+from .steps import Stage, Step, Work
 from .trace import Context
 
 
@@ -32,7 +33,9 @@ def fly(flight: Flight) -> Iterator[Wave]:
         _take_sources(flight, flight.pull)
     _settle(flight)
     for stage in plan.stages:
-        if stage.is_ordered:
+        if stage.steps[0].is_constant:
+            yield from _run_constant(flight, stage)
+        elif stage.is_ordered:
             yield Wave([partial(_run_whole, flight, stage)], ordered=True)
         elif stage.is_region and not stage.on_device:
             yield from Region(flight, stage).run()
@@ -51,6 +54,31 @@ def fly(flight: Flight) -> Iterator[Wave]:
             for slot in plan.outputs:
                 flight.values[slot] = pack_now(flight, slot, flight.values[slot])
             flight.ready = flight.device.record()
+
+
+def _run_constant(flight: Flight, stage: Stage) -> Iterator[Wave]:
+    """Run the stage if it has not yet run for a batch of this size, and else reuse its results."""
+    size, values, records = flight.runtime.folded.get(stage, (None, {}, {}))
+    if size == flight.size:
+        now = [(time.perf_counter(),) * 2 + (0.0,)]
+        for key, record in records.items():
+            vars(flight.records[key]).update(vars(record), spans=now)
+    else:
+        size = flight.size
+        if stage.is_region:
+            yield from Region(flight, stage).run()
+        else:
+            _run_whole(flight, stage)
+        if flight.size != size:
+            return
+        # As plain batches, they are copied before they reach the user.
+        batches = {slot: flight.values[slot] for slot in stage.exports}
+        values = {
+            s: b.with_data(b.arrays if b.dense is None else b.dense) for s, b in batches.items()
+        }
+        records = {step.key: copy.copy(flight.records[step.key]) for step in stage.steps}
+        flight.runtime.folded[stage] = size, values, records
+    flight.values.update(values)
 
 
 def _take_sources(flight: Flight, pull: Pull) -> None:

@@ -1,7 +1,7 @@
 """What each operator did in one iteration. A trace holds no buffers."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -42,7 +42,7 @@ class Heading:
     fused_with: tuple[str, ...]
 
 
-@dataclass(slots=True)
+@dataclass
 class Record:
     """An operator's trace while it is written. Threads only append, or write their own samples."""
 
@@ -90,6 +90,15 @@ class Context:
 def count(context: Context, **amounts: int) -> None:
     """Add to values in the trace."""
     context._record.counts.append(amounts)
+
+
+def note_all(
+    record: Record, size: int, name: str, indices: Iterable[int], values: Iterable[Any]
+) -> None:
+    """`Context.note` for many samples."""
+    notes, record.by_sample = record.values.setdefault(name, [None] * size), True
+    for index, value in zip(indices, values, strict=True):
+        notes[index] = value
 
 
 def memo(context: Context, make: Callable[[], T]) -> T:

@@ -43,6 +43,7 @@ class OperatorFunction:
         if "independent" in options and kind is not Kind.PER_BATCH:
             raise TypeError("independent= is an option of @per_batch alone.")
         traits = {name: value for name, value in options.items() if name != "exclusive"}
+        traits["is_built_in"] = self.is_built_in
         self.operator = describe(implementation, kind, options=options, **traits)
         functools.update_wrapper(self, implementation, updated=())
         self.__signature__ = _signature(self.operator)

@@ -7,7 +7,7 @@ the score policy, the count's bits are a float32 without its sign.
 
 import struct
 import threading
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -48,17 +48,24 @@ class Cache:
         self._usual_cost: dict[Hashable, float] = {}
 
     def get(self, key: Hashable) -> Array | None:
+        (array,) = self.get_kept([key], misses=1)
+        return array
+
+    def get_kept(self, keys: Sequence[Hashable], misses: int = 0) -> list[Array | None]:
+        """Read those that are here. The others count only as `misses`, for they are asked again."""
         with self._lock:
-            self._clock = (self._clock + 1) & _TIME_MASK
-            slot = self._slots.get(key)
-            if slot is None or (entry := self._entries[slot]) is None:
-                return None
-            word = self._words.item(slot)
-            if self._policy == "score":
-                self._stamp(slot, self._score(word) + self._costs.item(slot))
-            else:
-                self._stamp(slot, min((word >> 32 & _COUNT_MASK) + 1, _COUNT_MASK))
-            return entry[1]
+            found = [self._slots.get(key, -1) for key in keys]
+            slots = np.array([slot for slot in found if slot >= 0], np.intp)
+            self._clock = (self._clock + max(len(slots), misses)) & _TIME_MASK
+            if len(slots):
+                words = self._words[slots]
+                if self._policy == "score":
+                    counts = (self._worth(words) + self._costs[slots]).astype("f4").view("u4")
+                else:
+                    counts = np.minimum((words >> 32 & _COUNT_MASK) + 1, _COUNT_MASK)
+                self._words[slots] = counts.astype("u8") << 32 | np.uint64(_USED | self._clock)
+            entries = [self._entries[slot] if slot >= 0 else None for slot in found]
+            return [entry[1] if entry else None for entry in entries]
 
     def wants(self, nbytes: int, kind: Hashable) -> bool:
         """Whether a sample is worth decoding whole, if it costs what those of its kind do."""

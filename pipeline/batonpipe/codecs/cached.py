@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -58,10 +58,11 @@ def open_cached(
         raise ValueError("cache_size is a number of megabytes, which cache_policy needs above 0.")
     if not megabytes or data.dtype != np.uint8 or len(data.shape) != 1:
         return open_image(data, *how)
-    from ..kernels.digest import digest
+    from ..kernels.digest import digests
 
     cache = memo(context, lambda: Cache(int(min(megabytes * 2**20, 2**62)), policy))
-    key: Hashable = digest(np.ascontiguousarray(data))
+    data = np.ascontiguousarray(data)
+    (key,) = digests(np.array([(data.ctypes.data, len(data))], np.int64))
     pixels = cache.get(key)
     count(context, cache_hits=pixels is not None, cache_misses=pixels is None, cache_evictions=0)
     if pixels is not None:

@@ -83,9 +83,9 @@ def open_image(
         raise ValueError(f"palette_indices gives no {space.name} colours. Leave output_type out.")
     data = np.ascontiguousarray(data)
     if data.data[:2] == b"\xff\xd8":
-        header = _codec("jpeg").read_header(data)
+        header = codec("jpeg").read_header(data)
     else:
-        header = _codec("pillow").read_header(data.tobytes(), max_pixels)
+        header = codec("pillow").read_header(data.tobytes(), max_pixels)
     if header.height * header.width > max_pixels:
         raise too_large(header.width, header.height, max_pixels)
     orientation = header.orientation if adjust_orientation else 1
@@ -96,7 +96,7 @@ def open_image(
 
 
 @functools.cache
-def _codec(name: str) -> Any:
+def codec(name: str) -> Any:
     """Numba and Pillow are slow to import, which only pipelines that need them should pay."""
     return importlib.import_module(f".{name}", __package__)
 
@@ -109,7 +109,7 @@ def _decode_jpegs(items: Sequence[Encoded], into: Sequence[Array]) -> list[Any]:
         for index, item in enumerate(items)
         if item.request.header.is_plain_jpeg and not results[index] and not item.request.indices
     ]
-    if not chosen or (library := (libjpeg := _codec("libjpeg")).load()) is None:
+    if not chosen or (library := (libjpeg := codec("libjpeg")).load()) is None:
         return results
     jobs = []
     for index in chosen:
@@ -128,8 +128,7 @@ def _decode_jpegs(items: Sequence[Encoded], into: Sequence[Array]) -> list[Any]:
         elif space is BGR:
             code = libjpeg.BGR
         results[index] = pixels
-        # Chroma upsampling reads neighbours, and the smoothing of unfinished scans reads far ones.
-        margin = header.width if header.is_progressive else 16
+        margin = header.width if header.is_progressive else libjpeg.MARGIN
         source = (data.ctypes.data, size, *window, margin)
         jobs.append((*source, code, fast_idct, pixels.ctypes.data, 0))
     table = np.array(jobs, libjpeg.JOB)
@@ -144,16 +143,16 @@ def _decode_jpegs(items: Sequence[Encoded], into: Sequence[Array]) -> list[Any]:
 
 def _decode_whole(item: Encoded) -> Array:
     data, header, space, _, _, indices = item.request
-    content = _codec("jpeg").for_pillow(data, header) if header.scan_end else data.tobytes()
+    content = codec("jpeg").for_pillow(data, header) if header.scan_end else data.tobytes()
     if indices:
-        pixels = _codec("pillow").decode_indices(content)
+        pixels = codec("pillow").decode_indices(content)
         # All of the mask, so that the outcome does not depend on the window.
         if (most := int(pixels.max())) > colour.largest_count(item.dtype):
             problem = f"the mask has the value {most}, which does not fit {item.dtype}"
             raise ImageError(problem, "Use dtype=types.INT32.")
     else:
         mode = None if space is ANY_DATA else "L" if space is GRAY else "RGB"
-        pixels = _codec("pillow").decode(content, mode, full_depth=item.dtype.itemsize > 1)
+        pixels = codec("pillow").decode(content, mode, full_depth=item.dtype.itemsize > 1)
     if pixels.shape[:2] != header[:2]:
         raise damaged("image", "its headers disagree about its size")
     return _cut(pixels, item.stored)

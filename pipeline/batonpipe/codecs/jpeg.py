@@ -5,13 +5,16 @@ fail whichever window is drawn. It is compiled, because it runs for every photo.
 """
 
 import struct
+from collections.abc import Sequence
 from typing import Any
 
+import numba
 import numpy as np
 
 from batonpipe_executor.batch import Array
 
-from ..kernels.jit import brief_jit
+from ..kernels.jit import brief_jit, jit
+from ..kernels.simd import pointer_to
 from .errors import ImageError, damaged, lacking
 from .header import Header
 from .orientation import exif_orientation
@@ -33,10 +36,7 @@ def read_header(data: Array) -> Header:
     kind, bits, height, width, channels = _FRAME.unpack_from(data.data, frame + 1)
     if not height or not width or channels not in (1, 3, 4):
         raise damaged("JPEG", f"its header gives {width} x {height} pixels of {channels} channels")
-    orientation = 1
-    if exif:
-        (length,) = struct.unpack_from(">H", data.data, exif + 2)
-        orientation = exif_orientation(data[exif + 4 : exif + 2 + length].tobytes())
+    orientation = _orientation(data, exif) if exif else 1
     is_progressive = kind in _PROGRESSIVE
     is_single = kind <= 0xC1 and parts == channels
     fault = None
@@ -56,6 +56,29 @@ def read_header(data: Array) -> Header:
     return Header(
         height, width, channels, orientation, is_plain, is_progressive, *single_scan, fault
     )
+
+
+def _orientation(data: Array, exif: int) -> int:
+    (length,) = struct.unpack_from(">H", data.data, exif + 2)
+    return exif_orientation(data[exif + 4 : exif + 2 + length].tobytes())
+
+
+def plain_headers(files: Sequence[Array], places: Array, turns: bool) -> tuple[Array, Array, Array]:
+    """For files at these addresses and lengths: sizes, which are plain, and which progressive.
+
+    A plain file is upright, and `read_header` finds nothing in it that is faulty or suspect.
+    """
+    found = np.zeros((len(places), 15), np.int64)
+    _walk_all(places, found)
+    exif, parts, scans, has_end, is_regular, has_hole, kind, _, _, bits = found.T[:10]
+    sizes, channels = found[:, 10:14:2] * 256 + found[:, 11:14:2], found[:, 14]
+    is_progressive, area = kind == _PROGRESSIVE[0], sizes[:, 0] * sizes[:, 1]
+    is_single = (kind <= 0xC1) & (parts == channels) & (is_regular > has_hole)
+    is_plain = (is_single | is_progressive) & (bits == 8) & (channels | 2 == 3) & (has_end == 1)
+    is_plain &= (scans <= MAX_SCANS) & (area > 0) & (area <= 1024 * places[:, 1])
+    for index in np.flatnonzero(is_plain & (exif > 0)).tolist() if turns else ():
+        is_plain[index] = _orientation(files[index], exif.item(index)) == 1
+    return sizes, is_plain, is_progressive
 
 
 def for_pillow(data: Array, header: Header) -> bytes:
@@ -165,3 +188,17 @@ def _walk(data: Any) -> tuple[int, int, int, int, bool, int, bool, bool]:
     trimmed = end if is_flat and has_end else min(trimmed + (32 if has_end else 2), end)
     is_regular &= has_end and trimmed == end
     return frame, exif, parts, scans, has_end, trimmed, is_regular, has_hole and not is_flat
+
+
+@jit
+def _walk_all(places: Any, found: Any) -> None:
+    """For each file, six of the things that `_walk` returns, and nine bytes of the frame."""
+    for number in range(len(places)):
+        data = numba.carray(pointer_to(places[number, 0], np.uint8(0)), places[number, 1])
+        if len(data) >= 2 and data[0] == 0xFF and data[1] == _START:
+            at, exif, parts, scans, has_end, _, is_regular, has_hole = _walk(data)
+            marks = exif, parts, scans, np.int64(has_end), np.int64(is_regular), np.int64(has_hole)
+            for field in range(len(marks)):
+                found[number, field] = marks[field]
+            for field in range(9 if at else 0):
+                found[number, len(marks) + field] = data[at + 1 + field]

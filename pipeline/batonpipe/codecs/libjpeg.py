@@ -21,11 +21,14 @@ from numba.core import cgutils
 from batonpipe_executor.batch import Array
 
 from ..kernels.jit import cached, intrinsic, jit
+from ..kernels.simd import call_c_int as _call
 from ..kernels.simd import keep_alive, pointer_to
 from .errors import damaged
 
 GREY, RGB, BGR = 1, 2, 8  # J_COLOR_SPACE
 FAILED = -1
+MARGIN = 16
+"""Chroma upsampling reads neighbours. Progressive files need whole rows, for their smoothing."""
 
 JOB = np.dtype(
     [
@@ -64,17 +67,6 @@ _LOSSES = (
 
 _ROWS_AT_ONCE = 8
 _WORD, _INT = ir.IntType(64), ir.IntType(32)
-
-
-@intrinsic
-def _call(_: Any, function: Any, a: Any, b: Any, c: Any) -> Any:
-    """Call C with three integer registers, of which the callee may use fewer."""
-
-    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
-        pointer = builder.inttoptr(args[0], ir.FunctionType(_INT, [_WORD] * 3).as_pointer())
-        return builder.call(pointer, args[1:])
-
-    return types.int32(*[types.int64] * 4), emit
 
 
 def _jump(name: str, attribute: str) -> Any:

@@ -17,13 +17,15 @@ from ..kernels.view import arrange
 from ..operators import per_sample
 from ..tensor.windows import SLICE_RULES, Floats, Ints, bound, slice_window
 from ..types import RGB, DALIImageType
+from .express import express
 from .windows import CROP_RULE, DEFAULT_AREA, DEFAULT_RATIO, Rounding, crop_window, random_window
 
 _DEVICES = ("cpu", "mixed")
+_EXPRESS: Any = {"shortcut": express}
 _UINT8, _INT64 = np.dtype(np.uint8), np.dtype(np.int64)
 
 
-@per_sample(name="decoders.image", devices=_DEVICES)
+@per_sample(name="decoders.image", devices=_DEVICES, **_EXPRESS)
 def image(
     encoded: Sample,
     *,
@@ -81,7 +83,7 @@ def image_crop(
     return _part(pixels, *crop_window(pixels.shape, "HWC", crop, sizes, positions, rounding))
 
 
-@per_sample(name="decoders.image_random_crop", devices=_DEVICES)
+@per_sample(name="decoders.image_random_crop", devices=_DEVICES, **_EXPRESS)
 def image_random_crop(
     encoded: Sample,
     *,

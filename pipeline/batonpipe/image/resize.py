@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from batonpipe_executor.arguments import LazySample, Varying
-from batonpipe_executor.batch import DType, Sample
+from batonpipe_executor.batch import Array, DType, Sample
 from batonpipe_executor.random import Random
 from batonpipe_executor.trace import Context
 
@@ -33,7 +33,7 @@ _FILTERS = {  # with their radii at a scale of 1
 _LARGEST = 2**24  # Beyond this, float32 coordinates no longer tell pixels apart.
 
 
-class _Filters(NamedTuple):
+class Filters(NamedTuple):
     general: DALIInterpType
     shrinking: DALIInterpType | None
     enlarging: DALIInterpType | None
@@ -47,6 +47,11 @@ class _Filters(NamedTuple):
         if self.antialias and abs(scale) > 1:
             radius *= abs(scale)
         return Axis(start, scale, radius, kind)
+
+    def scales(self, lengths: Array, counts: tuple[int, int]) -> tuple[Array, Array]:
+        """The scales and radii of `axis` for many whole lengths, with the general filter."""
+        scales = lengths / counts
+        return scales, _FILTERS[self.general][1] * (np.maximum(scales, 1) if self.antialias else 1)
 
 
 @per_sample(
@@ -110,7 +115,7 @@ def resize(
     spans = _region(extents, roi_start, roi_end, roi_relative)
     limits = None if max_size is None else _per_axis("max_size", max_size, ndim)
     sizes = output_sizes(asked, [abs(end - start) for start, end in spans], mode, limits)
-    filters = _Filters(interp_type, min_filter, mag_filter, antialias)
+    filters = Filters(interp_type, min_filter, mag_filter, antialias)
     if mode in ("default", "stretch") or not any(asked):
         # DALI does not flip an axis whose size is left open, even if its region is reversed.
         spans = [s if a else (min(s), max(s)) for s, a in zip(spans, asked, strict=True)]
@@ -158,7 +163,7 @@ def random_resized_crop(
     height, width = image.shape[first : first + 2]
     window = random_window(height, width, random_area, random_aspect_ratio, num_attempts, rng)
     context.note("window", window)
-    filters = _Filters(interp_type, min_filter, mag_filter, antialias)
+    filters = Filters(interp_type, min_filter, mag_filter, antialias)
     down = filters.axis(window.top, window.top + window.height, counts[0])
     across = filters.axis(window.left, window.left + window.width, counts[1])
     return Sample(_resample(image.data, first, counts, [down, across], dtype), layout)

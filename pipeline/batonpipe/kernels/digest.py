@@ -4,7 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from .jit import brief_jit
+from batonpipe_executor.batch import Array
+
+from .jit import brief_jit, jit
 from .simd import pointer_to
 
 _ODD, _OTHER_ODD = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xBF58476D1CE4E5B9)
@@ -17,14 +19,29 @@ def _absorb(lane: Any, word: Any) -> Any:
     return ((lane << np.uint64(29)) | (lane >> np.uint64(35))) * _OTHER_ODD
 
 
+def digests(places: Array) -> list[bytes]:
+    """For the files at these addresses and lengths, the length and 256 bits of each."""
+    found = np.empty((len(places), 5), np.uint64)
+    (_digest_many if len(places) > 1 else _digest_one)(places, found)
+    keys: list[bytes] = found.view("V40").ravel().tolist()
+    return keys
+
+
 @brief_jit
-def digest(data: Any) -> tuple[int, ...]:
-    """The length and 256 bits of contiguous bytes. Four lanes keep the multiplier busy."""
-    words, whole = pointer_to(np.int64(data.ctypes.data), np.uint64(0)), len(data) // 32
-    a = b = c = d = _ODD
-    for at in range(0, 4 * whole, 4):
-        a, b = _absorb(a, words[at]), _absorb(b, words[at + 1])
-        c, d = _absorb(c, words[at + 2]), _absorb(d, words[at + 3])
-    for at in range(32 * whole, len(data)):
-        a = _absorb(a, np.uint64(data[at]))
-    return len(data), a, b, c, d  # type: ignore[return-value]
+def _digest_one(places: Any, found: Any) -> None:
+    for number in range(len(places)):
+        address, length = places[number, 0], places[number, 1]
+        words, tail = pointer_to(address, np.uint64(0)), pointer_to(address, np.uint8(0))
+        a = b = c = d = _ODD  # Four lanes keep the multiplier busy.
+        for at in range(0, length // 32 * 4, 4):
+            a, b = _absorb(a, words[at]), _absorb(b, words[at + 1])
+            c, d = _absorb(c, words[at + 2]), _absorb(d, words[at + 3])
+        for at in range(length // 32 * 32, length):
+            a = _absorb(a, np.uint64(tail[at]))
+        row = found[number]
+        row[0], row[1], row[2], row[3], row[4] = length, a, b, c, d
+
+
+@jit
+def _digest_many(places: Any, found: Any) -> None:
+    _digest_one(places, found)

@@ -112,25 +112,22 @@ def _run_group(
 ) -> None:
     gpu = renderer.gpu
     address = gpu.device.address if gpu else _host_address
-    jobs, axes, alive = [], [], []
+    jobs, alive = [], []
+    axes: list[Any] = []
     affine: list[float] = []
     for each, source, shifts in group:
-        image, axis = each.image, each.image.axis
-        planes, channels = math.prod(image.shape[:axis]), math.prod(image.shape[axis + 2 :])
-        height, width = image.shape[axis : axis + 2]
-        source = _with_contiguous_rows(source, axis, planes, channels, gpu.xp if gpu else np)
+        image = each.image
+        placement, (down, across, limits), own = describe_pass(
+            each, shifts, source.shape[image.axis : image.axis + 2]
+        )
+        planes, channels = placement[-2:]
+        source = _with_contiguous_rows(source, image.axis, planes, channels, gpu.xp if gpu else np)
         alive.append(source)  # It may be a copy, and the table holds only its address.
         size = source_type.itemsize
         reads = (address(source), source.strides[0] // size, source.strides[1] // size)
-        strides = each.strides or (height * width * channels, width * channels, 0)
-        writes = (address(each.target), *strides)
-        jobs.append((*reads, *writes, planes, channels, len(affine), *_limits(image.dtype)))
-        affine += each.mean or (0.0,) * channels
-        affine += each.scale or (1.0,) * channels
-        for i, (plan, count) in enumerate(((image.down, height), (image.across, width))):
-            start = plan.start if each.steps[i] > 0 else plan.start + count - 1
-            where = (start, each.steps[i], count, shifts[i], source.shape[1 + i])
-            axes.append((*plan[:4], *where, 0, 0, 0))
+        jobs.append((*reads, address(each.target), *placement, len(affine), *limits))
+        affine += own
+        axes += down, across
     tables = np.array(jobs, RESAMPLE_JOB), np.array(axes, AXIS), np.array(affine, np.float32)
     target_type = group[0][0].target.dtype
 
@@ -147,6 +144,33 @@ def _run_group(
         from .resample_cpu import resample, type_arguments
 
         resample(*tables, *type_arguments(source_type, target_type))
+
+
+def describe_pass(
+    each: Pass, shifts: Shape, extents: Shape
+) -> tuple[Shape, Any, tuple[float, ...]]:
+    """The job's strides, planes and channels; its two axes and its limits; its means and scales."""
+    image, axis = each.image, each.image.axis
+    planes, channels = math.prod(image.shape[:axis]), math.prod(image.shape[axis + 2 :])
+    height, width = image.shape[axis : axis + 2]
+    strides = each.strides or (height * width * channels, width * channels, 0)
+    axes = []
+    for i, (plan, count) in enumerate(((image.down, height), (image.across, width))):
+        start = plan.start if each.steps[i] > 0 else plan.start + count - 1
+        axes.append((*plan[:4], start, each.steps[i], count, shifts[i], extents[i], 0, 0, 0))
+    affine = (each.mean or (0.0,) * channels) + (each.scale or (1.0,) * channels)
+    return (*strides, planes, channels), [*axes, _limits(image.dtype)], affine
+
+
+def reaches(axes: Array, extents: Array) -> tuple[Array, Array]:
+    """`Axis.reach` for a table of axes."""
+    count, scale = axes["count"], axes["scale"]
+    start = np.minimum(axes["start"], axes["start"] + axes["step"] * (count - 1))
+    edge = axes["origin"] + start * scale
+    other, margin = edge + count * scale, axes["radius"] + 2 + (start + count) * extents * 2**-23
+    low = np.minimum(np.maximum(np.floor(np.minimum(edge, other) - margin), 0), extents - 1)
+    high = np.minimum(np.ceil(np.maximum(edge, other) + margin), extents)
+    return low, np.maximum(high - low, 1)
 
 
 def _with_contiguous_rows(source: Array, axis: int, planes: int, channels: int, xp: Any) -> Array:

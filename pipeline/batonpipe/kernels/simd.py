@@ -121,6 +121,21 @@ def same_bits(_: Any, value: Any) -> Any:
     return result(given), emit
 
 
+def _caller(result: Any) -> Any:
+    def call(_: Any, function: Any, a: Any, b: Any, c: Any) -> Any:
+        def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+            kind = ir.FunctionType(ir.IntType(result.bitwidth), [ir.IntType(64)] * 3)
+            return builder.call(builder.inttoptr(args[0], kind.as_pointer()), args[1:])
+
+        return result(*[types.int64] * 4), emit
+
+    return intrinsic(call)
+
+
+# Call C with three integer registers, of which the callee may use fewer.
+call_c_int, call_c_long = _caller(types.int32), _caller(types.int64)
+
+
 @intrinsic
 def keep_alive(_: Any, array: Any) -> Any:
     """Numba frees an array after its last mention, which must follow all use of its address."""

@@ -27,7 +27,7 @@ class View(Deferred):
     def render(cls, items: Sequence[Any], into: Sequence[Array], renderer: Renderer) -> None:
         passes, others = [], []
         for view, target in zip(items, into, strict=True):
-            if (fused := _as_pass(view, target)) is not None:
+            if (fused := as_pass(view, target)) is not None:
                 passes.append(fused)
             elif 0 not in view.shape:
                 others.append((view, target))
@@ -87,7 +87,7 @@ def _narrow(data: Any, how: Arrangement) -> tuple[Any, Arrangement]:
     return data, how
 
 
-def _as_pass(view: View, target: Array) -> Pass | None:
+def as_pass(view: View, target: Array) -> Pass | None:
     """The view as the tail of a resampling pass, if it has a form that the kernel writes."""
     image, how = view.source, view.how
     if how.border is not Border.NONE or how.truncates or view.dtype not in TARGET_TYPES:

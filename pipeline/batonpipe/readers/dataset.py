@@ -69,6 +69,7 @@ class _DatasetReader:
         self._items = _Items(dataset, keys, num_outputs)
         self._fingerprint = fingerprint
         self._pool = Pool(self._items, settings.processes) if parallel else None
+        self.is_slow = parallel
 
     def __len__(self) -> int:
         return self._length

@@ -1,12 +1,18 @@
 """The reader of whole files with a label each."""
 
 import os
+import sys
+import time
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from batonpipe_executor.arguments import Unrecorded
-from batonpipe_executor.batch import Array
+from batonpipe_executor.batch import Array, Sample
+from batonpipe_executor.flight import Flight
+from batonpipe_executor.steps import Done, Step
 
 from ..operators import reader
 from .folders import DEFAULT_FILTERS, scan_folder
@@ -19,10 +25,43 @@ MAX_FILE_BYTES = 2**31
 
 _BYTE = np.dtype(np.uint8)
 _ONE_READ = 2**30  # Systems cut a single read short at about twice this.
+_SMALL = 2**25  # Files up to this size are read together, into one block.
+_SLOW_SECONDS = 0.001
 _SKIP = 'Pass on_error="skip" to leave such files out.'
 
 
-@reader(name="readers.file", devices=["cpu"], exclusive=["files labels | file_list"])
+class _ReadTogether:
+    """The shortcut that reads a chunk's files in one call."""
+
+    name = "read-together"
+
+    def __init__(self, steps: Sequence[Step]) -> None:
+        self.steps = steps
+
+    def __call__(self, flight: Flight, part: Sequence[int]) -> Done | None:
+        (step,), start = self.steps, time.perf_counter()
+        dataset: Any = flight.runtime.state.datasets[step.key]
+        items = flight.draws[step.key].indices[part]
+        files, labels = dataset.read_together(items)
+        good = [number for number, file in enumerate(files) if file is not None]
+        columns = [Sample(files[n]) for n in good], [Sample(labels[n]) for n in good]
+        shapes = [[sample.data.shape for sample in column] for column in columns]
+        end = time.perf_counter()
+        flight.records[step.key].spans.append((start, end, end - start))
+        return Done(
+            [part[number] for number in good],
+            dict(zip(step.outputs, shapes, strict=True)),
+            dict(zip(step.outputs, (_BYTE, labels.dtype), strict=True)),
+            dict(zip(step.outputs, columns, strict=True)),
+        )
+
+
+_TRAITS: Any = (
+    {"shortcut": _ReadTogether} if sys.platform == "linux" and sys.maxsize > 2**32 else {}
+)
+
+
+@reader(name="readers.file", devices=["cpu"], exclusive=["files labels | file_list"], **_TRAITS)
 class FileReader:
     """Read each file's bytes, and its label as an array of one element.
 
@@ -76,19 +115,40 @@ class FileReader:
             raise ValueError("it has nothing to read. Pass file_root, file_list or files.")
         self._labels = numbers.reshape(-1, 1)
         self._limit = max_file_bytes
+        self._seconds = 0.0
+        """What reading a file has lately taken."""
         self._root = "" if file_root in (None, Path()) else str(file_root)
         self._directory = os.path.join(os.getcwd(), self._root, "")  # Safe from a later chdir.
 
     def __len__(self) -> int:
         return len(self._names)
 
-    def __call__(self, index: int) -> tuple[Array, Array]:
+    def _path(self, index: int) -> str:
         name = self._names[index]
         # os.path.join costs a tenth of reading a small file, and only roots and drives need it.
         may_be_absolute = name[:1] in "/\\" or ":" in name
-        path = os.path.join(self._directory, name) if may_be_absolute else self._directory + name
+        return os.path.join(self._directory, name) if may_be_absolute else self._directory + name
+
+    def __call__(self, index: int) -> tuple[Array, Array]:
+        path, start = self._path(index), time.perf_counter()
         content = _read(path) if self._limit == MAX_FILE_BYTES else _read(path, self._limit)
+        self._seconds += (time.perf_counter() - start - self._seconds) / 16
         return np.frombuffer(content, _BYTE), self._labels[index]
+
+    def read_together(self, indices: Array) -> tuple[list[Array | None], Array]:
+        """None stands for a file that has to be read alone, which says what is wrong with it."""
+        from ..kernels.files import read_files
+
+        paths = [self._path(index) for index in indices.tolist()]
+        files, seconds = read_files(list(map(_encoded, paths)), min(self._limit, _SMALL))
+        self._seconds += (seconds / len(paths) - self._seconds) / 4
+        labels = self._labels[indices]
+        labels.flags.writeable = False
+        return files, labels
+
+    @property
+    def is_slow(self) -> bool:
+        return self._seconds > _SLOW_SECONDS
 
     def name(self, index: int) -> str:
         return self._names[index]
@@ -98,6 +158,14 @@ class FileReader:
 
     def fingerprint(self) -> str:
         return digest(self._names, self._labels)
+
+
+def _encoded(path: str) -> bytes:
+    """The name for C, or one that no file has."""
+    try:
+        return b"" if "\0" in path else path.encode() if path.isascii() else os.fsencode(path)
+    except UnicodeError:
+        return b""
 
 
 def _given_labels(files: tuple[str, ...], labels: tuple[float, ...] | None) -> np.ndarray:

@@ -48,6 +48,10 @@ class _Mix:
     def __len__(self) -> int:
         return self._starts[-1]
 
+    @property
+    def is_slow(self) -> bool:
+        return any(getattr(dataset, "is_slow", False) for dataset in self._datasets)
+
     def _find(self, index: int) -> tuple[int, int]:
         part = bisect.bisect_right(self._starts, index) - 1
         return part, index - self._starts[part]

@@ -1,0 +1,82 @@
+"""Turns nodes into steps on numbered slots, sharing equal ones and marking the constant ones."""
+
+from collections.abc import Hashable
+
+from .fingerprint import canonical_text
+from .graph import Graph, Node, Port
+from .operator import Kind
+from .steps import Step, Work
+
+
+class Lowering:
+    """With `use_device=False`, the GPU part of the graph runs on the host and copies vanish."""
+
+    def __init__(self, graph: Graph, use_device: bool, optimize: bool) -> None:
+        self.steps: list[Step] = []
+        self.slots: dict[Port, int] = {}
+        self.twins: dict[Node, Node] = {}
+        """For each node that does not run, the equal one whose results it shares."""
+        self._graph = graph
+        self._use_device = use_device
+        self._optimize = optimize
+        self._count = 0
+        self._from_regions: set[int] = set()
+        self._constant: set[int] = set()
+        # Outputs are the user's to change, so two of them must not turn out to be one.
+        delivered = {_past_copies(port.node) for port in graph.outputs}
+        first_of: dict[Hashable, Node] = {}
+        for node in graph.nodes:
+            twin = node
+            if optimize and node.operator.is_pure and node not in delivered:
+                twin = first_of.setdefault(self._identity(node), node)
+            if twin is node:
+                values = self._lower(node)
+            else:
+                self.twins[node] = twin
+                values = [self.slots[Port(twin, n)] for n in range(node.num_outputs)]
+            self.slots.update({Port(node, index): value for index, value in enumerate(values)})
+
+    def _identity(self, node: Node) -> Hashable:
+        constants = frozenset((name, canonical_text(v)) for name, v in node.constants.items())
+        varying = frozenset((name, self.slots[port]) for name, port in node.varying.items())
+        return node.operator, node.device, constants, varying, *map(self.slots.get, node.inputs)
+
+    def _lower(self, node: Node) -> list[int]:
+        kind, values = node.operator.kind, [self.slots[port] for port in node.inputs]
+        if kind is not Kind.COPY:
+            on_device = self._use_device and node.device == "gpu" and kind is not Kind.SOURCE
+            per_sample = kind in (Kind.PER_SAMPLE, Kind.READER)
+            if node.operator.batch_form is not None:
+                # One call beats many, unless it would cut a host region in two.
+                per_sample = not on_device and not self._from_regions.isdisjoint(values)
+            varying = {name: self.slots[port] for name, port in node.varying.items()}
+            folds = self._optimize and node.operator.is_pure and not on_device
+            folds &= self._constant.issuperset([*values, *varying.values()])
+            work, outputs = Work.SAMPLES if per_sample else Work.BATCH, self._new(node.num_outputs)
+            key = self._graph.keys[node]
+            self.steps.append(Step(node, key, work, on_device, (*values,), varying, outputs, folds))
+            values = list(outputs)
+            self._constant.update(values if folds else ())
+            # A reader is a region of its own, so what follows it cuts nothing.
+            is_midway = per_sample and kind is not Kind.READER and not folds
+            self._from_regions.update(values if is_midway else ())
+        is_mixed = node.device == "mixed" or (kind is Kind.SOURCE and node.device == "gpu")
+        if self._use_device and (kind is Kind.COPY or is_mixed):
+            work, key = (
+                Work.DOWNLOAD if node.device == "cpu" else Work.UPLOAD,
+                self._graph.keys[node],
+            )
+            copies = [Step(node, key, work, True, (value,), {}, self._new(1)) for value in values]
+            self.steps += copies
+            values = [step.outputs[0] for step in copies]
+        return values
+
+    def _new(self, count: int) -> tuple[int, ...]:
+        self._count += count
+        return tuple(range(self._count - count, self._count))
+
+
+def _past_copies(node: Node) -> Node:
+    while node.operator.kind is Kind.COPY:
+        node = node.inputs[0].node
+    return node

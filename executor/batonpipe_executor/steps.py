@@ -1,0 +1,83 @@
+"""The parts of a plan: steps, the stages that they form, and shortcuts through stages."""
+
+import enum
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, Protocol
+
+from .batch import Sample, Shape
+from .graph import Node
+
+
+class Work(enum.Enum):
+    SAMPLES = "per sample"
+    BATCH = "per batch"
+    UPLOAD = "upload"
+    DOWNLOAD = "download"
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """A node's work on one device. A "mixed" node is two steps: its own, and an upload."""
+
+    node: Node
+    key: str
+    work: Work
+    on_device: bool
+    inputs: tuple[int, ...]
+    varying: Mapping[str, int]
+    outputs: tuple[int, ...]
+    is_constant: bool = False
+    """Whether it gives the same in every iteration."""
+
+    @property
+    def reads(self) -> tuple[int, ...]:
+        return (*self.inputs, *self.varying.values())
+
+    @cached_property
+    def in_order(self) -> bool:
+        return self.work in (Work.SAMPLES, Work.BATCH) and self.node.in_order
+
+
+class Done(NamedTuple):
+    """The samples that a shortcut took, and by slot their shapes, type and final values."""
+
+    indices: Sequence[int]
+    shapes: Mapping[int, Sequence[Shape]]
+    dtypes: Mapping[int, Any]
+    samples: Mapping[int, Sequence[Sample]]
+
+
+class Shortcut(Protocol):
+    """Does a chain of per-sample steps for many samples at once, to the same bytes.
+
+    It takes the samples that it can, and never raises for one: the steps as written get the rest.
+    """
+
+    name: str
+    steps: Sequence[Step]
+
+    def __call__(self, flight: Any, part: Sequence[int]) -> Done | None: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """Steps that run together: a region of per-sample steps in chunks, or batch steps in turn."""
+
+    steps: tuple[Step, ...]
+    is_region: bool
+    on_device: bool
+    shortcut: Shortcut | None = None
+    exports: tuple[int, ...] = ()
+    """The slots that later stages or the user read."""
+    deferred: frozenset[int] = frozenset()
+    """The slots that need not be computed when their step ends."""
+    loose: frozenset[int] = frozenset()
+    """The exports that need not be packed into one buffer."""
+    expired: tuple[int, ...] = ()
+    """The slots that nothing reads after this stage."""
+
+    @cached_property
+    def is_ordered(self) -> bool:
+        return any(step.in_order for step in self.steps)
