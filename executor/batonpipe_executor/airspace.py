@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 import weakref
 from collections import deque
 
@@ -9,6 +10,7 @@ from .errors import OperatorError
 from .flight import Flight, Runtime
 from .scheduler import InlineScheduler, Scheduler, ThreadScheduler
 from .stages import fly
+from .state import State
 from .workspace import Gpu
 
 _log = logging.getLogger("batonpipe")
@@ -30,7 +32,9 @@ class Airspace:
         self._pools = [runtime.host.pool, *([gpu.memory, gpu.pinned] if gpu else [])]
         self._scheduler: Scheduler = ThreadScheduler(threads) if threads else InlineScheduler()
         if threads or gpu:
-            weakref.finalize(self, _abandon, self._scheduler, gpu, self.flights).atexit = False
+            remains = self._scheduler, gpu, self.flights, weakref.ref(runtime.state)
+            weakref.finalize(self, _abandon, *remains).atexit = False
+        self._halted_at: float | None = None
 
     def launch(self, flight: Flight) -> None:
         self.flights.append(flight)
@@ -60,14 +64,20 @@ class Airspace:
             self._runtime.gpu.drain()
         self.flights.clear()
 
-    def rest(self) -> bool:
-        """Join the threads, keeping their work. False if one is stuck in an operator."""
+    def rest(self) -> None:
+        """Join the threads, keeping their work, unless one is stuck in an operator."""
         self._scheduler.stop()
-        return self._scheduler.join(_JOIN_SECONDS)
+        self._scheduler.join(_JOIN_SECONDS)
+
+    def halt(self) -> None:
+        """Begin to close, without waiting."""
+        _cancel(self.flights)
+        self._scheduler.stop()
+        self._halted_at = self._halted_at or time.monotonic()
 
     def close(self) -> None:
-        _cancel(self.flights)
-        if self.rest():
+        self.halt()
+        if self._scheduler.join(max(0, (self._halted_at or 0) + _JOIN_SECONDS - time.monotonic())):
             self.discard()
         else:
             _log.warning("Closing leaves a thread behind until it returns: %s.", self._busy()[0])
@@ -105,10 +115,14 @@ def _cancel(flights: deque[Flight]) -> None:
         flight.cancelled = True
 
 
-def _abandon(scheduler: Scheduler, gpu: Gpu | None, flights: deque[Flight]) -> None:
+def _abandon(
+    scheduler: Scheduler, gpu: Gpu | None, flights: deque[Flight], state: "weakref.ref[State]"
+) -> None:
     """Clean up after a pipeline that was dropped without `close`, outside the garbage collector."""
     _cancel(flights)
     scheduler.stop()
+    if (alive := state()) is not None:
+        alive.close()  # A thread may be waiting for one of its processes.
     if gpu is not None and flights:
         # The flights' buffers must outlive the work that is still queued on them.
         def drain() -> None:

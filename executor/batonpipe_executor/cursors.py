@@ -1,5 +1,6 @@
 """Which items of a dataset each iteration takes. A cursor's whole state is (epoch, offset)."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Sequence, Sized
 from dataclasses import dataclass, replace
@@ -81,7 +82,8 @@ class Cursor(ABC):
         self.ordering = ordering
         self.seed = self.first_seed = seed
         self.shard = [ordering.shard_id, ordering.num_shards]
-        self.pads = ordering.pad_last_batch
+        self.pads = self.must_pad = ordering.pad_last_batch
+        """An iterator can make it pad, and then so does a checkpoint from that iterator."""
         self.sampling: Sampling | None = None
         self.epoch = 0
         self.offset = 0
@@ -149,6 +151,13 @@ class Cursor(ABC):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.epoch, self.offset, self.seed = state["epoch"], state["offset"], state["seed"]
+        self.pads = self.must_pad or state.get("padded", False)
+
+    def is_past_the_end(self, state: dict[str, Any]) -> bool:
+        """Whether `state`, taken when the dataset was longer, lies beyond its epoch."""
+        trial = copy.copy(self)
+        trial.load_state_dict(state)
+        return trial.offset >= trial.length(trial.epoch)
 
 
 class DealtCursor(Cursor):
@@ -302,7 +311,9 @@ def make_cursor(dataset: Sized, ordering: Ordering, fallback_seed: int) -> Curso
         seed = fallback_seed if ordering.num_shards == 1 else 0
     # Checkpoints pin these two arguments, so a cursor never loads another kind's state.
     kind = DealtCursor if ordering.shuffled and not ordering.stick_to_shard else ContiguousCursor
-    sampling = sampling_for(dataset, ordering.sample_weights, ordering.samples_per_epoch)
+    sampling = sampling_for(
+        dataset, ordering.sample_weights, ordering.samples_per_epoch, ordering.shuffled
+    )
     cursor = kind(len(dataset) if sampling is None else sampling.size, ordering, seed)
     cursor.sampling = sampling
     return cursor

@@ -60,6 +60,7 @@ def deliver(
         trace=Trace(plan.headings, flight.records),
         checkpoint=checkpoint,
         _draw=flight.draw,
+        _rows=range(flight.size) if flight.size == flight.full_size else flight.rows,
         _source=partial(_item_source, state.datasets.get(state.leader)),
         skipped=skipped,
     )

@@ -54,7 +54,7 @@ class Executor:
         self._air = Airspace(self._runtime)
         self._busy = False
         self._process = os.getpid()
-        self._closed = False
+        self._closed = self._has_closed = False
         self._derailed = False
         """Whether the state and the flights may be out of step with `place`."""
         self._stand_at(0, self._intake.first_mark if self.state.sources else None, 0)
@@ -106,6 +106,7 @@ class Executor:
         for attempt in range(skipping.PATIENCE + 1):
             self._recover()
             self._top_up(self.place.iteration, stand_in, is_due=True)
+            self._check_open()
             if not self._air.flights:
                 raise StopIteration
             flight = self._air.flights[0]
@@ -119,7 +120,7 @@ class Executor:
             except NothingLeftError:
                 bad += flight.skipped()
                 count = self._count(bad)
-                if flight.pull is None:
+                if flight.pull is None or (self.state.datasets and flight.pull.good_rows):
                     stand_in = attempt
                 else:
                     self._pass_over(flight.pull, count, [sample for sample, _ in bad])
@@ -248,7 +249,7 @@ class Executor:
             self._derailed |= bool(self._air.flights)
             self._recover()
             for key in keys:
-                self.state.cursors[key].pads = True
+                self.state.cursors[key].pads = self.state.cursors[key].must_pad = True
             place = self.place
             self._stand_at(place.iteration, place.mark, place.skipped, place.unreported)
 
@@ -297,10 +298,17 @@ class Executor:
         if os.getpid() == self._process:
             self._air.rest()
 
-    def close(self) -> None:
-        if os.getpid() == self._process and not self._closed:
+    def halt(self) -> None:
+        """Begin to close, without waiting for the threads."""
+        if os.getpid() == self._process:
             self._closed = True
+            self._air.halt()
             self.state.close()
+
+    def close(self) -> None:
+        if os.getpid() == self._process and not self._has_closed:
+            self.halt()
+            self._has_closed = True
             self._air.close()
 
     def check_usable(self) -> None:

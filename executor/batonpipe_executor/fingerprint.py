@@ -4,6 +4,7 @@ It leaves out what cannot change a result: devices, copies, source lines, and ar
 defaults. The last also lets a release add arguments without refusing older checkpoints.
 """
 
+import contextlib
 import dataclasses
 import enum
 import functools
@@ -111,6 +112,10 @@ def _canonical(value: Any, parents: tuple[int, ...]) -> Any:
         return inner([value.func, value.args, value.keywords])
     if hasattr(value, "__qualname__"):
         return _name(value)
+    if hasattr(value, "__array__") or hasattr(value, "__array_interface__"):
+        # Tensors, pandas' series and PIL's images. One that cannot be read counts by its type.
+        with contextlib.suppress(TypeError, ValueError, RuntimeError):
+            return inner(np.asarray(value.detach().cpu() if hasattr(value, "detach") else value))
     if dataclasses.is_dataclass(value) and not hasattr(value, "state_dict"):
         fields = {f.name: getattr(value, f.name) for f in dataclasses.fields(value)}
         return [_name(type(value)), inner(fields)]

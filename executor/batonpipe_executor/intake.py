@@ -34,6 +34,11 @@ class Pull:
     spans: Mapping[str, tuple[float, float]]
     """When each source was called, and when it returned."""
 
+    @property
+    def good_rows(self) -> list[int]:
+        failed = {row for result in self.results.values() for row in result.failures}
+        return [row for row in range(self.size or 0) if row not in failed]
+
 
 class _Start(NamedTuple):
     iteration: int

@@ -1,6 +1,6 @@
 """One batch as the user receives it, with its samples, trace and checkpoint."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -34,6 +34,8 @@ class IterationData:
     trace: Trace = field(repr=False)
     checkpoint: Checkpoint | None
     _draw: Draw = field(repr=False)
+    _rows: Sequence[int] = field(repr=False)
+    """The samples' places in the batch as it was drawn, before any dropped out."""
     _source: Callable[[int], str | None] = field(repr=False)
     skipped: tuple[SkippedSample, ...] = field(repr=False)
 

@@ -57,9 +57,7 @@ class Lowering:
             self.steps.append(Step(node, key, work, on_device, (*values,), varying, outputs, folds))
             values = list(outputs)
             self._constant.update(values if folds else ())
-            # A reader is a region of its own, so what follows it cuts nothing.
-            is_midway = per_sample and kind is not Kind.READER and not folds
-            self._from_regions.update(values if is_midway else ())
+            self._from_regions.update(values if per_sample and not folds else ())
         is_mixed = node.device == "mixed" or (kind is Kind.SOURCE and node.device == "gpu")
         if self._use_device and (kind is Kind.COPY or is_mixed):
             work, key = (

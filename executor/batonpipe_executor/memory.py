@@ -65,6 +65,8 @@ class Pool:
         self._lock = threading.Lock()
         self._free: dict[int, list[Block]] = {}
         self._returned: deque[Block] = deque()
+        self._loaned: dict[int, Block] = {}
+        """So that the collector never finalises a block together with the lease that returns it."""
         self._clock = 0
 
     def take(self, nbytes: int) -> Lease:
@@ -74,7 +76,9 @@ class Pool:
             free = self._free.get(size)
             block = free.pop() if free else None
             returned = self._returned
-        return Lease(block or Block(self._allocate(size), size), returned)
+        block = block or Block(self._allocate(size), size)
+        self._loaned[id(block)] = block
+        return Lease(block, returned)
 
     def tick(self) -> None:
         """Count one iteration, and give back what has long been idle."""
@@ -88,12 +92,14 @@ class Pool:
         """Give back all free blocks. Those on loan are freed with the last of their leases."""
         with self._lock:
             self._free.clear()
+            self._loaned.clear()
             self._returned.clear()
             self._returned = deque(maxlen=0)
 
     def _collect(self) -> None:
         while self._returned:
             block = self._returned.popleft()
+            self._loaned.pop(id(block), None)
             block.last_used = self._clock
             self._free.setdefault(block.size, []).append(block)
 

@@ -101,7 +101,7 @@ def _cursor(state: State, body: dict[str, Any], key: str, found: list[Mismatch])
         )
         found.append(Mismatch(problem, remedy, again))
         return place | {"offset": 0}
-    if place["offset"] >= cursor.length(place["epoch"]):
+    if cursor.is_past_the_end(place):
         return place | {"epoch": place["epoch"] + 1, "offset": 0}
     return place
 

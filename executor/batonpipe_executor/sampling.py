@@ -39,8 +39,11 @@ class Weighted:
 class Mixture:
     """Each part has a fixed quota of every epoch, and repeats no item before it has given all."""
 
-    def __init__(self, lengths: Sequence[int], weights: Sequence[float], size: int) -> None:
+    def __init__(
+        self, lengths: Sequence[int], weights: Sequence[float], size: int, shuffled: bool
+    ) -> None:
         self.size = size
+        self._shuffled = shuffled
         self._lengths = lengths
         self._quotas = _quotas(weights, size)
         for part, (weight, quota) in enumerate(zip(weights, self._quotas, strict=True)):
@@ -58,7 +61,8 @@ class Mixture:
             passes, places = np.divmod(epoch * quota + slots[rows] - first_slot, length)
             for each in set(passes.tolist()):
                 within, key = passes == each, derive_key(seed, "part", part, each)
-                items[rows[within]] = first_item + permute(places[within], length, key)
+                chosen = permute(places[within], length, key) if self._shuffled else places[within]
+                items[rows[within]] = first_item + chosen
             first_slot, first_item = first_slot + quota, first_item + length
         return items
 
@@ -71,16 +75,16 @@ def _quotas(weights: Sequence[float], size: int) -> list[int]:
 
 
 def sampling_for(
-    dataset: Any, weights: NDArray[np.float64] | None, size: int | None
+    dataset: Any, weights: NDArray[np.float64] | None, size: int | None, shuffled: bool
 ) -> Sampling | None:
     """The sampling for a reader's arguments, or None if each epoch has each item once."""
     length = len(dataset)
     if (parts := getattr(dataset, "mixture", None)) is not None:
         if weights is not None:
             raise ValueError("a mix takes weights, one per source, and no sample_weights.")
-        return Mixture(parts[0], parts[1], size or length)
+        return Mixture(parts[0], parts[1], size or length, shuffled)
     if weights is None:
-        return None if size is None else Mixture([length], [1.0], size)
+        return None if size is None else Mixture([length], [1.0], size, shuffled)
     if len(weights) != length:
         raise ValueError(f"it has {length:,} samples and {len(weights):,} sample_weights.")
     return Weighted(weights, size or length)

@@ -192,8 +192,11 @@ class ThreadScheduler:
             job = self._board.jobs[0]
             # Once raised, the error's traceback holds the pipeline, so the job must let go of it.
             error, job.error = job.error, None
-            if error is not None:
-                raise error  # The job stays, and holds back those behind it until `cancel`.
+            try:
+                if error is not None:
+                    raise error  # The job stays, and holds back those behind it until `cancel`.
+            finally:
+                del error  # So must this frame, which the traceback holds in turn.
             self._board.jobs.popleft()
 
     def cancel(self, timeout: float | None) -> bool:
@@ -257,6 +260,7 @@ class ThreadScheduler:
             error = raised
         with self._lock:
             board.finish(job, error)
+            del error  # Its traceback holds this frame.
             if job.tasks and job.waits != waits:
                 self._counts[True] = WAITING_THREADS
                 if not self._serving[True] and not self._stopped:

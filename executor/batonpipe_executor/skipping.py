@@ -2,12 +2,22 @@
 
 import errno
 import logging
+import re
+import socket
 from dataclasses import dataclass
 
 from .errors import OperatorError
 
 _log = logging.getLogger("batonpipe")
-_MACHINE_FAULTS = {errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOSPC, errno.ESTALE}
+_MACHINE_ERRORS = MemoryError, ConnectionError, TimeoutError, ChildProcessError, socket.gaierror
+_MACHINE_CODES = [
+    code
+    for code, name in errno.errorcode.items()
+    if re.fullmatch("E([MN]FILE|NOMEM|NOBUFS|NOSPC|DQUOT|STALE|NOTCONN|NET.*|HOST.*)", name)
+]
+_NO_MEMORY = re.compile(
+    "out of memory|insufficient memory|allocate memory|bad_alloc", re.IGNORECASE
+)
 
 PATIENCE = 64
 """How many stand-ins, or further batches of a source, are tried after a wholly bad batch."""
@@ -28,16 +38,18 @@ class NothingLeftError(Exception):
     """Every sample of an iteration is bad."""
 
 
-def is_samples_fault(error: BaseException | None) -> bool:
-    """False if the machine or the program is at fault, so that a good sample would be lost."""
-    seen = set()
-    while error is not None and id(error) not in seen:
-        seen.add(id(error))
-        if isinstance(error, MemoryError | ConnectionError | TimeoutError | ChildProcessError):
+def is_samples_fault(error: BaseException) -> bool:
+    """False if the machine is at fault, so that a good sample would be lost."""
+    pending, seen = [error], set()
+    while pending:
+        seen.add(id(each := pending.pop()))
+        if isinstance(each, _MACHINE_ERRORS) or getattr(each, "errno", None) in _MACHINE_CODES:
             return False
-        if isinstance(error, OSError) and error.errno in _MACHINE_FAULTS:
+        # Libraries written in C++ report a failed allocation in words alone.
+        if not isinstance(each, OperatorError | ValueError) and _NO_MEMORY.search(str(each)):
             return False
-        error = error.__cause__
+        links = each.__cause__, each.__context__, getattr(each, "reason", None)
+        pending += [x for x in links if isinstance(x, BaseException) and id(x) not in seen]
     return True
 
 

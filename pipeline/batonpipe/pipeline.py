@@ -171,7 +171,7 @@ class Pipeline:
         executor = Executor(graph, self._settings, device, present)
         try:
             if self._start_from is not None:
-                _report(executor.restore(self._start_from, self._strict))
+                report(executor.restore(self._start_from, self._strict))
         except BaseException:
             executor.close()
             raise
@@ -306,7 +306,7 @@ class Pipeline:
         loaded = as_checkpoint(checkpoint)
         notes = self._built().restore(loaded, strict)
         self._start_from, self.last_iteration = loaded, None
-        return _report(notes)
+        return report(notes)
 
     def state_dict(self) -> dict[str, str]:
         """The checkpoint in a form that `torch.save` and `json.dump` take."""
@@ -394,7 +394,7 @@ class Pipeline:
         return self._start_from is not None
 
 
-def _report(notes: list[str]) -> list[str]:
+def report(notes: list[str]) -> list[str]:
     if notes:
         lines = "".join(f"\n- {note}." for note in notes)
         warnings.warn(f"The pipeline continues, but not exactly:{lines}", stacklevel=3)

@@ -3,6 +3,7 @@
 import errno
 import shutil
 from functools import partial
+from urllib.error import URLError
 
 import numpy as np
 import pytest
@@ -160,7 +161,17 @@ def test_max_skipped_counts_through_epochs_and_restores():
     assert values(make(checkpoint=pipe.checkpoint(), max_skipped=3).run()) == [0, 2, 3]
 
 
-@pytest.mark.parametrize("error", [MemoryError(), OSError(errno.EMFILE, "many"), ConnectionError()])
+@pytest.mark.parametrize(
+    "error",
+    [
+        MemoryError(),
+        OSError(errno.EMFILE, "many"),
+        OSError(errno.ENOTCONN, "mount"),
+        ConnectionError(),
+        URLError(TimeoutError()),
+        RuntimeError("DefaultCPUAllocator: can't allocate memory"),
+    ],
+)
 def test_the_machines_faults_are_no_bad_samples(error):
     with pytest.raises(OperatorError) as caught:
         failing(8, {1}, error=error).run()
@@ -191,3 +202,15 @@ def test_a_sample_that_fails_on_the_gpu_drops_out_on_both_devices(gpu):
         crops, images = ours(graph, num_threads=2, on_error=on_error).run()
         assert [each.tolist() for each in arrays(crops)] == [[[[n + 1]] * 2] * 2 for n in sizes]
         assert [len(each) for each in arrays(images)] == sizes
+
+
+@pytest.mark.parametrize("on_error", ["skip", "replace"])
+def test_a_reader_beside_a_source_still_has_stand_ins(on_error):
+    def graph(_):
+        x, gain = fn.readers.dataset(range(6)), fn.external_source(lambda step: [step, step])
+        return fn.python_function(x, function=lambda x: x + 0 // (int(x) not in (2, 3))), gain
+
+    make = partial(ours, graph, batch_size=2, on_error=on_error)
+    steps = [(values(it.outputs[1:])[0], it.samples[0].padding) for it in make()]
+    assert steps == [(0, False), (1, True), (2, False)]
+    assert_restores_exactly(make)

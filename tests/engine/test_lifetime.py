@@ -1,11 +1,13 @@
 """However a run ends or hangs, it says why and leaves nothing behind."""
 
+import contextlib
 import gc
 import os
 import signal
 import subprocess
 import sys
 import threading
+import weakref
 
 import pytest
 
@@ -169,3 +171,69 @@ def test_iterations_leave_no_objects_behind(make, monkeypatch):
     pipe = make()
     before = objects_after(50)
     assert objects_after(500) - before < 100
+
+
+@pytest.mark.parametrize("on_error", ["raise", "skip"])
+def test_a_pipeline_that_had_errors_goes_when_it_is_dropped_without_the_collector(on_error):
+    def graph(_):
+        return fn.python_function(fn.readers.dataset(range(9)), function=lambda x: 1 // int(x))
+
+    gc.disable()
+    try:
+        pipe = ours(graph, batch_size=1, num_threads=2, on_error=on_error)
+        with contextlib.suppress(OperatorError):
+            pipe.run()
+        executor = weakref.ref(pipe._executor)
+        del pipe
+        assert executor() is None
+    finally:
+        gc.enable()
+
+
+def test_dropping_a_pipeline_ends_a_worker_process_that_hangs():
+    class Stuck:
+        def __len__(self):
+            return 2
+
+        def __getitem__(self, index):
+            return threading.Event().wait() if index else os.getpid()
+
+    pipe = ours(lambda _: fn.readers.dataset(Stuck(), parallel=True), batch_size=1, num_threads=0)
+    (worker,) = values(pipe.run())
+    threaded = ours(
+        lambda _: fn.readers.dataset(Stuck(), parallel=True),
+        batch_size=1,
+        num_threads=1,
+        prefetch_queue_depth=1,
+    )
+    (stuck,) = values(threaded.run())
+    del pipe, threaded
+    for process in (worker, stuck):
+        with pytest.raises(ProcessLookupError):
+            os.kill(process, 0)
+
+
+@pytest.mark.parametrize("indexed", [True, False])
+def test_closing_stops_a_source_after_its_current_sample(indexed):
+    calls = []
+
+    def source():
+        calls.append(pipe.close())
+        return 1
+
+    pipe = sourced((lambda _: source()) if indexed else source, {"batch_size": 9}, batch=False)
+    with pytest.raises(RuntimeError, match="is closed"):
+        pipe.run()
+    assert len(calls) == 1
+
+
+def test_a_timeout_names_the_sample_that_hangs_in_a_worker():
+    def source(info):
+        return threading.Event().wait() if info.idx_in_epoch == 5 else 0
+
+    with sourced(source, {"timeout": 0.5, "batch_size": 8}, parallel=True) as pipe:
+        sample = None
+        while sample != 5:  # The first timeouts may come while the worker starts.
+            with pytest.raises(OperatorError, match="timeout") as caught:
+                pipe.run()
+            sample = caught.value.sample

@@ -90,8 +90,9 @@ def test_restores_in_a_row_leave_the_last_one(photos):
 def test_a_restore_reads_no_earlier_sample(photos, monkeypatch):
     with training(photos) as pipe:
         rows = record(pipe, 40)
-    paths, read = [], file._read
-    monkeypatch.setattr(file, "_read", lambda path: paths.append(path) or read(path))
+    reader, paths = file.FileReader.operator.implementation, []
+    find = reader._path
+    monkeypatch.setattr(reader, "_path", lambda *item: paths.append(find(*item)) or paths[-1])
     training(photos, num_threads=0, checkpoint=rows[-2][-1]).run()
     assert paths == [sample.source for sample in rows[-1][2]]
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -70,11 +71,30 @@ class Opaque:
         return index
 
 
+class Table:
+    """What is used of Hugging Face's Dataset."""
+
+    column_names = ("image",)
+
+    def __init__(self, *paths):
+        self.rows = [{"image": {"bytes": None, "path": path}} for path in paths]
+
+    def __len__(self):
+        return len(self.rows)
+
+    def with_format(self, _):
+        return self
+
+    def __getitem__(self, places):
+        return SimpleNamespace(to_pylist=lambda: [self.rows[n] for n in places])
+
+
 def torch_datasets():
     torch = pytest.importorskip("torch")
     data = torch.utils.data
     base = data.TensorDataset(torch.arange(9))
     yield base, data.TensorDataset(torch.arange(9).flip(0))
+    yield Opaque(labels=torch.zeros(9)), Opaque(labels=torch.ones(9))
     yield data.Subset(base, [1, 2, 3]), data.Subset(base, [1, 2, 4])
     yield data.ConcatDataset([base, Opaque()]), data.ConcatDataset([Opaque(), base])
 
@@ -84,7 +104,9 @@ def test_a_changed_dataset_is_refused_as_far_as_it_can_be_seen():
         (range(9), range(8)),
         ([1, 2, 3], [1, 3, 2]),
         (np.zeros((3, 40)), np.ones((3, 40))),
-        (Opaque(_fingerprint="a"), Opaque(_fingerprint="b")),
+        (Table("/a/1.jpg", "/a/2.jpg"), Table("/a/2.jpg", "/a/1.jpg")),
+        (Opaque(samples=[("a.jpg", 0)]), Opaque(samples=[("a.jpg", 1)])),
+        (Opaque(samples=["v1/0.jpg", "v2/0.jpg"]), Opaque(samples=["v2/0.jpg", "v1/0.jpg"])),
         (Opaque(fingerprint=lambda: 1), Opaque(fingerprint=lambda: 2)),
         (Opaque(targets=[0, 1]), Opaque(targets=[1, 0])),
         (Opaque(samples=[("x/a.jpg", 0)]), Opaque(samples=[("x/b.jpg", 0)])),
@@ -97,6 +119,9 @@ def test_a_changed_dataset_is_refused_as_far_as_it_can_be_seen():
             reading(after, checkpoint).build()
     moved = {"checkpoint": reading(Opaque(samples=[("x/a.jpg", 0)])).checkpoint()}
     reading(Opaque(samples=[("y/a.jpg", 0)]), moved).build()
+    reading(
+        Table("/b/1", "/b/2"), {"checkpoint": reading(Table("/a/1", "/a/2")).checkpoint()}
+    ).build()
     named = {"checkpoint": reading([1, 2], fingerprint="v1").checkpoint()}
     reading([3, 4], named, fingerprint="v1").build()
     with pytest.raises(CheckpointMismatchError):
@@ -175,3 +200,9 @@ def test_a_mix_of_folders_names_its_files_and_notices_changes(photos):
 def test_mistakes_are_explained(make, complaint):
     with pytest.raises((TypeError, ValueError, OperatorError), match=complaint):
         make().run()
+
+
+def test_an_unshuffled_mix_takes_its_readers_in_order_and_restores():
+    make = partial(mixing, [5, 3], {"random_shuffle": False})
+    assert epoch(make()) == [0, 1, 2, 3, 4, 100, 101, 102]
+    assert_restores_exactly(make)

@@ -94,6 +94,38 @@ class Resuming:
         self.at = state
 
 
+class Sticky:
+    """As Hugging Face's: every pass begins where the loaded state stood."""
+
+    start = at = 0
+
+    def __iter__(self):
+        for number in range(self.start + 1, 4):
+            self.at = number
+            yield np.array([self.at])
+
+    def state_dict(self):
+        return self.at
+
+    def load_state_dict(self, state):
+        self.start = self.at = state
+
+
+class Hoarding(Sticky):
+    """As torchdata's: an early state_dict() makes the iterator that the next iter() returns."""
+
+    ready = None
+
+    def __iter__(self):
+        start, self.start = (self.start, 0) if self.ready is None else (self.ready, self.start)
+        self.ready, self.at = None, start
+        return (np.array([self.at]) for self.at in range(start + 1, 4))
+
+    def state_dict(self):
+        self.ready = self.ready if self.at else 0
+        return self.at
+
+
 IN_DALI = {
     "samples": lambda: (by_sample, {"batch": False}),
     "batches": lambda: (by_batch, {"batch_info": True}),
@@ -110,6 +142,8 @@ FORMS = IN_DALI | {
     "reshuffling": lambda: (Reshuffling(), {"cycle": "raise"}),
     "iterator with state": lambda: (Counting(), {"cycle": "raise"}),
     "iterable with state": lambda: (Resuming(), {"cycle": "quiet"}),
+    "sticky state": lambda: (Sticky(), {"cycle": "raise"}),
+    "sticky samples": lambda: (Sticky(), {"cycle": "quiet", "batch": False}),
     "method with state": lambda: (Counting().__call__, {"batch": False}),
     "numpy rng": lambda: (lambda rng: rng.integers(99, size=3), {"batch": False}),
     "batch rng": lambda: (lambda _, rng: [each.random() for each in rng], {}),
@@ -135,11 +169,13 @@ def test_epochs_and_resets_are_dalis(form):
 @pytest.mark.parametrize("threads, depth", [(0, 1), (2, 3)])
 def test_every_form_restores_at_every_step(form, threads, depth):
     settings = {"num_threads": threads, "prefetch_queue_depth": depth}
-    assert_restores_exactly(partial(make, form, settings), steps=11)
+    assert_restores_exactly(partial(make, form, settings), steps=11, compare=8)
     assert_pipelines_equal(make(form), make(form, settings))
 
 
-@pytest.mark.parametrize("form", ["samples", "raising", "reshuffling", "iterator with state"])
+@pytest.mark.parametrize(
+    "form", ["samples", "raising", "reshuffling", "iterator with state", "sticky state"]
+)
 def test_a_checkpoint_after_a_loop_begins_the_next_epoch(form):
     pipe = make(form)
     assert {iteration.epoch for _ in "12" for iteration in pipe} == {0, 1}
@@ -395,3 +431,9 @@ def test_feeding_can_repeat_or_block():
 def test_mistakes_are_explained(source, arguments, complaint):
     with pytest.raises((TypeError, ValueError, OperatorError), match=complaint):
         sourced(source, **arguments).run()
+
+
+def test_an_iterator_that_was_made_for_the_first_state_is_not_used_after_a_restore():
+    pipe = sourced(Hoarding())
+    pipe.run()
+    assert play(sourced(Hoarding(), {"checkpoint": pipe.checkpoint()}), "rrr") == [[2], [3], "end"]

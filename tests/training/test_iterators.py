@@ -139,8 +139,8 @@ def test_a_state_survives_torch_save_and_a_refused_one_changes_nothing():
     target.load_state_dict(torch.load(io.BytesIO(file.getvalue()), weights_only=True))
     with pytest.raises(CheckpointMismatchError):
         target.load_state_dict(loader(8, SHUFFLED).state_dict())
-    for junk in ({}, None, source.state_dict() | {"step": -1}):
-        with pytest.raises(CheckpointError, match="no iterator's state"):
+    for junk in ({}, None, source.state_dict() | {"step": -1}, source.state_dict() | {"epoch": 1}):
+        with pytest.raises(CheckpointError, match=r"no iterator's state|damaged"):
             target.load_state_dict(junk)
     assert rest(target) == rest(source) != []
 
@@ -271,3 +271,51 @@ def test_ragged_batches_arrive_as_lists_or_sparse_tensors(tag):
 def test_mistakes_are_refused(names, options, complaint):
     with pytest.raises(ValueError, match=complaint):
         GenericIterator(numbered(3), names, **options)
+
+
+@pytest.mark.parametrize("rank", range(3))
+def test_a_checkpoint_keeps_the_padding_that_an_iterator_has_turned_on(rank):
+    reader = {"num_shards": 3, "shard_id": rank}
+    iterator = loader(7, reader, policy=PARTIAL)
+    next(iterator)
+    plain, pipe = (
+        numbered(7, reader, batch_size=2, checkpoint=iterator.checkpoints()[0]) for _ in "12"
+    )
+    again = GenericIterator(pipe, NAMES, reader_name="Reader", last_batch_policy=PARTIAL)
+    assert [rest(again), rest(again)] == [rest(iterator), rest(iterator)]
+    assert [sample.padding for sample in next(iter(plain)).samples] == [rank < 2, True]
+
+
+def test_what_an_iterator_cannot_reshard_is_refused():
+    def counted(shards):
+        pipe = numbered(16, SHUFFLED | {"num_shards": shards}, batch_size=2)
+        return GenericIterator(pipe, NAMES, size=16 // shards)
+
+    def of_sources(count):
+        return GenericIterator([sourced(endless, batch=False) for _ in range(count)], NAMES)
+
+    for make, complaint in (
+        (counted, "only with reader_name"),
+        (of_sources, "cannot be resharded"),
+    ):
+        source = make(2)
+        next(source)
+        with pytest.raises(CheckpointMismatchError, match=complaint):
+            make(1).load_state_dict(source.state_dict())
+        with pytest.warns(UserWarning, match=complaint):
+            make(1).load_state_dict(source.state_dict(), strict=False)
+
+
+@pytest.mark.parametrize("on_error", ["skip", "replace"])
+@pytest.mark.parametrize("how", [{"reader_name": "R"}, {"size": 10, "last_batch_padded": True}])
+@pytest.mark.parametrize("bad", [{8}, {9}, {8, 9}])
+def test_a_cut_batch_with_bad_samples_repeats_none(on_error, how, bad):
+    def graph(_):
+        x = fn.readers.dataset(range(10), name="R", pad_last_batch="size" in how)
+        return fn.python_function(x, function=lambda x: x + 0 // (int(x) not in bad))
+
+    iterator = GenericIterator(
+        ours(graph, on_error=on_error), ["x"], last_batch_policy=PARTIAL, **how
+    )
+    seen = [s.index for _ in iterator for s in iterator.last_iteration.samples if not s.padding]
+    assert seen == sorted(set(range(10)) - bad)

@@ -60,11 +60,11 @@ class Recorder(lightning.LightningModule):
         return torch.optim.SGD(self.parameters(), lr=0.1)
 
 
-def fit(module, make, checkpoint=None):
+def fit(module, make, checkpoint=None, **more):
     logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
     quiet = dict.fromkeys(["logger", "enable_checkpointing", "enable_progress_bar"], False)
     trainer = lightning.Trainer(
-        max_epochs=3, accelerator="cpu", enable_model_summary=False, **quiet
+        max_epochs=3, accelerator="cpu", enable_model_summary=False, **quiet | more
     )
     validation = GenericIterator(numbered(8, batch_size=2), ["x", "noise"], reader_name="Reader")
     trainer.fit(module, make(), validation, ckpt_path=checkpoint)
@@ -94,3 +94,10 @@ def test_epochs_that_would_differ_in_length_are_made_equal(how, tmp_path):
     )
     for path, done in whole.saved[1:8]:
         assert fit(Recorder(), make, path).trained == whole.trained[done:]
+
+
+def test_a_limited_epoch_is_given_up_and_resumes(tmp_path):
+    whole = fit(Recorder(tmp_path), sized, limit_train_batches=2)
+    assert [epoch for epoch, *_ in whole.trained] == [0, 0, 1, 1, 2, 2]
+    for path, done in whole.saved[:8]:
+        assert fit(Recorder(), sized, path, limit_train_batches=2).trained == whole.trained[done:]

@@ -1,5 +1,7 @@
 """What the iterators of all frameworks share: epochs, lengths, and a state that resumes exactly."""
 
+import hashlib
+import json
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -7,11 +9,16 @@ from typing import Any, NamedTuple, Self
 
 from batonpipe_executor.checkpoint import Checkpoint
 from batonpipe_executor.cursors import DealtCursor
-from batonpipe_executor.errors import CheckpointError, CheckpointVersionError
+from batonpipe_executor.errors import (
+    CheckpointCorruptError,
+    CheckpointError,
+    CheckpointMismatchError,
+    CheckpointVersionError,
+)
 from batonpipe_executor.iteration import IterationData
 
 from .. import options
-from ..pipeline import Pipeline
+from ..pipeline import Pipeline, report
 from ..tensors import first_samples
 from .epochs import CountedEpochs, Epochs, LastBatchPolicy, Progress, ReaderEpochs, Team
 from .trainers import LightningLoop, join_calling_loop
@@ -118,8 +125,11 @@ class BaseIterator:
             self.reset()
         elif was_held:
             self._repeats = True  # A new loop forgets what the one before had fetched ahead.
-        elif self._epochs.left(self._progress) == 0 and (self._loop or not self._is_restored):
-            self._finish_epoch()
+        else:
+            is_over = self._epochs.left(self._progress) == 0
+            is_cut = self._loop is not None and self._progress.step >= self._loop.limit
+            if is_cut or (is_over and (self._loop or not self._is_restored)):
+                self._finish_epoch()
         return self
 
     def __next__(self) -> Any:
@@ -142,7 +152,8 @@ class BaseIterator:
         self._before, self._is_restored = before, False
         if left == 1 and self._policy is LastBatchPolicy.PARTIAL:
             counts = self._epochs.real_rows(self._progress, iterations)
-            iterations = [_cut(*each) for each in zip(iterations, counts, strict=True) if each[1]]
+            pairs = zip(iterations, counts, strict=True)
+            iterations = [_cut(iteration, count) for iteration, count in pairs if count is not None]
         self.last_iterations = tuple(iterations)
         return self._convert(iterations)
 
@@ -197,6 +208,8 @@ class BaseIterator:
         return self.last_iterations[0] if self.last_iterations else None
 
     def close(self) -> None:
+        for executor in self._team.executors:
+            executor.halt()  # So that they wind down together.
         for pipe in self._team.pipelines:
             pipe.close()
 
@@ -222,16 +235,28 @@ class BaseIterator:
         """Where the loop stands, in plain values that `torch.save` and `json.dump` take."""
         checkpoints, progress = self._moment()
         texts = [checkpoint.decode("ascii") for checkpoint in checkpoints]
-        fields = {"version": STATE_VERSION, "checkpoints": texts, "epochs": self._epochs.kind}
-        return fields | progress._asdict()
+        state = {"version": STATE_VERSION, "checkpoints": texts, "epochs": self._epochs.kind}
+        state |= progress._asdict() | {"size": self._size}
+        return state | {"sha256": _digest(state)}
 
     def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> list[str]:
         """Continue from any rank's state, as `Pipeline.restore` does. A refusal changes nothing."""
         checkpoints, progress = _read_state(state, self._epochs.kind)
         self._follow()
         pipes = self._team.pipelines
+        problems = []
         if len(checkpoints) != len(pipes):
+            if self._team.first.state.sources:
+                counts = f"{len(checkpoints)} pipelines, and there are {len(pipes)} now"
+                problems.append(f"This state is of {counts}, but a source cannot be resharded")
             checkpoints = checkpoints[:1] * len(pipes)
+        if progress and progress.taken and state["size"] != self._size:
+            problems.append(
+                f"This state lies within an epoch of size={state['size']}, and size is "
+                f"{self._size} now; only with reader_name can an epoch follow another world size"
+            )
+        if problems and strict:
+            raise CheckpointMismatchError(f"{problems[0]}. Undo the change, or pass strict=False.")
         notes: list[str] = []
         before = [executor.place.checkpoint for executor in self._team.executors]
         for done, (pipe, checkpoint) in enumerate(zip(pipes, checkpoints, strict=True)):
@@ -248,12 +273,14 @@ class BaseIterator:
             self._locate()
         else:
             self._stand_at(progress, is_restored=True)
-        return notes
+        return notes + report(problems)
 
 
 def _cut(iteration: IterationData, count: int) -> IterationData:
-    outputs = tuple(first_samples(batch, count) for batch in iteration.outputs)
-    return replace(iteration, outputs=outputs, _draw=iteration._draw.select(range(len(outputs[0]))))
+    """A rank with no sample left keeps one as padding, so that it takes the step too."""
+    outputs = tuple(first_samples(batch, max(count, 1)) for batch in iteration.outputs)
+    rows = range(len(outputs[0]))
+    return replace(iteration, outputs=outputs, _draw=iteration._draw.select(rows, [not count]))
 
 
 def _check_pipelines(pipes: list[Pipeline], names: list[str]) -> None:
@@ -288,7 +315,7 @@ def _choose_epochs(
         is_uneven = not isinstance(cursor, DealtCursor) and cursor.size % shards
         # One unshuffled shard runs on after a cut batch, as in DALI, which loses nothing there.
         runs_on = shards == 1 and not ordering.shuffled
-        if not ordering.pad_last_batch and (is_uneven if fills else runs_on):
+        if not cursor.pads and (is_uneven if fills else runs_on):
             epochs = CountedEpochs(team, size, False, drops, carries=fills)
         else:
             epochs = ReaderEpochs(team, name, policy)
@@ -307,6 +334,11 @@ def _choose_epochs(
     return epochs, size
 
 
+def _digest(state: Mapping[str, Any]) -> str:
+    fields = [state[name] for name in ("checkpoints", "epochs", "size", *Progress._fields)]
+    return hashlib.sha256(json.dumps(fields).encode()).hexdigest()
+
+
 def _read_state(state: Any, kind: str) -> tuple[list[Checkpoint], Progress | None]:
     """The checkpoints, and the progress unless it was counted in another way."""
     if isinstance(state, Mapping) and state.keys() == {"checkpoint"}:  # A pipeline's own.
@@ -318,8 +350,8 @@ def _read_state(state: Any, kind: str) -> tuple[list[Checkpoint], Progress | Non
             )
         checkpoints = [Checkpoint.from_bytes(text.encode()) for text in state["checkpoints"]]
         counts = [options.at_least(0, name, state[name]) for name in Progress._fields]
-        if not checkpoints:
-            raise ValueError("it has no checkpoint")
+        if state["sha256"] != _digest(state):
+            raise CheckpointCorruptError("This iterator state is damaged. Restore an earlier one.")
         return checkpoints, Progress(*counts) if state["epochs"] == kind else None
     except (TypeError, LookupError, ValueError, AttributeError) as error:
         message = "This is no iterator's state. Pass what its state_dict() returned."

@@ -99,8 +99,8 @@ class Epochs:
     def advance(self, progress: Progress) -> Progress:
         return progress._replace(step=progress.step + 1)
 
-    def real_rows(self, progress: Progress, iterations: list[IterationData]) -> list[int]:
-        """How many samples of each of the last batches belong to the epoch."""
+    def real_rows(self, progress: Progress, iterations: list[IterationData]) -> list[int | None]:
+        """How many samples of each of the last batches belong to the epoch. None leaves it out."""
         return [len(iteration.outputs[0]) for iteration in iterations]
 
     def finish(self, progress: Progress) -> Progress:
@@ -143,7 +143,7 @@ class ReaderEpochs(Epochs):
             self.make_equal()
 
     def make_equal(self) -> None:
-        for executor in self.team.executors if not self._cursor.pads else ():
+        for executor in self.team.executors if not self._cursor.must_pad else ():
             cursors = executor.state.cursors
             executor.pad_epochs([k for k, c in cursors.items() if c.size == self._cursor.size])
 
@@ -164,10 +164,9 @@ class ReaderEpochs(Epochs):
         epoch, offset = self._place
         return self._steps(epoch, offset, self._drops) if epoch == progress.epoch else 0
 
-    def real_rows(self, progress: Progress, iterations: list[IterationData]) -> list[int]:
-        """A rank that has only padding keeps one sample of it, so that it takes the step too."""
+    def real_rows(self, progress: Progress, iterations: list[IterationData]) -> list[int | None]:
         flags = [[sample.padding for sample in iteration.samples] for iteration in iterations]
-        return [max((n + 1 for n, flag in enumerate(f) if not flag), default=1) for f in flags]
+        return [max((n + 1 for n, flag in enumerate(f) if not flag), default=0) for f in flags]
 
     def finish(self, progress: Progress) -> Progress:
         epoch, offset = self._place
@@ -227,9 +226,13 @@ class CountedEpochs(Epochs):
     def advance(self, progress: Progress) -> Progress:
         return Progress(progress.epoch, progress.step + 1, progress.taken + self._stride)
 
-    def real_rows(self, progress: Progress, iterations: list[IterationData]) -> list[int]:
+    def real_rows(self, progress: Progress, iterations: list[IterationData]) -> list[int | None]:
         rest = self._size - progress.taken + self._stride
-        return [max(0, rest - n * self._batch * self._together) for n in range(len(iterations))]
+        ends = (rest - n * self._batch * self._together for n in range(len(iterations)))
+        return [
+            None if end < 1 else sum(row < end for row in iteration._rows)
+            for end, iteration in zip(ends, iterations, strict=True)
+        ]
 
     def finish(self, progress: Progress) -> Progress:
         steps = max(0, -((progress.taken - self._size) // self._stride))

@@ -4,12 +4,13 @@
 - It never returns to an epoch whose last batch it has had, so a restored one must not be empty.
 - It does not hand back a loader's state that it saved between two epochs.
 - Where a loader has no length, it fetches a batch ahead, which a saved state must leave out.
-- It breaks off validation, and expects the next loop to be whole.
+- It breaks off validation and limited epochs, and expects the next loop to be whole.
 
 It tells a loader none of this, so this looks for its loop among the callers. The alternative, a
 callback that users have to add, would be silently wrong whenever they forgot it.
 """
 
+import math
 import sys
 import weakref
 from types import FrameType
@@ -19,7 +20,9 @@ _LOOPS = ("lightning.pytorch.loops.", "pytorch_lightning.loops.")
 
 
 class LightningLoop:
-    def __init__(self, fetcher: Any, evaluates: bool) -> None:
+    def __init__(self, fetcher: Any, evaluates: bool, limit: float) -> None:
+        self.limit = limit
+        """The steps after which `limit_train_batches` breaks off an epoch."""
         self._fetcher = weakref.ref(fetcher)
         self.evaluates = evaluates
 
@@ -42,9 +45,13 @@ def join_calling_loop() -> LightningLoop | None:
                 return None
             else:
                 evaluates = module.endswith(("evaluation_loop", "prediction_loop"))
+                trainer, limit = frame.f_locals["self"].trainer, math.inf
                 if not evaluates:
-                    _load_withheld_state(frame.f_locals["self"].trainer.fit_loop)
-                return LightningLoop(fetcher, evaluates)
+                    _load_withheld_state(trainer.fit_loop)
+                    given = trainer.limit_train_batches
+                    if type(given) is int or given != 1:
+                        limit = max(trainer.fit_loop._combined_loader.limits)
+                return LightningLoop(fetcher, evaluates, limit)
         frame = frame.f_back
     return None
 

@@ -6,6 +6,7 @@ of dataset say about themselves. Checkpoints depend on all of it.
 
 import hashlib
 import os
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,8 +16,8 @@ from batonpipe_executor.fingerprint import canonical_text
 _PROBED = 256
 """Of a list or array that holds the data itself, this many items are digested, evenly spaced."""
 
-_HUGGING_FACE = ("_fingerprint",)
-_TORCH = ("indices", "targets", "labels")
+_LISTS = ("indices", "targets", "labels", "samples")
+"""What torch's datasets, and those written like them, call their contents."""
 
 
 def fingerprint(dataset: Any) -> str:
@@ -24,41 +25,45 @@ def fingerprint(dataset: Any) -> str:
 
 
 def _traits(dataset: Any) -> list[str]:
-    traits = [str(len(dataset))]
+    length = len(dataset)
+    places = np.unique(np.linspace(0, length - 1, _PROBED).astype(int)).tolist() if length else []
+    traits = [str(length)]
     if callable(own := getattr(dataset, "fingerprint", None)):
         return [*traits, canonical_text(own())]
-    if isinstance(dataset, list | tuple | range | np.ndarray) or _is_tensor(dataset):
-        places = np.unique(np.linspace(0, len(dataset) - 1, _PROBED).astype(int)).tolist()
-        return traits + [
-            canonical_text(_plain(dataset[index])) for index in places if traits[0] != "0"
-        ]
-    for name in (*_HUGGING_FACE, *_TORCH):
+    if isinstance(dataset, list | tuple | range | np.ndarray) or hasattr(dataset, "detach"):
+        return traits + [canonical_text(item) for item in _rootless([dataset[n] for n in places])]
+    if hasattr(dataset, "with_format") and hasattr(dataset, "column_names"):
+        # Hugging Face's own fingerprint changes with a file's place and date. These are raw rows.
+        rows = dataset.with_format("arrow")[places].to_pylist()
+        return [*traits, canonical_text(_rootless(rows))]
+    for name in _LISTS:
         value = getattr(dataset, name, None)
-        if isinstance(value, str | list | tuple | range | np.ndarray) or _is_tensor(value):
-            traits.append(canonical_text(_plain(value)))
-    if isinstance(samples := getattr(dataset, "samples", None), list):  # As in ImageFolder.
-        paths = (each[0] for each in samples if isinstance(each, tuple) and each)
-        traits += [os.path.basename(path) for path in paths if isinstance(path, str | os.PathLike)]
+        if hasattr(value, "__len__"):
+            traits.append(canonical_text(_rootless(value)))
     parts = [getattr(dataset, "dataset", None)]  # Subset, ConcatDataset and TensorDataset.
     for name in ("datasets", "tensors"):
         parts += many if isinstance(many := getattr(dataset, name, None), list | tuple) else []
     return traits + [fingerprint(p) for p in parts if hasattr(p, "__len__") and p is not dataset]
 
 
-def _is_tensor(value: Any) -> bool:
-    return type(value).__module__ == "torch" and hasattr(value, "numpy")
+def _rootless(value: Any) -> Any:
+    """The same without the folder that all paths in it share, which may move."""
+    paths: list[str] = []
+
+    def note(path: str) -> str:
+        paths.append(path)
+        return path
+
+    _map_paths(value, note)
+    shared = os.path.commonprefix(paths)  # noqa: RUF071 - it is cut back to a folder below
+    root = max(shared.rfind("/"), shared.rfind(os.sep)) + 1
+    return _map_paths(value, lambda path: path[root:]) if root else value
 
 
-def _plain(value: Any) -> Any:
-    if type(value) in (list, tuple):
-        return value if all(type(item) is int for item in value) else list(map(_plain, value))
+def _map_paths(value: Any, change: Callable[[str], str]) -> Any:
+    if isinstance(value, os.PathLike) or (type(value) is str and ("/" in value or os.sep in value)):
+        return change(os.fspath(value))
     if type(value) is dict:
-        return {key: _plain(item) for key, item in value.items()}
-    is_image = hasattr(value, "__array_interface__") and not isinstance(value, np.generic)
-    return (
-        value.detach().cpu().numpy()
-        if _is_tensor(value)
-        else np.asarray(value)
-        if is_image
-        else value
-    )
+        return {key: _map_paths(item, change) for key, item in value.items()}
+    is_nested = isinstance(value, list | tuple) and not {int, float}.issuperset(map(type, value))
+    return [_map_paths(item, change) for item in value] if is_nested else value

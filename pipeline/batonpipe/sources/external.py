@@ -81,10 +81,11 @@ def _external_source(
         made = Captured(owner, inner, shaper, settings.keeps_checkpoints)
     elif isinstance(inner, Supply):
         made = Replayed(inner, shaper)
+    elif parallel:
+        timed = settings.timeout is not None
+        return ParallelIndexed(inner, settings.processes, prefetch_queue_depth, timed)
     else:
-        return (
-            ParallelIndexed(inner, settings.processes, prefetch_queue_depth) if parallel else inner
-        )
+        return inner
     return ParallelSequential(made, prefetch_queue_depth) if parallel else made
 
 

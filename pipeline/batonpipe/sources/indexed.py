@@ -26,7 +26,7 @@ class Indexed:
     """Whether the other samples are still wanted after one has failed."""
     sample: int | None = None
     is_indexed = True
-    has_epochs = False
+    has_epochs = is_closed = False
 
     def __post_init__(self) -> None:
         self.first_state: SourceState = {"form": "an indexed function"}
@@ -49,6 +49,8 @@ class Indexed:
             keys = mix(words ^ np.uint64(stream))
         items: list[Any] = []
         for row in rows:
+            if self.is_closed:
+                raise RuntimeError("its pipeline is closed.")
             info: Any = BatchInfo(step, epoch) if self.batch_info else step
             if per_sample:
                 self.sample, info = row, SampleInfo(step * size + row, row, step, epoch)
@@ -87,7 +89,7 @@ class Indexed:
         return state
 
     def close(self) -> None:
-        """It holds nothing."""
+        self.is_closed = True
 
 
 def _without_frames(error: Exception) -> Exception:

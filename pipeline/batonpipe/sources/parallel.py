@@ -1,6 +1,5 @@
 """External sources that run in worker processes, some batches ahead of the pipeline."""
 
-import itertools
 from collections import deque
 from concurrent.futures import Future
 from typing import Any
@@ -19,14 +18,15 @@ class ParallelIndexed:
     is_indexed = True
     has_epochs = False
 
-    def __init__(self, source: Indexed, workers: int, ahead: int) -> None:
+    def __init__(self, source: Indexed, workers: int, ahead: int, one_by_one: bool) -> None:
         self.first_state = source.first_state
         self.sample: int | None = None
         self._source = source
         self._pool = Pool(source, workers)
         self._ahead = ahead if source.shaper.per_sample else max(ahead, workers)
         rows = source.rows
-        length = -(-len(rows) // (workers * _TASKS_PER_WORKER))
+        # Only with a task for each sample can a timeout say which one hangs.
+        length = 1 if one_by_one else -(-len(rows) // (workers * _TASKS_PER_WORKER))
         self._parts = [rows[start : start + length] for start in rows[::length]]
         self._pending: dict[Request, list[Future[Any]]] = {}
 
@@ -39,8 +39,10 @@ class ParallelIndexed:
         for each in wanted:
             if each not in self._pending:
                 self._pending[each] = [self._pool.submit("items", each, p) for p in self._parts]
-        parts = (future.result() for future in self._pending.pop(request))
-        items = list(itertools.chain.from_iterable(parts))
+        items: list[Any] = []
+        for rows, future in zip(self._parts, self._pending.pop(request), strict=True):
+            self.sample = rows[0] if len(rows) == 1 and self._source.shaper.per_sample else None
+            items += future.result()
         try:
             return self._source.assemble(items, state)
         finally:

@@ -16,6 +16,7 @@ from batonpipe_executor.source import Pulled, Request, SourceState
 from .indexed import Indexed
 from .shaper import Shaper
 
+_ENDED = "ended"
 _OFFER_A_STATE = "Seed it, give it state_dict and load_state_dict, or make it an indexed function."
 
 
@@ -53,7 +54,7 @@ def is_generator_function(given: Any) -> bool:
 
 
 class _Sequential(ABC):
-    is_indexed = False
+    is_indexed = _is_closed = False
     first_state: SourceState
 
     def __init__(self, has_epochs: bool) -> None:
@@ -83,6 +84,8 @@ class _Sequential(ABC):
         """One iteration's batches, or None where the epoch ends. `take` gives None at an end."""
         items = []
         for row in range(shaper.batch_size if shaper.per_sample else 1):
+            if self._is_closed:
+                raise RuntimeError("its pipeline is closed.")
             self.sample = row if shaper.per_sample else None
             item = take()
             if item is None and cycle == "quiet" and (item := take() or take()) is None:
@@ -100,7 +103,7 @@ class _Sequential(ABC):
     def _go_to(self, state: SourceState, strict: bool) -> SourceState: ...
 
     def close(self) -> None:
-        self._last = None
+        self._last, self._is_closed = None, True
 
 
 @dataclass
@@ -214,6 +217,10 @@ class Captured(_Sequential):
         self._shaper = shaper
         self._record = record
         self._take: Callable[[], Any] | None = None
+        self._loaded: SourceState | None = None
+        """The state that was loaded, until the item after it has been taken."""
+        self._echo: Any = None
+        """Where that item left the object, or `_ENDED`."""
         self.first_state = self._state(0)
         super().__init__(isinstance(inner, Supply) and inner.cycle == "raise")
 
@@ -226,23 +233,44 @@ class Captured(_Sequential):
         if isinstance(inner, Indexed):
             return inner.pull(request, state)._replace(state=self._state(state["taken"] + 1))
 
-        def take() -> Any:
-            self._take = self._take or inner.open()
-            try:
-                return self._shaper.convert(self._take())
-            except StopIteration:
-                self._take = self._take if inner.cycle == "no" else None
-                return None
-
-        batches = self._batches(take, self._shaper, inner.cycle)
+        batches = self._batches(lambda: self._take_from(inner), self._shaper, inner.cycle)
         return Pulled(batches, self._state(state["taken"] + 1))
+
+    def close(self) -> None:
+        super().close()
+        if isinstance(self._inner, Indexed):
+            self._inner.close()
+
+    def _take_from(self, supply: Supply) -> Any:
+        begins_pass, loaded, self._loaded = self._take is None, self._loaded, None
+        item = self._one(supply)
+        if loaded or (begins_pass and self._echo):
+            outcome = _ENDED if item is None else [plain.encode(self._owner.state_dict())]
+            if loaded and (not begins_pass or outcome is _ENDED):
+                self._echo = outcome
+            # Hugging Face's datasets begin every later pass where the loaded state stood, too.
+            if begins_pass and outcome == self._echo and "state" in self.first_state:
+                self._go_to(self.first_state, strict=True)
+                return self._one(supply)
+        return item
+
+    def _one(self, supply: Supply) -> Any:
+        self._take = self._take or supply.open()
+        try:
+            return self._shaper.convert(self._take())
+        except StopIteration:
+            self._take = self._take if supply.cycle == "no" else None
+            return None
 
     def _go_to(self, state: SourceState, strict: bool) -> SourceState:
         if "state" not in state:
             raise ValueError("with enable_checkpointing=False, it cannot go back to a batch.")
-        supply = self._inner if state["open"] and isinstance(self._inner, Supply) else None
+        supply = self._inner if isinstance(self._inner, Supply) else None
         # An iterator's own __iter__ often resets it, whereas an iterable's reads the loaded state.
-        self._take = supply.open() if supply and supply.is_own_iterator else None
+        # torchdata's loaders need both: their state_dict() keeps an iterator for the next iter().
+        take = supply.open() if supply and (state["open"] or not supply.is_own_iterator) else None
         self._owner.load_state_dict(plain.decode(state["state"]))
-        self._take = self._take or (supply.open() if supply else None)
+        if supply and not supply.is_own_iterator:
+            take = supply.open() if state["open"] else None
+        self._take, self._echo, self._loaded = take, None, state if state["taken"] else None
         return state
