@@ -131,6 +131,43 @@ def test_a_doubtful_list_is_refused(root, content, complaint):
         read(root, content)
 
 
+@pytest.mark.parametrize(
+    "top",
+    [
+        "img.path",
+        '"file.name"',
+        "path/to/image",
+        "path\\to\\image",
+        "v1.2",
+        "// made by list.py",
+        "-- such as cat.jpg",
+        "Listing of images.zip",
+        "img.path\nfile.path",
+    ],
+)
+@pytest.mark.parametrize("body", ["a.jpg\n", "gone.jpg\n" * 30, "bare\n7\n"], ids=range(3))
+@pytest.mark.parametrize("copies", [1, 2])
+def test_a_header_that_could_be_a_path_never_shifts_positions(root, top, body, copies):
+    with pytest.raises(ValueError, match=r"list.txt, line 1: .*may be a header"):
+        read(root, f"{top}\n{body}" * copies)
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["gone.PNG", "a.jpg"],
+        ["my scans/gone 1.jpg", "a.jpg"],
+        ["gone.npy", *["a.jpg"] * 99, "last.NPY"],
+        ["dir/gone", "dir/other", "bare", "dir/last"],
+        ["gone.npy"],
+        ["a.jpg", "gone.npy", "b.jpg"],
+    ],
+)
+def test_a_missing_first_file_that_is_like_the_others_keeps_its_place(root, monkeypatch, names):
+    monkeypatch.setattr(text, "_BLOCK", 16)
+    assert read(root, "\n".join(names)) == [(name, i) for i, name in enumerate(names)]
+
+
 @pytest.mark.parametrize("name", ["gone.jpg", "no, such/file 2.jpg", "dir/gone", '"gone 5"'])
 @pytest.mark.parametrize("before", [0, 30])
 def test_a_missing_file_keeps_its_place(root, name, before):

@@ -14,9 +14,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from .folders import DEFAULT_FILTERS
 from .names import to_bytes
 
 EXPECTED = 'Write each line as a file name and a number, such as "cats/1.jpg 0".'
+
+_MARK_IT = "Put a # before it, or put the file back."
 
 _CHECKED = 20  # So many entries are looked up even if plain, since a column shows in all lines.
 _MAX_HEADINGS = 5
@@ -42,6 +45,7 @@ _IS_CLEAN = re.compile(r"(?:[A-Za-z0-9_/-]++\.[A-Za-z][A-Za-z0-9]*+[ \t,][0-9]++
 _IS_PLAIN = re.compile(_WITH_EXTENSION).fullmatch
 _IS_WORD = re.compile(_ONE_WORD).fullmatch
 _IS_UNDECODED = re.compile(f"[{_UNDECODED}]").search
+_IS_REMARK = re.compile(r"(?:[/%;*!<>=-]++|(?i:rem))\s").match
 
 
 class Entries(NamedTuple):
@@ -60,6 +64,46 @@ class LineError(ValueError):
         super().__init__(f"line {number}: {shown!r} {fault}. {advice}")
 
 
+class _Top:
+    """The missing files that open a list without labels.
+
+    A header among them would shift every position, so each must look like another entry.
+    """
+
+    def __init__(self) -> None:
+        self._missing = 0
+        self._names = 0
+        self._doubts: list[tuple[int, str, str]] = []
+
+    def add(self, position: int, number: int, line: str, name: str) -> None:
+        if position == self._missing:
+            self._missing += 1
+            if _kind(name) not in DEFAULT_FILTERS:
+                self._doubts.append((number, line, name))
+
+    def compare(self, names: list[str]) -> None:
+        """Takes all names in order. A header may recur where lists were joined."""
+        if self._doubts:
+            later = set(names[max(self._missing - self._names, 0) :])
+            kinds = set(map(_kind, later - {name for _, _, name in self._doubts}))
+            self._doubts = [doubt for doubt in self._doubts if _kind(doubt[2]) not in kinds]
+        self._names += len(names)
+
+    def finish(self) -> None:
+        if self._doubts and self._names > self._missing:
+            fault = "names no file and is unlike the other entries, so it may be a header"
+            raise LineError(*self._doubts[0][:2], fault, _MARK_IT)
+
+
+def _kind(name: str) -> str:
+    """What the names in a list have in common: an extension, or else dots and folders."""
+    if _IS_REMARK(name):
+        return "remark"
+    if extension := _HAS_EXTENSION(name):
+        return "*" + extension[0].lower()
+    return "".join(mark for mark in "./" if mark in name)
+
+
 class LineParser:
     """Takes a list's lines in order. The first entry settles whether all have a label."""
 
@@ -71,9 +115,22 @@ class LineParser:
         self._extensions = False  # Whether one of the first names has an extension.
         self._headings: list[tuple[int, str]] = []
         self._stray: LineError | None = None  # A bare word, which is odd among extensions.
+        self._top = _Top()
 
     def parse_block(self, first: int, block: str) -> Entries:
-        """The entries in whole lines. Clean blocks and plain lines only take shortcuts."""
+        """The entries in whole lines."""
+        entries = self._split_block(first, block)
+        self._top.compare(entries.names)
+        return entries
+
+    def finish(self) -> None:
+        """Among bare names, nothing marks a header, and dropping a name would shift positions."""
+        if self._entries and self._headings and not (self._labelled or self._extensions):
+            raise LineError(*self._headings[0], "may be a header or a missing file", _MARK_IT)
+        self._top.finish()
+
+    def _split_block(self, first: int, block: str) -> Entries:
+        """Clean blocks and plain lines only take shortcuts."""
         if self._entries >= _CHECKED and self._labelled and _IS_CLEAN(block):
             words = block.replace(",", " ").split()
             return Entries(list(range(first, first + len(words) // 2)), words[::2], words[1::2])
@@ -92,15 +149,6 @@ class LineParser:
             if name:
                 found.append((next(numbers), name, label))
         return Entries(*([entry[column] for entry in found] for column in range(3)))
-
-    def finish(self) -> None:
-        """Among bare names, nothing marks a header, and dropping a name would shift positions."""
-        if self._entries and self._headings and not (self._labelled or self._extensions):
-            raise LineError(
-                *self._headings[0],
-                "may be a header or a missing file",
-                "Put a # before it, or put the file back.",
-            )
 
     def _split_plain(self, block: str) -> list[str]:
         """For each plain entry: the other lines before it, its quote, its name and its label."""
@@ -126,6 +174,8 @@ class LineParser:
                 return None
             elif not _is_quoted(written, name, label):
                 self._check_missing(number, line, name, label)
+            if not label and self._entries < _MAX_HEADINGS and not self._is_file(name):
+                self._top.add(self._entries, number, line, name)
         self._check_like_the_others(number, line, name, label)
         return name, label
 
