@@ -111,6 +111,7 @@ def test_memory_returns_after_large_images_and_is_never_taken_for_a_bomb(tmp_pat
         patched(gif, struct.pack("<c4H", b",", 0, 0, 30, 20), 5, b"\xff\x9f" * 2),
         encode(large),
         encode(large[..., 0], "TIFF"),
+        encode(large, "PNG", compress_level=1),
     ]
     paths = [tmp_path / str(number) for number in range(len(contents))]
     for path, content in zip(paths, contents, strict=True):

@@ -13,7 +13,7 @@ from batonpipe_executor.deferred import Renderer, RenderError
 
 from ..kernels.resampled import Croppable
 from ..types import ANY_DATA, BGR, GRAY, RGB, DALIImageType
-from . import colour
+from . import colour, heap
 from .errors import ImageError, damaged, too_large
 from .header import Header
 from .orientation import Window, stored_window, transposes, upright
@@ -63,6 +63,9 @@ class Encoded(Croppable):
                 target[...] = _finish(item, _decode_whole(item) if pixels is None else pixels)
             except Exception as error:
                 raise RenderError(item) from error
+            finally:
+                if pixels is None:
+                    heap.release_after(item.request.header.height * item.request.header.width)
 
 
 def open_image(
