@@ -72,7 +72,56 @@ def test_16_bit_samples_are_exact(content, expected):
 @pytest.mark.parametrize("bits, no_jp2", [(16, False), (12, True)])
 def test_deep_colour_jpeg_2000_is_exact(bits, no_jp2):
     found = decode(deep_jpeg2000(RGBA, bits, no_jp2=no_jp2), dtype=types.UINT16)
-    np.testing.assert_array_equal(found, (RGB.astype(int) - 128 << 16 - bits) + 32768)
+    stored = RGB.astype(int) - 128 + 2 ** (bits - 1)
+    np.testing.assert_array_equal(found, np.rint(stored / (2**bits - 1) * 65535))
+
+
+def packed_tiff(levels, bits, tags=(), **options):
+    digits = levels.reshape(len(levels), -1, 1) >> np.arange(bits)[::-1] & 1
+    rows = np.packbits(digits.reshape(len(levels), -1), axis=1)[..., None]
+    _, width, channels = levels.shape
+    fields = {256: [width], 258: [bits] * channels, 262: [1 + (channels > 2)], 277: [channels]}
+    return tiff(rows, tags=fields | dict(tags), **options)
+
+
+def assert_spans_the_range(content, levels, bits):
+    for dtype, full, error in [(types.UINT8, 255, 0.51), (types.UINT16, 65535, 129 * (bits < 8))]:
+        found = decode(content, dtype=dtype, output_type=types.ANY_DATA)
+        np.testing.assert_allclose(found, levels / (2**bits - 1) * full, atol=max(error, 0.5))
+    if levels.shape[2] == 1:
+        found = decode(content, palette_indices=True, dtype=types.INT32)
+        np.testing.assert_array_equal(found, levels)
+
+
+@pytest.mark.parametrize("bits", [1, 2, 4, 12])
+@pytest.mark.parametrize("options", [{}, {"order": ">"}, {"deflate": True}, {"planar": True}])
+def test_grey_tiff_of_any_depth_spans_the_range(bits, options):
+    levels = np.array([[0, 1024, 3072, 4095, 1]] * 2)[..., None] >> 12 - bits
+    assert_spans_the_range(packed_tiff(levels, bits, **options), levels, bits)
+
+
+@pytest.mark.parametrize("bits", [1, 4, 7, 9, 12, 15])
+@pytest.mark.parametrize("channels", [1, 3])
+def test_jpeg_2000_of_any_depth_spans_the_range(bits, channels):
+    if channels > 1 and bits > 8 and jpeg2000._library() is None:
+        pytest.skip("this Pillow hides its OpenJPEG")
+    stored = np.uint16([[0, 32767, 32768, 65535]] * 2)[..., None].repeat(channels, 2)
+    if channels > 1:
+        stored = (stored >> 8).astype(np.uint8)
+    middle = 2 ** (8 * stored.itemsize - 1)
+    content = encode(stored.squeeze(), "JPEG2000")
+    content = patched(content, b"ihdr", 14, bytes([bits - 1]))
+    for channel in range(channels):  # The decoder moves mid-range to this depth, and clips.
+        content = patched(content, jpeg2000.CODESTREAM, 42 + 3 * channel, bytes([bits - 1]))
+    levels = (stored.astype(int) - middle + 2 ** (bits - 1)).clip(0, 2**bits - 1)
+    assert_spans_the_range(content, levels, bits)
+
+
+@pytest.mark.parametrize("gain", [1, 256, 257])
+def test_a_tiff_palette_may_have_8_or_16_bits(gain):
+    colours = (PALETTE.T.ravel().astype(int) * gain).tolist()
+    content = packed_tiff(CLASSES, 2, tags={262: [3], 320: colours})
+    np.testing.assert_array_equal(decode(content), PALETTE[CLASSES[..., 0]])
 
 
 def test_deep_colour_jpeg_2000_is_refused_without_openjpeg(monkeypatch):
@@ -86,6 +135,10 @@ def test_deep_colour_jpeg_2000_is_refused_without_openjpeg(monkeypatch):
     planes=(tiff(DEEP[..., :3], deflate=True, planar=True), "low 8 bits"),
     premultiplied=(tiff(DEEP, tags={338: [1]}), "low 8 bits"),
     grey_alpha=(tiff(DEEP[..., :2]), "layout"),
+    grey_10_bits=(packed_tiff(DEEP[..., :1] >> 6, 10), "layout"),
+    colour_12_bits=(packed_tiff(DEEP[..., :3] >> 4, 12), "layout"),
+    bands=(tiff(RGB, tags={262: [1]}), "layout"),
+    jpeg2000_20_bits=(deep_jpeg2000(RGB, 20), "20-bit"),
 )
 def test_samples_that_would_lose_their_depth_are_refused(content, expected):
     with pytest.raises(OperatorError, match=expected):

@@ -1,4 +1,4 @@
-"""Samples of other than 8 bits: Pillow drops half of 16-bit colour, and stretches shallow grey."""
+"""Samples of other than 8 bits: Pillow drops half of 16-bit colour, and stretches only some."""
 
 import re
 import sys
@@ -75,10 +75,25 @@ def pnm_samples(image: Any, content: bytes, maximum: int, dtype: type[Any]) -> A
     return table.take(values[:count], mode="clip").reshape(shape)
 
 
-def grey_step(image: Any, content: bytes) -> float:
-    """How far apart two neighbouring stored values are in the pixels that Pillow gives."""
+def odd_bits(image: Any, content: bytes) -> int | None:
+    """The depth of samples that Pillow gives without stretching them to 8 or 16 bits."""
     if image.format == "JPEG2000":
-        return float(2 ** (-jpeg2000.bits(content) % 8))
+        return bits if (bits := jpeg2000.bits(content)) not in (8, 16) else None
+    return 12 if image.format == "TIFF" and image.bits == 12 else None
+
+
+def stretched(pixels: Array, bits: int, format: str) -> Array:
+    """Samples of `odd_bits`, over the range of their type. JPEG 2000's come in the high bits."""
+    full = np.iinfo(pixels.dtype).max
+    white = 2**bits - 1 << (8 * pixels.itemsize - bits if format == "JPEG2000" else 0)
+    table = np.rint(np.arange(white + 1) / white * full).astype(pixels.dtype)
+    return np.asarray(table[np.minimum(pixels, white)])
+
+
+def grey_step(image: Any, content: bytes) -> float:
+    """How far apart two neighbouring stored values are in the decoded pixels."""
+    if bits := odd_bits(image, content):
+        return (65535 if bits > 8 else 255) / ((1 << bits) - 1)
     if maximum := pnm_maximum(image):
         return (65535 if maximum > 255 else 255) / maximum
     return 255 if image.mode == "1" else {"L;2": 85, "L;4": 17}.get(raw_mode(image)[:3], 1)

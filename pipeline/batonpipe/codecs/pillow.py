@@ -12,7 +12,7 @@ from batonpipe_executor.batch import Array
 
 from . import depth, jpeg2000, png
 from .bmp import BmpFile
-from .errors import ImageError, damaged
+from .errors import ImageError, damaged, lacking
 from .header import Header
 from .orientation import exif_orientation
 from .private_pillow import Image, module, pixel_limit
@@ -60,6 +60,7 @@ def decode(content: bytes, mode: str | None, full_depth: bool) -> Array:
     with _opened(content) as image, _verified(image, content):
         natural = _natural_mode(image)
         mode = natural if mode is None or natural == "L" else mode
+        bits = depth.odd_bits(image, content)
         if maximum := depth.pnm_maximum(image):
             is_deep = maximum > 255 and (full_depth or natural == "L")
             pixels = depth.pnm_samples(image, content, maximum, np.uint16 if is_deep else np.uint8)
@@ -71,7 +72,9 @@ def decode(content: bytes, mode: str | None, full_depth: bool) -> Array:
             with _opened(content) as again:
                 pixels = depth.deep_colour(image, again)
         else:
-            pixels = _pixels(image, mode)
+            pixels = _pixels(image, natural if bits else mode)
+        if bits:
+            pixels = depth.stretched(pixels, bits, image.format)
         return _select(np.atleast_3d(pixels), mode, image.format)
 
 
@@ -116,6 +119,11 @@ def _verified(image: Any, content: bytes) -> Iterator[None]:
     """Around a decode, look for the damage that Pillow would turn into wrong pixels."""
     if image.format == "JPEG2000":
         jpeg2000.verify(content)
+        bits = jpeg2000.bits(content)
+        if bits > 16 or (bits != 8 and image.mode in ("P", "PA", "CMYK")):
+            raise lacking(f"{bits}-bit JPEG 2000 in mode {image.mode}")
+        if bits > 8 and image.mode == "L":
+            image._mode = "I;16"  # Pillow takes a 9-bit JP2 for 8 bits, and wraps white to black.
     if image.format == "PNG":
         png.verify(content)
         if image.mode == "P" and image.palette is None:

@@ -12,11 +12,15 @@ from .errors import damaged, lacking
 from .orientation import ORIENTATION_TAG
 from .private_pillow import Image, check_size, module
 
+_SAMPLES, _COLOUR_MAP = 277, 320
 _BITS, _PLANAR, _TILE_WIDTH, _TILE_LENGTH, _SAMPLE_FORMAT = 258, 284, 322, 323, 339
 _PIXEL_TAGS = {256, 257, 258, 259, 262, 266, 273, 274, 277, 278, 284, 317, 320, 324, 339, 347}
 
 _reporters: ContextVar[list[bytes] | None] = ContextVar("reporters", default=None)
 """The functions of libtiff that reported an error, while this thread decodes for us."""
+
+# Packed samples are the same in either byte order, but Pillow lists only one.
+module("TiffImagePlugin").OPEN_INFO[b"MM", 1, (1,), 1, (12,), ()] = ("I;16", "I;12")
 
 
 class TiffFile(module("TiffImagePlugin").TiffImageFile):  # type: ignore[misc]
@@ -34,6 +38,11 @@ class TiffFile(module("TiffImagePlugin").TiffImageFile):  # type: ignore[misc]
             self.fp.seek(entries[ORIENTATION_TAG])
             self.fp.write(b"\xfe\xfe")
         self.bits = int(np.max(tags.get(_BITS, 1)))
+        if tags.get(_SAMPLES, 1) == 1:
+            tags.pop(_PLANAR, None)  # Pillow would read a lone plane as if it had 8 bits.
+        if _COLOUR_MAP in tags and max(tags[_COLOUR_MAP]) < 256:
+            # Some writers store 8-bit colours in these 16-bit fields, and libtiff allows for it.
+            tags[_COLOUR_MAP] = tuple(257 * value for value in tags[_COLOUR_MAP])
         self.is_planar = tags.get(_PLANAR) == 2
         check_size((tags.get(_TILE_WIDTH, 0), tags.get(_TILE_LENGTH, 0)))
         try:
