@@ -8,7 +8,7 @@ import pytest
 from PIL import Image, ImageFile
 
 from batonpipe import OperatorError, types
-from batonpipe.codecs import colour, jpeg, libjpeg, pillow
+from batonpipe.codecs import colour, jpeg, libjpeg, pillow, webp
 from batonpipe.codecs.encoded import Encoded, open_image
 from batonpipe.codecs.errors import ImageError
 from batonpipe.codecs.orientation import exif_orientation
@@ -118,6 +118,26 @@ SILENT_IN_PILLOW = {
 def test_damage_that_pillow_passes_over_raises(complaint):
     with pytest.raises(ImageError, match=complaint):
         decode(SILENT_IN_PILLOW[complaint])
+
+
+@pytest.mark.parametrize("lossless", [False, True])
+@pytest.mark.parametrize("channels", [3, 4])
+@pytest.mark.parametrize("lost", [200, 900])
+def test_a_webp_that_ends_in_zeros_for_its_data_raises(lossless, channels, lost):
+    content = bytes(encode(picture(150, 150, channels=channels), "WEBP", lossless=lossless))
+    with pytest.raises(ImageError, match="damaged"):
+        decode(content[:-lost] + bytes(lost))
+
+
+@pytest.mark.parametrize("is_animated", [False, True])
+def test_a_webp_whose_own_data_ends_in_zeros_decodes(is_animated):
+    pixels = np.random.default_rng(0).integers(0, 2, (64, 300, 1), np.uint8).repeat(3, 2) * 255
+    pixels[-2:] = 0
+    more = {"save_all": True, "append_images": [Image.fromarray(~pixels)]} if is_animated else {}
+    content = bytes(encode(pixels, "WEBP", lossless=True, method=0, quality=0, **more))
+    assert webp._first_bitstream(content)[1][-16:] == bytes(16)
+    for trailer in (b"", bytes(999)):
+        np.testing.assert_array_equal(decode(content + trailer) // 257, pixels)
 
 
 @pytest.mark.parametrize("has_libjpeg", [False, True])

@@ -10,7 +10,7 @@ import numpy as np
 
 from batonpipe_executor.batch import Array
 
-from . import depth, jpeg2000, png
+from . import depth, jpeg2000, png, webp
 from .bmp import BmpFile
 from .errors import ImageError, damaged, lacking
 from .header import Header
@@ -124,6 +124,8 @@ def _verified(image: Any, content: bytes) -> Iterator[None]:
             raise lacking(f"{bits}-bit JPEG 2000 in mode {image.mode}")
         if bits > 8 and image.mode == "L":
             image._mode = "I;16"  # Pillow takes a 9-bit JP2 for 8 bits, and wraps white to black.
+    if image.format == "WEBP":
+        webp.verify(content)
     if image.format == "PNG":
         png.verify(content)
         if image.mode == "P" and image.palette is None:
