@@ -6,6 +6,7 @@ import shutil
 import struct
 import subprocess
 import sys
+import tracemalloc
 from pathlib import Path
 
 import numba.core.caching
@@ -16,6 +17,7 @@ from PIL import Image
 import batonpipe
 import batonpipe_executor
 from batonpipe import OperatorError
+from batonpipe.codecs import heap
 from batonpipe.kernels.jit import jit
 from support.graphs import Feed, compute, ours
 from support.pictures import encode, patched, picture, png
@@ -111,13 +113,29 @@ def test_memory_returns_after_large_images_and_is_never_taken_for_a_bomb(tmp_pat
         patched(gif, struct.pack("<c4H", b",", 0, 0, 30, 20), 5, b"\xff\x9f" * 2),
         encode(large),
         encode(large[..., 0], "TIFF"),
-        encode(large, "PNG", compress_level=1),
     ]
     paths = [tmp_path / str(number) for number in range(len(contents))]
     for path, content in zip(paths, contents, strict=True):
         path.write_bytes(bytes(content))
     kept, peak, refused = python(MEMORY, *paths).split()
     assert int(kept) < 30 and 100 < int(peak) < 1000 and refused == "True"
+
+
+def test_the_heap_is_trimmed_only_after_a_large_image_is_freed(monkeypatch):
+    def trim(_):
+        held.append(tracemalloc.get_traced_memory()[0])
+
+    held, decode = [], batonpipe.fn.decoders.image_crop
+    monkeypatch.setattr(heap, "_trim", trim)
+    run(decode, encode(np.zeros((3000, 4000), np.uint8), "PNG"), crop=(8, 8))
+    assert not held
+    large = encode(np.zeros((4096, 4096), np.uint8), "PNG")
+    tracemalloc.start()
+    try:
+        run(decode, large, crop=(8, 8))
+    finally:
+        tracemalloc.stop()
+    assert len(held) == 1 and held[0] < 2**22
 
 
 READ_ONLY = """
