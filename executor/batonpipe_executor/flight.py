@@ -98,7 +98,7 @@ class Flight:
         self.is_reshaped = False
         """Whether samples have dropped out since the values were last packed."""
         self.values: dict[int, Batch] = {}
-        self.records = {key: Record(memos=memos) for key, memos in runtime.memos.items()}
+        self.records = {key: Record(memos) for key, memos in runtime.memos.items()}
         self.records |= {key: self.records[twin] for key, twin in runtime.plan.twins.items()}
         self.device = DeviceSpace(runtime.gpu) if runtime.gpu else None
         self.ready: Event | None = None

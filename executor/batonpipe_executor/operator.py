@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from .arguments import Converter, Mark, converter, unwrap
+from .batch import Array, DType
 from .cursors import Ordering
 from .random import Random
 from .settings import Settings
@@ -90,6 +91,8 @@ class Operator:
     """From its arguments: the user's object whose state belongs in checkpoints, or None."""
     shortcut: Callable[[Any], Any] | None = None
     """A rule: for a chain of steps that starts with this one, a `Shortcut` or None."""
+    pointwise: Callable[[Mapping[str, Any], DType], Callable[[Array], Array]] | None = None
+    """For its arguments and one input's type, what it does to each value of a host array."""
     is_built_in: bool = False
 
     @property

@@ -4,6 +4,7 @@ Batch operators run as early as they can, so that flags and windows exist before
 operators that use them, which then form regions as long as possible.
 """
 
+import itertools
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,7 +13,8 @@ from .arguments import Mark
 from .graph import Graph
 from .lowering import Lowering
 from .operator import Kind
-from .steps import Shortcut, Stage, Step, Work
+from .pointwise import join
+from .steps import Chain, Shortcut, Stage, Step, Work
 from .trace import Heading
 
 
@@ -99,6 +101,10 @@ class Plan:
                 if is_lazy and slot in made and len(self._readers[slot]) == 1:
                     deferred.add(slot)
                     self._fuse(self.producers[slot], step)
+        work = join(stage.steps, self._readers) if optimize and not stage.is_region else stage.steps
+        for chain in (each for each in work if isinstance(each, Chain)):
+            for producer, consumer in itertools.pairwise(chain.steps):
+                self._fuse(producer, consumer)
         loose = {
             slot
             for slot in (made if stage.steps[0].node.operator.kind is Kind.READER else ())
@@ -106,6 +112,7 @@ class Plan:
         }
         return replace(
             stage,
+            work=work,
             exports=tuple(slot for slot in made if slot in later),
             deferred=frozenset(deferred),
             loose=frozenset(loose),

@@ -19,6 +19,10 @@ _STEP = 0x9E3779B97F4A7C15
 _FIRST = 0xBF58476D1CE4E5B9
 _SECOND = 0x94D049BB133111EB
 _MASK = 2**64 - 1
+# NumPy takes longer to convert a Python integer than to apply it to a small batch.
+_30, _27, _31, _FIRST_WORD, _SECOND_WORD = (
+    np.array(n, "u8") for n in (30, 27, 31, _FIRST, _SECOND)
+)
 
 
 def derive_key(*parts: int | str) -> int:
@@ -29,9 +33,10 @@ def derive_key(*parts: int | str) -> int:
 
 def mix(values: Keys) -> Keys:
     """Scramble 64-bit words one to one."""
-    values = (values ^ (values >> 30)) * _FIRST
-    values = (values ^ (values >> 27)) * _SECOND
-    return values ^ (values >> np.uint64(31))
+    values = (values ^ (values >> _30)) * _FIRST_WORD
+    values = (values ^ (values >> _27)) * _SECOND_WORD
+    mixed: Keys = values ^ (values >> _31)
+    return mixed
 
 
 def sample_words(epochs: NDArray[np.int64], positions: NDArray[np.int64]) -> Keys:

@@ -6,11 +6,11 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from functools import partial
 from typing import Any
 
-from .batch import Batch
+from .batch import Batch, read_only
 from .errors import OperatorError
 from .flight import Flight, SampleError, argument_value
 from .intake import Pull
@@ -22,7 +22,7 @@ from .region import Region
 from .results import as_batch, split_outputs
 from .scheduler import Wave
 from .skipping import NothingLeftError
-from .steps import Stage, Step, Work
+from .steps import Chain, Stage, Step, Work
 from .trace import Context
 
 
@@ -125,11 +125,31 @@ def _run_whole(flight: Flight, stage: Stage) -> None:
             for wave in Region(flight, stage).run():
                 for task in wave.tasks:
                     task()
-        for step in stage.steps:
+        for each in stage.work:
+            if isinstance(each, Chain):
+                _run_chain(flight, each)
+                continue
             if not stage.is_region:
-                _run_step(flight, step)
-            if step.in_order and step.key in flight.runtime.state.instances:
-                _record_state(flight, step)
+                _run_step(flight, each)
+            if each.in_order and each.key in flight.runtime.state.instances:
+                _record_state(flight, each)
+
+
+def _run_chain(flight: Flight, chain: Chain) -> None:
+    start, batch, array = time.perf_counter(), flight.values[chain.steps[0].inputs[0]], None
+    if batch.dense is not None:
+        with suppress(Exception):
+            array, dtypes = chain.apply(batch.dense)
+    if array is None:
+        for step in chain.steps:
+            _run_step(flight, step)
+        return
+    flight.values[chain.steps[-1].outputs[0]] = batch.with_data(read_only(array))
+    shapes, end = [batch.shapes], time.perf_counter()
+    span = start, end, (end - start) / len(dtypes)
+    for step, dtype in zip(chain.steps, dtypes, strict=True):
+        record = flight.records[step.key]
+        record.spans, record.shapes, record.dtypes = [span], shapes, [dtype]
 
 
 def _record_state(flight: Flight, step: Step) -> None:

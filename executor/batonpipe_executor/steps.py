@@ -1,12 +1,12 @@
 """The parts of a plan: steps, the stages that they form, and shortcuts through stages."""
 
 import enum
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
-from .batch import Sample, Shape
+from .batch import Array, DType, Sample, Shape
 from .graph import Node
 
 
@@ -61,6 +61,16 @@ class Shortcut(Protocol):
     def __call__(self, flight: Any, part: Sequence[int]) -> Done | None: ...
 
 
+class Chain(NamedTuple):
+    """Batch steps that each keep the shape of the one before, as one function on a dense batch.
+
+    `apply` returns the last array and each step's type. If it raises, the steps run as written.
+    """
+
+    steps: Sequence[Step]
+    apply: Callable[[Array], tuple[Array, Sequence[DType]]]
+
+
 @dataclass(frozen=True, eq=False)
 class Stage:
     """Steps that run together: a region of per-sample steps in chunks, or batch steps in turn."""
@@ -69,6 +79,8 @@ class Stage:
     is_region: bool
     on_device: bool
     shortcut: Shortcut | None = None
+    work: tuple[Step | Chain, ...] = ()
+    """Of a batch stage, the steps with some of them joined."""
     exports: tuple[int, ...] = ()
     """The slots that later stages or the user read."""
     deferred: frozenset[int] = frozenset()

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from .batch import DType, Shape
@@ -42,20 +42,21 @@ class Heading:
     fused_with: tuple[str, ...]
 
 
-@dataclass
 class Record:
     """An operator's trace while it is written. Threads only append, or write their own samples."""
 
-    spans: list[tuple[float, float, float]] = field(default_factory=list)  # start, end, own time
-    shapes: list[list[Shape]] = field(default_factory=list)
-    dtypes: list[DType] = field(default_factory=list)
-    values: dict[str, Any] = field(default_factory=dict)
-    counts: list[Mapping[str, int]] = field(default_factory=list)
-    """Amounts that add up to further values."""
-    memos: list[Any] = field(default_factory=list)
-    """The same list in all iterations, for what the operator keeps between them."""
-    by_sample: bool = False
+    by_sample = False
     """Whether each of `values` is a list with an entry per sample."""
+    shapes: Sequence[list[Shape]] = ()
+    dtypes: Sequence[DType] = ()
+
+    def __init__(self, memos: list[Any]) -> None:
+        self.spans: list[tuple[float, float, float]] = []  # start, end, own time
+        self.values: dict[str, Any] = {}
+        self.counts: list[Mapping[str, int]] = []
+        """Amounts that add up to further values."""
+        self.memos = memos
+        """The same list in all iterations, for what the operator keeps between them."""
 
     def select(self, indices: Sequence[int]) -> None:
         self.shapes = [[shapes[index] for index in indices] for shapes in self.shapes]

@@ -1,5 +1,6 @@
 """Each rewrite rule fires where it should, and changes no byte, trace or error."""
 
+import operator
 import threading
 
 import numpy as np
@@ -188,3 +189,31 @@ def test_slow_storage_is_read_by_more_threads_than_there_are_workers(photos, mon
     with ours(graph, batch_size=8, num_threads=1, prefetch_queue_depth=1) as pipe:
         assert len(pipe.run()[0]) == 8
     assert not set(threading.enumerate()) - before
+
+
+SCALARS = st.sampled_from([2, -3, 0, 0.5, 1e30, True, np.float64(0.1), np.uint8(7), np.float16(3)])
+SYMBOLS = "add sub mul truediv floordiv mod pow lt eq and_ xor".split()  # noqa: SIM905
+
+
+@given(
+    st.lists(st.tuples(st.sampled_from(SYMBOLS), SCALARS, st.booleans()), min_size=2, max_size=5),
+    st.sampled_from(["u1", "i4", "f2", "f4", "f8"]),
+    st.booleans(),
+)
+@settings(max_examples=200)
+def test_a_pointwise_chain_gives_the_same_bytes_or_the_same_error(operations, dtype, is_ragged):
+    def outcome(optimize):
+        def graph(_, x):
+            for symbol, scalar, is_left in operations:
+                x = getattr(operator, symbol)(*(x, types.Constant(scalar))[:: -1 if is_left else 1])
+            return x, -abs(x * 1.0)
+
+        samples = [np.arange(n, n + 3 + n * is_ragged).astype(dtype) for n in range(2)]
+        pipe = ours(graph, [Feed(samples, "W")], optimize=optimize)
+        assert ("fuse: arithmetic" in pipe.explain()) == optimize
+        try:
+            return traced(pipe)
+        except OperatorError as error:
+            return str(error)
+
+    assert outcome(True) == outcome(False)

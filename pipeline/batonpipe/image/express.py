@@ -114,7 +114,7 @@ class Express:
                     n: flag for (s, n), flag in zip(self._flags, flags, strict=True) if s is step
                 }
                 if step.node.operator.rng_parameter:  # Its window is replaced later.
-                    fixed = fixed | {"rng": Random(0), "context": Context(Record(), 1, np)}
+                    fixed = fixed | {"rng": Random(0), "context": Context(Record([]), 1, np)}
                 sample = step.node.operator.implementation(sample, **fixed | own)
                 samples.append(sample)
         except Exception:

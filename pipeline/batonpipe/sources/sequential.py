@@ -268,7 +268,11 @@ class Captured(_Sequential):
         supply = self._inner if isinstance(self._inner, Supply) else None
         # An iterator's own __iter__ often resets it, whereas an iterable's reads the loaded state.
         # torchdata's loaders need both: their state_dict() keeps an iterator for the next iter().
-        take = supply.open() if supply and (state["open"] or not supply.is_own_iterator) else None
+        self._take = take = None
+        if supply and not supply.is_own_iterator:
+            supply.open()
+        elif supply and state["open"]:
+            take = supply.open()
         self._owner.load_state_dict(plain.decode(state["state"]))
         if supply and not supply.is_own_iterator:
             take = supply.open() if state["open"] else None

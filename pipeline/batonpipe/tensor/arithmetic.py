@@ -1,7 +1,7 @@
 """Arithmetic, comparisons and logic on nodes, with DALI's type promotion and C's division."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -117,7 +117,22 @@ def _define(operation: str) -> OperatorFunction:
                 raise SampleError(index) from error
         return Batch(results, _layout(batches, len(results[0].shape)))
 
-    return per_sample(name=f"arithmetic.{operation}", batch_form=on_batch)(on_sample)
+    def pointwise(given: Mapping[str, Any], dtype: DType) -> Callable[[Array], Array]:
+        left, right = given.get("left"), given.get("right")
+        types = [each.dtype for each in (left, dtype.type(0), right) if each is not None]
+        if dtype.kind != "f" or _working_type(operation, *types) != dtype:
+            return lambda array: _compute(operation, np, [array], left, right)
+        function = getattr(np, _FUNCTIONS[operation])
+        before, after = ([] if n is None else [np.asarray(n.astype(dtype))] for n in (left, right))
+        return lambda array: function(*before, array, *after)
+
+    traits: Any = {
+        "name": f"arithmetic.{operation}",
+        "batch_form": on_batch,
+        "pointwise": pointwise,
+    }
+    function: OperatorFunction = per_sample(**traits)(on_sample)
+    return function
 
 
 def _with_axes(batch: Array, ndim: int) -> Array:
