@@ -113,6 +113,7 @@ def decode_floor(root: str, batch_size: int, threads: int) -> Callable[[], Any]:
             16,
             libjpeg.RGB,
             0,
+            1,
             targets[place[1]].ctypes.data,
             0,
         )

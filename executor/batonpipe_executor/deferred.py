@@ -7,7 +7,7 @@ batch. The same description drives a CPU kernel or one launch on the device.
 
 import itertools
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -41,6 +41,26 @@ class Deferred:
     @classmethod
     def render(cls, items: Sequence[Any], into: Sequence[Array], renderer: "Renderer") -> None:
         """Compute each item into a contiguous array. Raise `RenderError` for a bad item."""
+        raise NotImplementedError
+
+
+@dataclass(slots=True, eq=False)
+class Preparable(Deferred):
+    """On the host, a deferred array of which a whole batch is made ready at once.
+
+    After a kernel has run, the processor's caches are cold and Python is several times as slow.
+    """
+
+    @classmethod
+    def prepare(
+        cls,
+        items: Sequence[Any],
+        addresses: Sequence[int],
+        parts: Sequence[range],
+        threads: int,
+        renderer: "Renderer",
+    ) -> list[Callable[[], None]]:
+        """For each part of the items, a task that renders it. Up to `threads` run at once."""
         raise NotImplementedError
 
 

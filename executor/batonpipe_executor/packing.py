@@ -1,26 +1,31 @@
 """Puts a batch's samples into one buffer, rendering those that are deferred on the way."""
 
+import functools
+import itertools
+import math
+import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from .batch import Array, Batch
-from .deferred import Deferred, Renderer, RenderError
+from .deferred import Deferred, Preparable, Renderer, RenderError
 from .flight import Flight
+from .graph import Node
 from .memory import Buffer, PackedBatch
-from .scheduler import Wave
+from .scheduler import Task, Wave
 
 # Few enough that what they decode is still in a cache when the next kernel reads it.
 _RENDERED_PER_TASK = 8
 _WORTH_SHARING_BYTES = 1 << 20
 
 
-def chunks(flight: Flight, longest: int, size: int = 0, pieces: int | None = None) -> list[range]:
-    """Split the batch, by default finely enough that all threads stay busy to its end."""
-    size, threads = size or flight.size, max(1, flight.runtime.settings.threads)
-    length = max(1, min(longest, size // (pieces or 4 * threads)))
+def chunks(flight: Flight, longest: int, size: int, pieces: int | None = None) -> list[range]:
+    """Split `size` samples, by default finely enough that all threads stay busy to the end."""
+    length = max(1, min(longest, size // (pieces or 4 * max(1, flight.runtime.settings.threads))))
     return [range(i, min(i + length, size)) for i in range(0, size, length)]
 
 
@@ -37,11 +42,52 @@ def pack(flight: Flight, slot: int) -> Iterator[Wave]:
     batch = flight.values[slot]
     buffer = _allocate(flight, slot, batch)
     if batch.xp is np and (is_deferred(batch) or buffer.flat.nbytes >= _WORTH_SHARING_BYTES):
-        fill = partial(_fill, flight, slot, batch.arrays, buffer.arrays())
-        yield Wave([partial(fill, part) for part in chunks(flight, _RENDERED_PER_TASK)])
+        yield Wave(_tasks(flight, slot, batch.arrays, buffer))
     else:
         _fill_whole(flight, slot, batch, buffer)
     flight.values[slot] = PackedBatch(buffer, batch.layout, batch.xp)
+
+
+def _tasks(flight: Flight, slot: int, items: list[Any], buffer: Buffer) -> list[Task]:
+    into = functools.cache(buffer.arrays)
+
+    def fill(part: Sequence[int]) -> None:
+        _fill(flight, slot, items, into(), part)
+
+    ready = [index for index, item in enumerate(items) if isinstance(item, Preparable)]
+    rest = sorted(set(range(len(items))).difference(ready))
+    tasks: list[Task] = [
+        partial(fill, rest[p.start : p.stop]) for p in chunks(flight, _RENDERED_PER_TASK, len(rest))
+    ]
+    if not ready:
+        return tasks
+    node, flat = flight.runtime.plan.producers[slot].node, buffer.flat
+    sizes = (math.prod(shape) * flat.itemsize for shape in buffer.shapes)
+    addresses = list(itertools.accumulate(sizes, initial=flat.ctypes.data))
+    parts, threads = chunks(flight, _RENDERED_PER_TASK, len(ready)), flight.runtime.settings.threads
+    chosen, places = [items[index] for index in ready], [addresses[index] for index in ready]
+    try:
+        prepared = chosen[0].prepare(
+            chosen, places, parts, threads or 1, Renderer(flight.space(False))
+        )
+    except MemoryError as error:
+        raise flight.error(node, None, error) from error
+
+    def run(task: Task, part: list[int], work: tuple[Node, list[int]]) -> None:
+        if flight.cancelled:
+            raise CancelledError
+        thread = threading.get_ident()
+        flight.running[thread] = work
+        try:
+            task()
+        except RenderError:
+            fill(part)  # This sorts out which samples are bad.
+        finally:
+            flight.running.pop(thread, None)
+
+    for task, part in zip(prepared, (ready[p.start : p.stop] for p in parts), strict=True):
+        tasks.append(partial(run, task, part, (node, [flight.rows[index] for index in part])))
+    return tasks
 
 
 def pack_now(flight: Flight, slot: int, batch: Batch) -> PackedBatch:

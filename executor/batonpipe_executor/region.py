@@ -71,7 +71,7 @@ class Region:
         waits = getattr(flight.runtime.state.datasets[step.key], "is_slow", False)
         length = _READS_PER_SHORTCUT if self._stage.shortcut else _SAMPLES_PER_TASK
         pieces = WAITING_THREADS if waits else 1 if self._stage.shortcut else None
-        parts = chunks(flight, length, pieces=pieces)
+        parts = chunks(flight, length, flight.size, pieces)
 
         def read(part: Sequence[int]) -> None:
             self._run_chunk(self._take_shortcut(part))

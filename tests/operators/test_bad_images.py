@@ -91,11 +91,13 @@ def test_the_jpeg_walk_stays_within_the_file(monkeypatch):
     cases = [rng.choice(soup, rng.integers(0, 60)) for _ in range(1500)]
     cases += [np.uint8([*each[: rng.integers(900)]]) for each in mutants(FILES["jpeg"], 100)]
     cases = [np.frombuffer(case.tobytes(), np.uint8) for case in cases]
-    compiled = [jpeg._walk(case) for case in cases]
+    compiled = [jpeg._walk(case.ctypes.data, len(case)) for case in cases]
     for name, function in list(vars(jpeg).items()):
         if hasattr(function, "py_func"):
             monkeypatch.setattr(jpeg, name, function.py_func)
-    assert [jpeg._walk(case) for case in cases] == compiled
+    monkeypatch.setattr(jpeg, "pointer_to", lambda address, _: file[address:])
+    for file, expected in zip(cases, compiled, strict=True):
+        assert jpeg._walk(0, len(file)) == expected
 
 
 def test_fuzzed_exif_gives_a_valid_orientation():

@@ -1,20 +1,24 @@
 """Each rewrite rule fires where it should, and changes no byte, trace or error."""
 
+import io
 import operator
+import os
 import threading
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from PIL import Image
 
 from batonpipe import OperatorError, fn, per_sample, types
 from batonpipe.codecs.rows import Row
 from batonpipe.image.windows import random_window, random_windows
+from batonpipe.kernels.files import read_files
 from batonpipe.readers import file
 from batonpipe.testing import assert_pipelines_equal
 from batonpipe_executor.random import Random
-from support.graphs import Feed, content, ours, take
+from support.graphs import Feed, compute, content, ours, take
 from support.pictures import MEAN, STD, encode, picture, training
 
 PLAIN = [
@@ -39,7 +43,11 @@ def step(name, optional=(), **arguments):
 
 
 DECODING = {"output_type": st.just(types.BGR), "adjust_orientation": st.just(False)}
-DECODING |= {"use_fast_idct": st.just(True), "cache_size": st.just(1)}
+DECODING |= {
+    "use_fast_idct": st.just(True),
+    "cache_size": st.just(1),
+    "min_size": st.integers(8, 40),
+}
 DECODERS = step("image", DECODING) | step("image_random_crop", DECODING | RANDOM)
 RESIZES = st.one_of(
     step("resize", FILTERING, size=st.tuples(SIDES, SIDES)),
@@ -68,10 +76,9 @@ def traced(pipe):
 @pytest.fixture
 def rows(monkeypatch):
     """The samples that have taken the express shortcut."""
-    taken, render = [], Row.render
-    monkeypatch.setattr(
-        Row, "render", lambda items, *rest: (taken.extend(items), render(items, *rest))
-    )
+    taken, prepare = [], Row.prepare
+    noting = staticmethod(lambda items, *rest: taken.extend(items) or prepare(items, *rest))
+    monkeypatch.setattr(Row, "prepare", noting)
     return taken
 
 
@@ -141,6 +148,40 @@ def test_express_reports_a_file_that_fails_in_the_decoder_as_the_operators_do():
     ):
         make().run()
     assert_pipelines_equal(make(on_error="skip"), make(on_error="skip", optimize=False), 1)
+
+
+@pytest.mark.parametrize("has_libjpeg", [True, False])
+@pytest.mark.parametrize("min_size, reduction", [(46, 1), (45, 2), (22, 4), (1, 8)])
+def test_min_size_reduces_jpegs_as_pillows_draft_does(
+    min_size, reduction, has_libjpeg, monkeypatch
+):
+    if not has_libjpeg:
+        monkeypatch.setattr("batonpipe.codecs.libjpeg.load", lambda: None)
+    with Image.open(io.BytesIO(PLAIN[0])) as image:
+        image.draft("RGB", (131 // reduction, 90 // reduction))
+        expected = np.asarray(image)
+    graph = lambda _, x: fn.decoders.image(x, min_size=min_size)  # noqa: E731
+    jpeg, png = compute(graph, Feed([PLAIN[0], UNUSUAL[1]]))
+    assert (jpeg.shape[:2], png.shape[:2]) == (
+        (-(-90 // reduction), -(-131 // reduction)),
+        (50, 50),
+    )
+    assert np.array_equal(jpeg, expected)
+
+
+def test_files_of_any_size_are_read_together_and_odd_ones_left_out(tmp_path):
+    contents = [
+        bytes([n + 1]) * size for n, size in enumerate([5, 3 << 20, 0, 700_000, 9 << 20, 1])
+    ]
+    for number, data in enumerate(contents):
+        (tmp_path / str(number)).write_bytes(data)
+    os.mkfifo(tmp_path / "pipe")
+    names = [*map(str, range(6)), "pipe", "missing", ".", "/dev/zero", "0"]
+    descriptors = os.listdir("/dev/fd")
+    files, _ = read_files([bytes(tmp_path / name) for name in names], 8 << 20)
+    expected = [*contents[:2], None, contents[3], None, contents[5], *[None] * 4, contents[0]]
+    assert [None if each is None else each.tobytes() for each in files] == expected
+    assert os.listdir("/dev/fd") == descriptors
 
 
 def test_equal_nodes_run_once_but_random_ones_the_users_and_outputs_never_merge():

@@ -103,6 +103,16 @@ def test_an_error_keeps_its_sample_and_traceback_and_can_be_skipped():
     assert play(sourced(source, {"on_error": "skip"}, parallel=True), "rr") == [[0], [2, 3]]
 
 
+def test_a_workers_libraries_get_one_thread_unless_the_user_says_otherwise(monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    monkeypatch.setenv("MKL_NUM_THREADS", "3")
+
+    def source(info):
+        return int(os.environ[("OMP", "MKL")[info.idx_in_batch] + "_NUM_THREADS"])
+
+    assert play(sourced(source, parallel=True), "r") == [[1, 3]]
+
+
 def test_what_cannot_travel_is_refused():
     with pytest.raises(OperatorError, match="has to pickle"):
         sourced(generate(), parallel=True, batch=True).build()

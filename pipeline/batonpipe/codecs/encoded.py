@@ -15,7 +15,7 @@ from ..kernels.resampled import Croppable
 from ..types import ANY_DATA, BGR, GRAY, RGB, DALIImageType
 from . import colour, heap
 from .errors import ImageError, damaged, too_large
-from .header import Header
+from .header import Header, reductions
 from .orientation import Window, stored_window, transposes, upright
 
 MAX_PIXELS = 2**29
@@ -76,7 +76,10 @@ def open_image(
     fast_idct: bool,
     indices: bool,
     max_pixels: int,
+    min_size: int | None = None,
 ) -> Encoded:
+    if min_size is not None and (min_size < 1 or indices):
+        raise ValueError("min_size must be at least 1, and would blur palette_indices.")
     if data.dtype != np.uint8 or len(data.shape) != 1:
         raise ValueError(
             f"it needs a file's bytes, but got {data.dtype} of shape {data.shape}. "
@@ -91,6 +94,11 @@ def open_image(
         header = codec("pillow").read_header(data.tobytes(), max_pixels)
     if header.height * header.width > max_pixels:
         raise too_large(header.width, header.height, max_pixels)
+    if min_size and header.is_plain_jpeg:
+        reduction, (height, width) = (
+            a.tolist() for a in reductions(np.array(header[:2]), min_size)
+        )
+        header = header._replace(height=height, width=width, reduction=reduction)
     orientation = header.orientation if adjust_orientation else 1
     size = (header.width, header.height) if transposes(orientation) else header[:2]
     channels = 1 if indices or space is GRAY else header.channels if space is ANY_DATA else 3
@@ -133,7 +141,7 @@ def _decode_jpegs(items: Sequence[Encoded], into: Sequence[Array]) -> list[Any]:
         results[index] = pixels
         margin = header.width if header.is_progressive else libjpeg.MARGIN
         source = (data.ctypes.data, size, *window, margin)
-        jobs.append((*source, code, fast_idct, pixels.ctypes.data, 0))
+        jobs.append((*source, code, fast_idct, header.reduction, pixels.ctypes.data, 0))
     table = np.array(jobs, libjpeg.JOB)
     library.run(table)
     for index, problem in zip(chosen, table["problem"].tolist(), strict=True):
@@ -155,7 +163,7 @@ def _decode_whole(item: Encoded) -> Array:
             raise ImageError(problem, "Use dtype=types.INT32.")
     else:
         mode = None if space is ANY_DATA else "L" if space is GRAY else "RGB"
-        pixels = codec("pillow").decode(content, mode, full_depth=item.dtype.itemsize > 1)
+        pixels = codec("pillow").decode(content, mode, item.dtype.itemsize > 1, header.reduction)
     if pixels.shape[:2] != header[:2]:
         raise damaged("image", "its headers disagree about its size")
     return _cut(pixels, item.stored)

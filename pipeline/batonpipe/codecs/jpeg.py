@@ -8,12 +8,11 @@ import struct
 from collections.abc import Sequence
 from typing import Any
 
-import numba
 import numpy as np
 
 from batonpipe_executor.batch import Array
 
-from ..kernels.jit import brief_jit, jit
+from ..kernels.jit import brief_jit, inner_jit, jit
 from ..kernels.simd import pointer_to
 from .errors import ImageError, damaged, lacking
 from .header import Header
@@ -30,7 +29,9 @@ _BLOCK = 256
 
 
 def read_header(data: Array) -> Header:
-    frame, exif, parts, scans, has_end, end, is_regular, has_hole = _walk(data)
+    frame, exif, parts, scans, has_end, end, is_regular, has_hole = _walk(
+        data.ctypes.data, len(data)
+    )
     if not frame:
         raise damaged("JPEG", "its header gives no size")
     kind, bits, height, width, channels = _FRAME.unpack_from(data.data, frame + 1)
@@ -91,43 +92,41 @@ def for_pillow(data: Array, header: Header) -> bytes:
     return bytes(data.data[: header.scan_end]) + (b"\xff\x00" * 8 if has_marker else b"")
 
 
-@brief_jit
+@inner_jit
 def _byte(data: Any, at: int) -> Any:
     return np.int64(data[at])
 
 
-@brief_jit
-def _next_marker(data: Any, at: int) -> int:
-    """Where the next marker starts, or the length of the data."""
-    last = len(data) - 1
-    while at < last:
-        block = data[at : at + _BLOCK + 1]
+@inner_jit
+def _next_marker(address: int, size: int, at: int) -> int:
+    """Where the next marker starts, or the size."""
+    while at < size - 1:
+        block, length = pointer_to(address + at, np.uint8(0)), min(_BLOCK, size - 1 - at)
         found = False
-        for i in range(len(block) - 1):  # Without an early exit, this compiles to vector code.
+        for i in range(length):  # Without an early exit, this compiles to vector code.
             found |= (block[i] == 0xFF) & (block[i + 1] != 0)
         if found:
-            for i in range(len(block) - 1):
+            for i in range(length):
                 if block[i] == 0xFF and 0 < block[i + 1] < 0xFF:
                     return at + i
         at += _BLOCK
-    return len(data)
+    return size
 
 
-@brief_jit
-def _first_ac_symbol(tables: Any) -> Any:
+@inner_jit
+def _first_ac_symbol(data: Any, at: int, end: int) -> Any:
     """What the code of all zeros means in the first AC table, or -1 if that is not among these."""
-    at = 0
-    while at + 17 < len(tables):
-        if tables[at] == 0x10:
-            return _byte(tables, at + 17)
+    while at + 17 < end:
+        if data[at] == 0x10:
+            return _byte(data, at + 17)
         codes = 0
         for i in range(at + 1, at + 17):
-            codes += _byte(tables, i)
+            codes += _byte(data, i)
         at += 17 + codes
     return -1
 
 
-@brief_jit
+@inner_jit
 def _find_zeros(data: Any, start: int, end: int) -> tuple[int, bool]:
     """The end without trailing zeros, and whether a whole block before that is zero."""
     last = end
@@ -143,17 +142,17 @@ def _find_zeros(data: Any, start: int, end: int) -> tuple[int, bool]:
 
 
 @brief_jit
-def _walk(data: Any) -> tuple[int, int, int, int, bool, int, bool, bool]:
+def _walk(address: int, size: int) -> tuple[int, int, int, int, bool, int, bool, bool]:
     """Visit the markers as libjpeg does, up to the end marker.
 
     Returns where the frame and EXIF segments are (or 0), the channels in the first scan, the number
     of scans and whether there is an end marker. Then, of the first scan: where it ends, whether
     only restarts in order lie between it and the end marker, and whether it has a hole of zeros.
     """
-    size = len(data)
+    data = pointer_to(address, np.uint8(0))
     frame = exif = parts = scans = start = restarts = 0
     end, has_end, is_regular, is_flat = size, False, True, False
-    at = _next_marker(data, min(2, size))
+    at = _next_marker(address, size, min(2, size))
     while at < size and not has_end:
         marker, after = _byte(data, at + 1), at + 2
         has_end = marker == _END
@@ -172,7 +171,7 @@ def _walk(data: Any) -> tuple[int, int, int, int, bool, int, bool, bool]:
             elif scans or after > size or at + 10 > size:
                 pass
             elif marker == _TABLES:
-                symbol = _first_ac_symbol(data[at + 4 : after])
+                symbol = _first_ac_symbol(data, at + 4, after)
                 if symbol >= 0:
                     is_flat = symbol == 0  # The end of a block, as in a nearly empty image.
             elif marker < _RESTART and marker != 0xC8 and marker != 0xCC:
@@ -182,7 +181,7 @@ def _walk(data: Any) -> tuple[int, int, int, int, bool, int, bool, bool]:
                 for i in range(6):
                     exif *= data[at + 4 + i] == _EXIF[i]
         if not has_end:
-            at = _next_marker(data, after)
+            at = _next_marker(address, size, after)
     trimmed, has_hole = _find_zeros(data, start, end)
     # A last block can end in some zeros. More are padding or a failed download, and no pixels.
     trimmed = end if is_flat and has_end else min(trimmed + (32 if has_end else 2), end)
@@ -194,9 +193,11 @@ def _walk(data: Any) -> tuple[int, int, int, int, bool, int, bool, bool]:
 def _walk_all(places: Any, found: Any) -> None:
     """For each file, six of the things that `_walk` returns, and nine bytes of the frame."""
     for number in range(len(places)):
-        data = numba.carray(pointer_to(places[number, 0], np.uint8(0)), places[number, 1])
-        if len(data) >= 2 and data[0] == 0xFF and data[1] == _START:
-            at, exif, parts, scans, has_end, _, is_regular, has_hole = _walk(data)
+        data, size = pointer_to(places[number, 0], np.uint8(0)), places[number, 1]
+        if size >= 2 and data[0] == 0xFF and data[1] == _START:
+            at, exif, parts, scans, has_end, _, is_regular, has_hole = _walk(
+                places[number, 0], size
+            )
             marks = exif, parts, scans, np.int64(has_end), np.int64(is_regular), np.int64(has_hole)
             for field in range(len(marks)):
                 found[number, field] = marks[field]

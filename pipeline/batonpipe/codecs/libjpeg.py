@@ -20,9 +20,9 @@ from numba.core import cgutils
 
 from batonpipe_executor.batch import Array
 
-from ..kernels.jit import cached, intrinsic, jit
+from ..kernels.jit import cached, inner_jit, intrinsic, jit
 from ..kernels.simd import call_c_int as _call
-from ..kernels.simd import keep_alive, pointer_to
+from ..kernels.simd import pointer_to
 from .errors import damaged
 
 GREY, RGB, BGR = 1, 2, 8  # J_COLOR_SPACE
@@ -30,14 +30,11 @@ FAILED = -1
 MARGIN = 16
 """Chroma upsampling reads neighbours. Progressive files need whole rows, for their smoothing."""
 
-JOB = np.dtype(
-    [
-        (name, "i8")
-        for name in "data size top left height width margin space fast target problem".split()  # noqa: SIM905
-    ]
-)
+_FIELDS = "data size top left height width margin space fast reduction target problem"
+JOB = np.dtype([(name, "i8") for name in _FIELDS.split()])
 """`target` takes the window's contiguous pixels, decoded with `margin` more on the left and right.
 
+Its coordinates are those of the image at 1 / `reduction` of its size.
 `problem` returns 0, the number of the message that libjpeg stopped with, or FAILED.
 """
 
@@ -50,7 +47,14 @@ _ON_ERROR, _ON_MESSAGE, _VERSION, _STRUCT_SIZE, _MEMCPY, _FATAL = range(9, 15)
 _ABIS = ((62, 632), (80, 656))  # libjpeg rejects a version or struct size that is not its own.
 
 # Byte offsets in jpeg_decompress_struct and jpeg_error_mgr, the same in both 64-bit ABIs.
-_ERRORS, _CLIENT_DATA, _OUT_COLOR_SPACE, _DCT_METHOD = 0, 24, 64, 96
+_ERRORS, _CLIENT_DATA, _OUT_COLOR_SPACE, _SCALE_NUM, _SCALE_DENOM, _DCT_METHOD = (
+    0,
+    24,
+    64,
+    68,
+    72,
+    96,
+)
 _OUTPUT_WIDTH, _OUTPUT_HEIGHT = 136, 140
 _ERROR_EXIT, _EMIT_MESSAGE, _MESSAGE_CODE, _MESSAGES, _LAST_MESSAGE = 0, 8, 40, 136, 144
 # Byte offsets in our own scratch block, which begins with the jpeg_decompress_struct.
@@ -86,12 +90,12 @@ def _jump(name: str, attribute: str) -> Any:
 _setjmp, _longjmp = _jump("_setjmp", "returns_twice"), _jump("_longjmp", "noreturn")
 
 
-@jit
+@inner_jit
 def _words(address: int) -> Any:
     return pointer_to(address, np.int64(0))
 
 
-@jit
+@inner_jit
 def _ints(address: int) -> Any:
     return pointer_to(address, np.int32(0))
 
@@ -107,7 +111,7 @@ def _on_message(state: int) -> None:
         _longjmp(_words(state + _CLIENT_DATA)[0])
 
 
-@jit
+@inner_jit
 def _decode(api: Any, job: Any, state: int, rows: int, row_size: int) -> bool:
     """An error jumps out of this function, so it must own no arrays."""
     _call(api[_CREATE], state, api[_VERSION], api[_STRUCT_SIZE])
@@ -115,6 +119,7 @@ def _decode(api: Any, job: Any, state: int, rows: int, row_size: int) -> bool:
     _call(api[_READ_HEADER], state, 1, 0)
     _ints(state + _OUT_COLOR_SPACE)[0] = job.space
     _ints(state + _DCT_METHOD)[0] = job.fast
+    _ints(state + _SCALE_NUM)[0], _ints(state + _SCALE_DENOM)[0] = 1, job.reduction
     _call(api[_START], state, 0, 0)
     width, height = _ints(state + _OUTPUT_WIDTH)[0], _ints(state + _OUTPUT_HEIGHT)[0]
     if job.left + job.width > width or job.top + job.height > height:
@@ -147,7 +152,7 @@ def _decode(api: Any, job: Any, state: int, rows: int, row_size: int) -> bool:
     return True
 
 
-@jit
+@inner_jit
 def _guarded(api: Any, job: Any, state: int, rows: int, row_size: int) -> bool:
     """After a jump this only returns, so it needs no value that the jump may have lost."""
     if _setjmp(state + _JUMP_BUFFER):
@@ -155,14 +160,20 @@ def _guarded(api: Any, job: Any, state: int, rows: int, row_size: int) -> bool:
     return bool(_decode(api, job, state, rows, row_size))
 
 
+def scratch_for(jobs: Array) -> Array:
+    widest = max(jobs["width"].tolist()) + 2 * max(jobs["margin"].tolist())
+    return np.empty(_SCRATCH + _ROWS_AT_ONCE * ((3 * widest + 255) // 64 * 64), np.uint8)
+
+
 @jit
-def _decode_all(table: Any, jobs: Any) -> None:
-    api = _words(np.int64(table.ctypes.data))
+def decode_all(table: Any, jobs: Any, scratch: Any, base: int) -> int:
+    """Run the jobs, whose targets count from `base`, and return how many had a problem."""
+    row_size, problems = (len(scratch) - _SCRATCH) // _ROWS_AT_ONCE, 0
+    api, state = _words(np.int64(table.ctypes.data)), np.int64(scratch.ctypes.data)
     for number in range(len(jobs)):
         job = jobs[number]
-        row_size = (3 * (job.width + 2 * job.margin + 64) + 63) // 64 * 64
-        scratch = np.zeros(_SCRATCH + _ROWS_AT_ONCE * row_size, np.uint8)
-        state = np.int64(scratch.ctypes.data)
+        for at in range(_SCRATCH // 8):
+            _words(state)[at] = 0
         errors = state + _ERROR_MANAGER
         _call(api[_STD_ERROR], errors, 0, 0)
         _words(errors + _ERROR_EXIT)[0] = api[_ON_ERROR]
@@ -170,10 +181,12 @@ def _decode_all(table: Any, jobs: Any) -> None:
         _words(state + _ERRORS)[0] = errors
         _words(state + _CLIENT_DATA)[0] = state + _JUMP_BUFFER
         _words(state + _FATAL_CODES)[0] = np.int64(table.ctypes.data) + 8 * _FATAL
+        job.target += base
         if not _guarded(api, job, state, state + _SCRATCH, row_size):
+            problems += 1
             job.problem = _ints(errors + _MESSAGE_CODE)[0] or FAILED
         _call(api[_DESTROY], state, 0, 0)
-        keep_alive(scratch)
+    return problems
 
 
 @functools.cache
@@ -182,9 +195,11 @@ def _callback(function: Callable[[int], None]) -> Any:
 
 
 class Library(NamedTuple):
-    run: Callable[[Array], None]
-    """Runs an array of `JOB`s."""
+    table: Array
     messages: list[str]
+
+    def run(self, jobs: Array) -> None:
+        decode_all(self.table, jobs, scratch_for(jobs), 0)
 
     def explain(self, problem: int) -> Exception | None:
         """The error for a job's problem, or None if Pillow may yet decode the file."""
@@ -231,14 +246,29 @@ def load() -> Library | None:
     data = np.frombuffer(stream.getvalue(), np.uint8)
     expected = np.asarray(module("JpegImagePlugin").JpegImageFile(io.BytesIO(data.data)))
     for abi in _ABIS:
-        run = functools.partial(_decode_all, np.array([*addresses, *abi, memcpy, *fatal], np.int64))
+        loaded = Library(np.array([*addresses, *abi, memcpy, *fatal], np.int64), messages)
         found = np.zeros((20, 30, 3), np.uint8)
-        run(
+        loaded.run(
             np.array(
-                [(data.ctypes.data, len(data), 19, 37, 20, 30, 16, RGB, 0, found.ctypes.data, 0)],
+                [
+                    (
+                        data.ctypes.data,
+                        len(data),
+                        19,
+                        37,
+                        20,
+                        30,
+                        16,
+                        RGB,
+                        0,
+                        1,
+                        found.ctypes.data,
+                        0,
+                    )
+                ],
                 JOB,
             )
         )
         if np.array_equal(found, expected[19:39, 37:67]):
-            return Library(run, messages)
+            return loaded
     return None

@@ -51,7 +51,7 @@ def read_header(content: bytes, max_pixels: int) -> Header:
         pixel_limit.reset(token)
 
 
-def decode(content: bytes, mode: str | None, full_depth: bool) -> Array:
+def decode(content: bytes, mode: str | None, full_depth: bool, reduction: int = 1) -> Array:
     """The stored pixels as HWC, in uint8, uint16 or float32.
 
     `mode` is "RGB", "L", or None for the file's own channels. Grey stays one channel in any mode.
@@ -61,6 +61,8 @@ def decode(content: bytes, mode: str | None, full_depth: bool) -> Array:
         natural = _natural_mode(image)
         mode = natural if mode is None or natural == "L" else mode
         bits = depth.odd_bits(image, content)
+        if reduction > 1:
+            image.draft(mode, (image.width // reduction, image.height // reduction))
         if maximum := depth.pnm_maximum(image):
             is_deep = maximum > 255 and (full_depth or natural == "L")
             pixels = depth.pnm_samples(image, content, maximum, np.uint16 if is_deep else np.uint8)

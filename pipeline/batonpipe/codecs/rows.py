@@ -1,19 +1,20 @@
 """A batch of ordinary JPEGs as tables, whose rows are decoded and resampled a few to a call."""
 
-import itertools
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from batonpipe_executor.batch import Array, Batch
-from batonpipe_executor.deferred import Deferred, Renderer
+from batonpipe_executor.deferred import Preparable, Renderer
 from batonpipe_executor.trace import Record
 
 from ..types import BGR
 from .encoded import Encoded, codec, open_image
+from .header import reductions
 
 _UINT8 = np.dtype(np.uint8)
 
@@ -29,6 +30,7 @@ class Sources:
     places: Array
     """The address and length of each file, or of its kept pixels."""
     is_progressive: Array | None = None
+    reductions: Array | None = None
     kept: list[Array | None] | None = None
 
     @classmethod
@@ -54,8 +56,12 @@ class Sources:
             files, places, arguments["adjust_orientation"]
         )
         usable &= sizes.prod(axis=1) <= min(arguments["max_pixels"], 2**62)
+        factors = np.ones(len(files), np.int64)
+        if (min_size := arguments["min_size"]) is not None:
+            factors, sizes = reductions(sizes, min_size)
+            usable &= min_size > 0
         whole[usable, 2:] = sizes[usable]
-        return cls(files, arguments, usable, whole, places, is_progressive)
+        return cls(files, arguments, usable, whole, places, is_progressive, factors)
 
 
 def _address(array: Array) -> int:
@@ -83,7 +89,7 @@ class Tables:
         self.jobs, self.axes, self.affine = resampling
         self.decodes = None
         places, widths = sources.places[indices], sources.whole[indices, 3]
-        if sources.is_progressive is None:
+        if sources.is_progressive is None or sources.reductions is None:
             self.jobs["source"] = places[:, 0] + 3 * (windows[:, 0] * widths + windows[:, 1])
             self.jobs["source_row"] = 3 * widths
             return
@@ -93,39 +99,76 @@ class Tables:
         self.decodes = decodes = table.view(libjpeg.JOB)[:, 0]
         decodes["margin"] = np.where(sources.is_progressive[indices], widths, libjpeg.MARGIN)
         decodes["space"] = libjpeg.BGR if arguments["output_type"] is BGR else libjpeg.RGB
+        decodes["reduction"] = sources.reductions[indices]
         decodes["fast"] = arguments["use_fast_idct"]
         self.jobs["source_row"] = 3 * windows[:, 3]
-        self.lengths = (3 * windows[:, 2] * windows[:, 3]).tolist()
 
 
 @dataclass(slots=True, eq=False)
-class Row(Deferred):
+class Row(Preparable):
     tables: Tables
     number: int
 
     @classmethod
     def render(cls, items: Sequence[Any], into: Sequence[Array], renderer: Renderer) -> None:
-        from ..kernels.resample_cpu import resample, type_arguments
+        (task,) = cls.prepare(items, list(map(_address, into)), [range(len(items))], 1, renderer)
+        task()
 
+    @classmethod
+    def prepare(
+        cls,
+        items: Sequence[Any],
+        addresses: Sequence[int],
+        parts: Sequence[range],
+        threads: int,
+        renderer: Renderer,
+    ) -> list[Callable[[], None]]:
+        from ..kernels import resample_cpu as resampler
+
+        libjpeg = codec("libjpeg")
         tables, numbers = items[0].tables, np.array([item.number for item in items])
-        jobs = tables.jobs.take(numbers)
-        jobs["target"] = [_address(target) for target in into]
-        if tables.decodes is not None:
-            lengths = (tables.lengths[item.number] for item in items)
-            *starts, total = itertools.accumulate(lengths, initial=0)
-            pixels = renderer.scratch(total)
-            decodes, base = tables.decodes.take(numbers), _address(pixels)
-            jobs["source"] = decodes["target"] = [base + start for start in starts]
-            codec("libjpeg").load().run(decodes)
-            for item, start, problem in zip(
-                items, starts, decodes["problem"].tolist(), strict=True
-            ):
-                if problem:
-                    _decode_alone(item, pixels[start:], renderer)
-        start = time.perf_counter()
-        axes = tables.axes.take(numbers, axis=0).reshape(-1)
-        resample(jobs, axes, tables.affine, *type_arguments(_UINT8, items[0].dtype))
-        renderer.charge(tables.resampler, start, time.perf_counter())
+        jobs, axes = tables.jobs.take(numbers), tables.axes.take(numbers, axis=0)
+        jobs["target"] = addresses
+        groups = [axes[part.start : part.stop].reshape(-1) for part in parts]
+        decodes, most = None, 0
+        if tables.decodes is not None:  # The rows of a part lie one after another in its memory.
+            decodes = tables.decodes.take(numbers)
+            edges = [0, *np.cumsum(3 * decodes["height"] * decodes["width"]).tolist()]
+            starts = [edges[number] - edges[part.start] for part in parts for number in part]
+            jobs["source"] = decodes["target"] = starts
+            most = max(edges[part.stop] - edges[part.start] for part in parts)
+        first = resampler.scratch_for(jobs, *groups)
+        benches = []
+        for _ in range(min(threads, len(parts))):
+            pixels, rows = (
+                renderer.scratch(most),
+                None if decodes is None else libjpeg.scratch_for(decodes),
+            )
+            benches.append(
+                (pixels, _address(pixels) if most else 0, rows, tuple(map(np.zeros_like, first)))
+            )
+        types, table = resampler.type_arguments(_UINT8, items[0].dtype), libjpeg.load().table
+        decoder = items[0].origin.record
+
+        def run(part: range, own_decodes: Array | None, own_jobs: Array, own_axes: Array) -> None:
+            pixels, base, rows, scratch = bench = benches.pop()
+            try:
+                start = time.perf_counter()
+                if own_decodes is not None and libjpeg.decode_all(table, own_decodes, rows, base):
+                    for offset in np.flatnonzero(own_decodes["problem"]).tolist():
+                        _decode_alone(items[part[offset]], pixels[starts[part[offset]] :], renderer)
+                middle = time.perf_counter()
+                resampler.resample_all(own_jobs, own_axes, tables.affine, base, *scratch, *types)
+                renderer.charge(decoder, start, middle)
+                renderer.charge(tables.resampler, middle, time.perf_counter())
+            finally:
+                benches.append(bench)
+
+        cuts = [slice(part.start, part.stop) for part in parts]
+        return [
+            partial(run, part, None if decodes is None else decodes[cut], jobs[cut], group)
+            for part, cut, group in zip(parts, cuts, groups, strict=True)
+        ]
 
 
 def _decode_alone(row: Row, pixels: Array, renderer: Renderer) -> None:
@@ -134,6 +177,6 @@ def _decode_alone(row: Row, pixels: Array, renderer: Renderer) -> None:
     top, left, height, width = tables.windows[row.number].tolist()
     data = tables.sources.files[tables.indices[row.number]]
     how = given["output_type"], _UINT8, False, given["use_fast_idct"], False, given["max_pixels"]
-    request = open_image(data, *how).request
+    request = open_image(data, *how, given["min_size"]).request
     part = Encoded((height, width, 3), _UINT8, request, top, left, origin=row.origin)
     Encoded.render([part], [pixels[: 3 * height * width].reshape(part.shape)], renderer)

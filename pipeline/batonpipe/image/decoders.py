@@ -35,6 +35,7 @@ def image(
     use_fast_idct: bool = False,
     palette_indices: bool = False,
     max_pixels: Unrecorded[int] = MAX_PIXELS,
+    min_size: int | None = None,
     cache_size: Unrecorded[float] = 0.0,
     cache_policy: Unrecorded[Policy] = "score",
     context: Context,
@@ -47,10 +48,11 @@ def image(
     `palette_indices` reads a mask: one channel of palette indices or grey levels, unscaled in any
     `dtype`. An image of more than `max_pixels` pixels is refused from its header.
 
-    `cache_size` keeps up to that many MiB of decoded images, chosen by `cache_policy`.
+    With `min_size`, a JPEG comes at 1/2, 1/4 or 1/8 of its size if its shorter side keeps that many
+    pixels. `cache_size` keeps up to that many MiB of decoded images, chosen by `cache_policy`.
     """
     how = output_type, dtype, adjust_orientation, use_fast_idct, palette_indices, max_pixels
-    pixels = open_cached(encoded.data, how, cache_size, cache_policy, context)
+    pixels = open_cached(encoded.data, (*how, min_size), cache_size, cache_policy, context)
     return Sample(pixels, "HWC")
 
 
@@ -96,6 +98,7 @@ def image_random_crop(
     use_fast_idct: bool = False,
     palette_indices: bool = False,
     max_pixels: Unrecorded[int] = MAX_PIXELS,
+    min_size: int | None = None,
     cache_size: Unrecorded[float] = 0.0,
     cache_policy: Unrecorded[Policy] = "score",
     context: Context,
@@ -103,7 +106,7 @@ def image_random_crop(
 ) -> Sample:
     """`decoders.image` of a window chosen as in `random_resized_crop`, noted in the trace."""
     how = output_type, dtype, adjust_orientation, use_fast_idct, palette_indices, max_pixels
-    pixels = open_cached(encoded.data, how, cache_size, cache_policy, context)
+    pixels = open_cached(encoded.data, (*how, min_size), cache_size, cache_policy, context)
     height, width, channels = pixels.shape
     window = random_window(height, width, random_area, random_aspect_ratio, num_attempts, rng)
     context.note("window", window)

@@ -6,13 +6,13 @@ import numpy as np
 
 from batonpipe_executor.batch import Array
 
-from .jit import brief_jit, jit
+from .jit import brief_jit, inner_jit, jit
 from .simd import pointer_to
 
 _ODD, _OTHER_ODD = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xBF58476D1CE4E5B9)
 
 
-@brief_jit
+@inner_jit
 def _absorb(lane: Any, word: Any) -> Any:
     """One to one in each argument, so a change to a single word always shows."""
     lane += word * _ODD

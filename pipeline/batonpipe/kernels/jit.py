@@ -13,13 +13,20 @@ import numba
 
 _SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
 _VERSION = hashlib.sha256(_SOURCES).hexdigest()[:8]
+# Without reference counts there is far less code to compile. Kernels thus allocate nothing.
+_OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
+
+
+def inner_jit(function: Callable[..., Any]) -> Any:
+    """For a function that only kernels call. It is stored as a part of them."""
+    return numba.njit(function, no_cpython_wrapper=True, **_OPTIONS)
 
 
 def jit(function: Callable[..., Any], nogil: bool = True) -> Any:
     # Numba checks a cached kernel against its own file only, not those of the functions it calls.
     # The name is part of the cache's key, so this retires it when any file of this folder changes.
     function.__qualname__ += f"_{_VERSION}"
-    kernel = cached(lambda on: numba.njit(function, nogil=nogil, error_model="numpy", cache=on))
+    kernel = cached(lambda on: numba.njit(function, nogil=nogil, cache=on, **_OPTIONS))
     if cache := getattr(kernel, "_cache", None):
         # Numba lets a full disk, or another user's cache files, fail the call that compiled.
         cache.load_overload = _forgiving(cache.load_overload)

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from batonpipe_executor.batch import DType
+from batonpipe_executor.batch import Array, DType
 
-from .jit import jit
-from .simd import add_scaled, keep_alive, pointer_to, same_bits, store, transpose, vectors_of
-from .taps import tap_tables
+from .jit import inner_jit, jit
+from .simd import add_scaled, pointer_to, same_bits, store, transpose, vectors_of
+from .taps import empty_tables, fill_tables
 
 _WIDE = 32
 _zeros_wide, _load_wide = vectors_of(_WIDE)
@@ -35,7 +35,7 @@ def type_arguments(source: DType, target: DType) -> tuple[Any, ...]:
     return source.type(0), like, sizes, (form[0], np.float32(form[1]), np.float32(form[2]))
 
 
-@jit
+@inner_jit
 def _blend_rows(
     row: int, source: int, stride: int, length: int, weights: Any, taps: int, like: Any
 ) -> None:
@@ -55,7 +55,7 @@ def _blend_rows(
         store(row, x, totals)
 
 
-@jit
+@inner_jit
 def _filter_row(
     line: int, pitch: int, row: int, channels: int, count: int, taps: int, firsts: Any, weights: Any
 ) -> None:
@@ -84,7 +84,7 @@ def _filter_row(
             store(line, at + 3 * step, d)
 
 
-@jit
+@inner_jit
 def _half_bits(value: Any) -> Any:
     """The nearest float16, ties to even. Not every processor has an instruction for this."""
     size = np.int32(same_bits(value) & 0x7FFFFFFF)
@@ -96,14 +96,14 @@ def _half_bits(value: Any) -> Any:
     return np.uint16(bits | ((same_bits(value) >> 16) & 0x8000))
 
 
-@jit
+@inner_jit
 def _normalized(value: Any, low: Any, high: Any, mean: Any, scale: Any) -> Any:
     if low < high:
         value = min(max(np.rint(value), low), high) + np.float32(0)  # An integer has no -0.
     return (value - mean) * scale
 
 
-@jit
+@inner_jit
 def _finish(
     target: Any, line: Any, means: Any, scales: Any, length: int, low: Any, high: Any, form: Any
 ) -> None:
@@ -121,23 +121,44 @@ def _finish(
             target[x] = np.int32(min(max(value, least), most)) if value == value else 0
 
 
+def resample(jobs: Array, axes: Array, affine: Array, *types: Any) -> None:
+    """Run the jobs. `axes` has two rows per job, vertical first; `types` are `type_arguments`."""
+    resample_all(jobs, axes, affine, 0, *scratch_for(jobs, axes), *types)
+
+
+def scratch_for(jobs: Array, *groups: Array) -> tuple[Array, ...]:
+    """The working memory for a call of `resample_all` with any one of these groups of axes."""
+    tables, longest = empty_tables(*groups)
+    return *tables, np.zeros(4 * (longest + 16) * (max(jobs["channels"].tolist()) + 4), np.float32)
+
+
 @jit
-def resample(
-    jobs: Any, axes: Any, affine: Any, source_like: Any, target_like: Any, sizes: Any, form: Any
+def resample_all(
+    jobs: Any,
+    axes: Any,
+    affine: Any,
+    base: int,
+    firsts: Any,
+    weights: Any,
+    taps: Any,
+    scratch: Any,
+    source_like: Any,
+    target_like: Any,
+    sizes: Any,
+    form: Any,
 ) -> None:
-    """Run the jobs. `axes` has two rows per job, vertical first; `sizes` are the two item sizes."""
-    firsts, weights = tap_tables(axes)
+    """The jobs' sources count from `base`."""
+    fill_tables(axes, firsts, weights, taps)
     real, index_like = np.float32(0), np.int32(0)
     for number in range(len(jobs)):
         job, down, across = jobs[number], axes[2 * number], axes[2 * number + 1]
         channels, count = job.channels, across.count
-        ends = firsts[across.firsts], firsts[across.firsts + count - 1]
-        left, right = min(ends) * channels, (max(ends) + across.taps) * channels
+        one, other = firsts[across.firsts], firsts[across.firsts + count - 1]
+        left, right = min(one, other) * channels, (max(one, other) + across.taps) * channels
 
         padded = (count + 15) // 16 * 16
         pitch = padded if job.target_channel else 0
         length = padded * (channels + 4)
-        scratch = np.zeros(3 * length + across.extent * channels + 4, np.float32)
         line = np.int64(scratch.ctypes.data)
         row = line + 12 * length
         for channel in range(channels):
@@ -154,7 +175,7 @@ def resample(
                 y_weights = np.int64(weights.ctypes.data) + 4 * (down.weights + y * down.taps)
                 _blend_rows(
                     row + 4 * left,
-                    job.source + first * sizes[0],
+                    base + job.source + first * sizes[0],
                     job.source_row,
                     right - left,
                     pointer_to(y_weights, real),
@@ -175,6 +196,3 @@ def resample(
                         job.high,
                         form,
                     )
-        keep_alive(scratch)
-    keep_alive(firsts)
-    keep_alive(weights)

@@ -134,9 +134,3 @@ def _caller(result: Any) -> Any:
 
 # Call C with three integer registers, of which the callee may use fewer.
 call_c_int, call_c_long = _caller(types.int32), _caller(types.int64)
-
-
-@intrinsic
-def keep_alive(_: Any, array: Any) -> Any:
-    """Numba frees an array after its last mention, which must follow all use of its address."""
-    return types.void(array), lambda *_: None

@@ -17,7 +17,7 @@ AXIS = np.dtype(
         ("count", "i8"),
         ("shift", "i8"),  # where the part of the source that is present begins
         ("extent", "i8"),  # and how long it is
-        ("taps", "i8"),  # `tap_tables` fills in this field and the next two
+        ("taps", "i8"),  # `taps.py` fills in this field and the next two
         ("firsts", "i8"),
         ("weights", "i8"),
     ]

@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from .jit import jit
+from batonpipe_executor.batch import Array
+
+from .jit import brief_jit, inner_jit, jit
 from .tables import CUBIC, GAUSSIAN, NEAREST_ROW, TRIANGLE
 
 
-@jit
+@inner_jit
 def _weight(kind: int, distance: float) -> float:
     """The filter at a distance given as a fraction of its radius."""
     if distance > 1:  # Only the Gaussian has not reached 0 by then, and it fades out quickly.
@@ -25,7 +27,7 @@ def _weight(kind: int, distance: float) -> float:
     return math.sin(3 * angle) * math.sin(angle) / (3 * angle * angle) if angle > 1e-6 else 1.0
 
 
-@jit
+@inner_jit
 def _nearest(axis: Any, firsts: Any, weights: Any) -> None:
     # Centres often fall exactly between two pixels, and DALI's float32 arithmetic picks the side:
     # that of a product for columns, and of a running sum for rows.
@@ -41,9 +43,9 @@ def _nearest(axis: Any, firsts: Any, weights: Any) -> None:
         centre += scale
 
 
-@jit
-def _filtered(axis: Any, firsts: Any, weights: Any) -> None:
-    support, last, row = math.ceil(2 * axis.radius), axis.extent - 1, np.empty(axis.taps)
+@inner_jit
+def _filtered(axis: Any, firsts: Any, weights: Any, row: Any) -> None:
+    support, last = math.ceil(2 * axis.radius), axis.extent - 1
     for i in range(axis.count):
         centre = axis.origin + (axis.start + i * axis.step + 0.5) * axis.scale - 0.5
         begin = math.ceil(centre - axis.radius)
@@ -60,23 +62,45 @@ def _filtered(axis: Any, firsts: Any, weights: Any) -> None:
             weights[axis.weights + i * axis.taps + tap] = row[tap] / total
 
 
-@jit
-def tap_tables(axes: Any) -> Any:
-    """For each output pixel of each axis, the first source pixel and the weights from there on.
-
-    Each axis is padded with weightless pixels to a multiple of four.
-    """
-    pixels = values = 0
+@brief_jit
+def _lay_out(axes: Any) -> tuple[int, int, int, int]:
+    pixels = values = taps = longest = 0
     for index in range(len(axes)):
         axis = axes[index]
         axis.taps = min(max(math.ceil(2 * axis.radius), 1), axis.extent)
         axis.firsts, axis.weights = pixels, values
         pixels += (axis.count + 3) // 4 * 4
         values += (axis.count + 3) // 4 * 4 * axis.taps
-    firsts, weights = np.zeros(pixels, np.int32), np.zeros(values, np.float32)
+        taps = max(taps, axis.taps)
+        longest = max(longest, max(axis.count, axis.extent) if index % 2 else 0)
+    return pixels, values, taps, longest
+
+
+def empty_tables(*groups: Array) -> tuple[tuple[Array, Array, Array], int]:
+    """Arguments for `fill_tables` that suit each group of axes, and the longest row of any."""
+    pixels, values, taps, longest = map(max, zip(*map(_lay_out, groups), strict=True))
+    return (np.empty(pixels, np.int32), np.empty(values, np.float32), np.empty(taps)), longest
+
+
+@jit
+def fill_tables(axes: Any, firsts: Any, weights: Any, row: Any) -> None:
+    """For each output pixel of each axis, the first source pixel and the weights from there on.
+
+    Each axis is padded with weightless pixels to a multiple of four.
+    """
     for index in range(len(axes)):
-        if axes[index].filter <= NEAREST_ROW:
-            _nearest(axes[index], firsts, weights)
+        axis = axes[index]
+        for pixel in range(axis.count, (axis.count + 3) // 4 * 4):
+            firsts[axis.firsts + pixel] = 0
+            for tap in range(axis.taps):
+                weights[axis.weights + pixel * axis.taps + tap] = 0
+        if axis.filter <= NEAREST_ROW:
+            _nearest(axis, firsts, weights)
         else:
-            _filtered(axes[index], firsts, weights)
-    return firsts, weights
+            _filtered(axis, firsts, weights, row)
+
+
+def tap_tables(axes: Array) -> tuple[Array, Array]:
+    tables, _ = empty_tables(axes)
+    fill_tables(axes, *tables)
+    return tables[:2]

@@ -19,6 +19,8 @@ import cloudpickle
 from .channel import Channel, shared_file
 
 _Job: TypeAlias = tuple[Future[Any], str, tuple[Any, ...]]
+# Or each worker's libraries would start a thread for every core.
+_ONE_THREAD = {f"{name}_NUM_THREADS": "1" for name in ("OMP", "OPENBLAS", "MKL")}
 _pickling = threading.Lock()
 
 
@@ -112,6 +114,7 @@ class _Worker:
                 undo.callback(os.close, shared)
             process = subprocess.Popen(
                 [sys.executable, "-c", script],
+                env={**_ONE_THREAD, **os.environ},
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 pass_fds=() if shared is None else [shared],

@@ -1,0 +1,132 @@
+"""What limits the CPU path: time under the GIL, slow storage, cache policies and large photos.
+
+python benchmarks/scaling.py FOLDER_OF_PHOTOS
+"""
+
+import argparse
+import ctypes
+import os
+import statistics
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import numpy as np
+from PIL import Image
+from workloads import WORKLOADS, Workload, pipeline, plain
+
+from batonpipe.codecs import jpeg, libjpeg
+from batonpipe.kernels import digest, files, resample_cpu
+
+THREADS = len(os.sched_getaffinity(0))
+
+
+def seconds(pipe: Any, batches: int) -> float:
+    start = time.perf_counter()
+    for _ in range(batches):
+        pipe.run()
+    return time.perf_counter() - start
+
+
+def gil_time(root: str) -> None:
+    """With no worker threads, all time outside the kernels that release the GIL."""
+    released = {"read": 0.0, "scan": 0.0, "decode": 0.0, "resample": 0.0}
+
+    def timed(name: str, kernel: Callable[..., Any], *arguments: Any) -> Any:
+        start = time.perf_counter()
+        result = kernel(*arguments)
+        released[name] += time.perf_counter() - start
+        return result
+
+    kernels = [(files, "_read_all", "read"), (jpeg, "_walk_all", "scan")]
+    kernels += [(digest, "_digest_many", "scan"), (libjpeg, "decode_all", "decode")]
+    with ExitStack() as stack:
+        for module, attribute, name in (*kernels, (resample_cpu, "resample_all", "resample")):
+            wrapper = partial(timed, name, getattr(module, attribute))
+            stack.enter_context(mock.patch.object(module, attribute, wrapper))
+        for name in ("training", "plain", "validation", "cached"):
+            for size in (64, 256):
+                pipe = pipeline("batonpipe", WORKLOADS[name]._replace(batch_size=size), root, 0)
+                seconds(pipe, 512 // size)
+                released.update(dict.fromkeys(released, 0.0))
+                total = seconds(pipe, 1536 // size)
+                parts = {"GIL": total - sum(released.values())} | released
+                text = ", ".join(f"{part} {value / 1536e-6:.0f}" for part, value in parts.items())
+                print(f"{name}, batch {size}, µs per sample: {text}")
+
+
+def slow_storage(root: str, rounds: int) -> None:
+    """Every open() first sleeps for 5 ms, as on a network file system."""
+    libc = files._libc()
+    real = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(int(libc[0]))
+    slow = type(real)(lambda *arguments: time.sleep(0.005) or real(*arguments))
+    times: dict[Any, list[float]] = {"real": [], "slow": []}
+    for number in range(rounds):
+        for name, function in [("real", real), ("slow", slow)][:: -1 if number % 2 else 1]:
+            libc[0] = ctypes.cast(function, ctypes.c_void_p).value
+            with pipeline("batonpipe", WORKLOADS["training"], root, THREADS) as pipe:
+                seconds(pipe, 4)
+                times[name].append(seconds(pipe, 12))
+    libc[0] = ctypes.cast(real, ctypes.c_void_p).value
+    ratios = sorted(a / b for a, b in zip(*times.values(), strict=True))
+    spread = f"{statistics.median(ratios):.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f})"
+    print(f"Throughput with 5 ms per file / without: {spread}")
+
+
+def policies(root: str) -> None:
+    sizes = [Image.open(path).size for path in Path(root).glob("*/*")]
+    half = sum(3 * width * height for width, height in sizes) / 2**21
+    for policy in ("score", "count", "lru"):
+        workload = Workload(partial(plain, cache_size=half, cache_policy=policy), batch_size=16)
+        with pipeline("batonpipe", workload, root, THREADS) as pipe:
+            list(pipe)
+            values = [each.trace["Decoder"].values for _ in range(10) for each in pipe]
+        hits, misses = (sum(v[name] for v in values) for name in ("cache_hits", "cache_misses"))
+        print(f"{policy}, half the dataset, epochs 2 to 11: {hits / (hits + misses):.0%} hits")
+
+
+def large_photos(root: str, rounds: int) -> None:
+    """Twelve megapixels each: mosaics of the photos, so that they have real detail."""
+    photos = [Image.open(path).convert("RGB") for path in sorted(Path(root).glob("*/*"))[:128]]
+    with tempfile.TemporaryDirectory() as folder:
+        for number in range(8):
+            mosaic = Image.new("RGB", (4000, 3000))
+            for tile in range(64):
+                photo = photos[(13 * number + tile) % len(photos)].resize((500, 375))
+                mosaic.paste(photo, (tile % 8 * 500, tile // 8 * 375))
+            mosaic.save(f"{folder}/{number}.jpg", quality=90)
+
+        def graph(fn: Any, _: str, **decoder: Any) -> Any:
+            jpegs, _ = fn.readers.file(file_root=folder)
+            return fn.resize(fn.decoders.image(jpegs, **decoder), resize_shorter=256)
+
+        def make(**decoder: Any) -> Any:
+            return pipeline("batonpipe", Workload(partial(graph, **decoder), 8), folder, 0)
+
+        whole = make()
+        expected = whole.run()[0].as_array().astype(float)
+        for min_size in (256, 512, 1024):
+            pipe = make(min_size=min_size)
+            error = np.abs(pipe.run()[0].as_array() - expected).mean()
+            gain = statistics.median(seconds(whole, 1) / seconds(pipe, 1) for _ in range(rounds))
+            print(f"min_size={min_size}: {gain:.1f} times as fast, mean error {error:.2f} levels")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("photos", help="a folder of class folders of JPEGs")
+    parser.add_argument("--rounds", type=int, default=9)
+    options = parser.parse_args()
+    gil_time(options.photos)
+    slow_storage(options.photos, options.rounds)
+    policies(options.photos)
+    large_photos(options.photos, min(options.rounds, 5))
+
+
+if __name__ == "__main__":
+    main()
