@@ -1,6 +1,8 @@
 """The code in the README and the docs runs, and their lists match the product."""
 
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -46,3 +48,16 @@ def test_the_documented_operators_and_hints_are_the_real_ones():
     documented = {name for row in rows for name in re.findall(r"`(\w+)`", row.split(" | ")[-1])}
     hints = " ".join([compatibility.PIPELINE_HINTS, *compatibility.OPERATOR_HINTS.values()])
     assert documented == set(hints.split())
+
+
+@pytest.mark.parametrize(
+    "command, result",
+    [
+        ("speed.py {} --workloads training --only floor --seconds 0.01", '"rate"'),
+        ("speed.py {} --workloads cached --only batonpipe --seconds 0.01", '"rate"'),
+        ("soak.py --kills 2", "none lost, repeated or changed"),
+    ],
+)
+def test_the_benchmarks_run(command, result, photos):
+    arguments = [sys.executable, *(part.format(photos) for part in command.split())]
+    assert result in subprocess.check_output(arguments, cwd=ROOT / "benchmarks", text=True)

@@ -13,7 +13,7 @@ import numpy as np
 from batonpipe_executor.batch import Array, DType
 
 from .jit import inner_jit, jit
-from .simd import add_scaled, pointer_to, same_bits, store, transpose, vectors_of
+from .simd import add_scaled, pointer_to, prefetch, same_bits, store, transpose, vectors_of
 from .taps import empty_tables, fill_tables
 
 _WIDE = 32
@@ -185,13 +185,17 @@ def resample_all(
                 _filter_row(line, pitch, row, channels, count, across.taps, x_firsts, x_weights)
                 for run in range(channels if pitch else 1):
                     at = plane * job.target_plane + y * job.target_row + run * job.target_channel
-                    start = line + 4 * run * pitch
+                    start, values = line + 4 * run * pitch, count if pitch else count * channels
+                    # The batch is not in any cache, so the next row's lines are asked for now.
+                    ahead = job.target + (at + job.target_row) * sizes[1]
+                    for offset in range(0, values * sizes[1], 64):
+                        prefetch(ahead + offset)
                     _finish(
                         pointer_to(job.target + at * sizes[1], target_like),
                         pointer_to(start, real),
                         pointer_to(start + 4 * length, real),
                         pointer_to(start + 8 * length, real),
-                        count if pitch else count * channels,
+                        values,
                         job.low,
                         job.high,
                         form,

@@ -134,3 +134,16 @@ def _caller(result: Any) -> Any:
 
 # Call C with three integer registers, of which the callee may use fewer.
 call_c_int, call_c_long = _caller(types.int32), _caller(types.int64)
+
+
+@intrinsic
+def prefetch(_: Any, address: Any) -> Any:
+    """Ask for the cache line, in order to write it. Any address is harmless."""
+
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> None:
+        pointer = ir.IntType(8).as_pointer()
+        kind = ir.FunctionType(ir.VoidType(), [pointer, _INDEX, _INDEX, _INDEX])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
+        builder.call(function, [builder.inttoptr(args[0], pointer), *map(_INDEX, (1, 3, 1))])
+
+    return types.void(types.int64), emit
