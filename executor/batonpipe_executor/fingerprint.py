@@ -110,6 +110,8 @@ def _canonical(value: Any, parents: tuple[int, ...]) -> Any:
         return inner(os.fspath(value))
     if isinstance(value, functools.partial):
         return inner([value.func, value.args, value.keywords])
+    if isinstance(value, np.ufunc):  # Only newer NumPys give these a qualified name.
+        return value.__name__
     if hasattr(value, "__qualname__"):
         return _name(value)
     if hasattr(value, "__array__") or hasattr(value, "__array_interface__"):

@@ -22,7 +22,7 @@ from .intake import Pull
 from .plan import Plan
 from .random import Keys, mix, sample_words
 from .settings import Settings
-from .skipping import SkippedSample, is_samples_fault
+from .skipping import SKIP_HINT, SkippedSample, is_samples_fault
 from .state import State
 from .steps import Step
 from .trace import Record
@@ -215,6 +215,8 @@ class Flight:
         where, source = self.where(node, row)
         key = self.runtime.plan.graph.keys[node]
         message = f"{node} failed {where}: {explain(cause)}"
+        if self.runtime.settings.on_error != "raise":
+            message = message.removesuffix(f" {SKIP_HINT}")
         error = OperatorError(message, key, self.index, row, source)
         error.__cause__ = cause
         return error

@@ -19,6 +19,9 @@ _NO_MEMORY = re.compile(
     "out of memory|insufficient memory|allocate memory|bad_alloc", re.IGNORECASE
 )
 
+SKIP_HINT = 'Pass on_error="skip" to leave such files out.'
+"""The end of an operator's message, which is left off where the user has done so."""
+
 PATIENCE = 64
 """How many stand-ins, or further batches of a source, are tried after a wholly bad batch."""
 

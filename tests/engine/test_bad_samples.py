@@ -62,7 +62,7 @@ def test_bad_files_leave_all_other_samples_as_they_were(folders, on_error, how, 
         for sample in found.skipped:
             assert sample.source == str(spoilt / names[sample.index]) in sample.reason
             assert sample.operator in ("Reader", "decoders.image_random_crop")
-            assert sample.reason in caplog.text
+            assert sample.reason in caplog.text and "on_error" not in sample.reason
     assert caplog.text.count("Left out") == 2 * len(FAULTS)
 
 

@@ -187,6 +187,11 @@ def test_a_kill_during_save_leaves_a_whole_checkpoint(stored, tmp_path):
     assert path.read_bytes() == stored
 
 
+def test_a_stored_pipeline_of_python_sources_runs():
+    pipe = Pipeline.deserialize(filename=GOLDEN / "v1-python.pipeline")
+    assert continuation(pipe) == json.loads((GOLDEN / "v1-python.json").read_text())
+
+
 def test_a_stored_pipeline_and_iterator_state_continue(tmp_path, monkeypatch):
     iterators = pytest.importorskip("batonpipe.plugin.pytorch")
     monkeypatch.chdir(tmp_path)

@@ -108,6 +108,16 @@ def serializable():
     return small, fn.cast(labels, dtype=types.INT64) + fn.random.uniform() * np.float32([1, 2])
 
 
+@pipeline_def(batch_size=2, num_threads=0, seed=7)
+def pythonic():
+    """It has only functions that are stored by name, and so suits any Python."""
+    x, y = fn.external_source([([1.0, 2.0], [3, 4])], 2, cycle=True, dtype=[types.FLOAT64])
+    each = fn.python_function(x, function=np.negative)
+    whole = fn.python_function(y, function=sorted, batch_processing=True, thread_safe=True)
+    parts = [fn.readers.dataset([{"a": n}, {"a": -n}], keys=["a"]) for n in (1, 2)]
+    return x, each, whole, fn.readers.mix(*parts, weights=[1, 3])
+
+
 def iterate(plugin, pipe, state=None):
     """The state after one batch unless one is given, and the two loops that follow it."""
     policy = plugin.LastBatchPolicy.PARTIAL
@@ -133,3 +143,6 @@ if __name__ == "__main__":
             state, epochs = iterate(pytorch, serializable())
             text = json.dumps({"state": state, "epochs": epochs})
             Path(f"{stem}-iterator.json").write_text(text + "\n")
+        if not (path := Path(f"{stem}-python.pipeline")).exists():
+            pythonic().serialize(filename=path)
+            path.with_suffix(".json").write_text(json.dumps(continuation(pythonic())) + "\n")

@@ -1,6 +1,6 @@
 """What is wrong with an image file, in words that end with the remedy."""
 
-_SKIP = 'Pass on_error="skip" to leave such files out.'
+from batonpipe_executor.skipping import SKIP_HINT
 
 
 class ImageError(ValueError):
@@ -8,7 +8,7 @@ class ImageError(ValueError):
         super().__init__(problem, remedy)
 
     def __str__(self) -> str:
-        return f"{self.args[0]}. {self.args[1]} {_SKIP}"
+        return f"{self.args[0]}. {self.args[1]} {SKIP_HINT}"
 
 
 def damaged(format: str, evidence: str) -> ImageError:

@@ -12,6 +12,7 @@ import numpy as np
 from batonpipe_executor.arguments import Unrecorded
 from batonpipe_executor.batch import Array, Sample
 from batonpipe_executor.flight import Flight
+from batonpipe_executor.skipping import SKIP_HINT
 from batonpipe_executor.steps import Done, Step
 
 from ..operators import reader
@@ -27,7 +28,6 @@ _BYTE = np.dtype(np.uint8)
 _ONE_READ = 2**30  # Systems cut a single read short at about twice this.
 _SMALL = 2**25  # Files up to this size are read together, into one block.
 _SLOW_SECONDS = 0.001
-_SKIP = 'Pass on_error="skip" to leave such files out.'
 
 
 class _ReadTogether:
@@ -185,7 +185,7 @@ def _read(path: str, limit: int = MAX_FILE_BYTES) -> bytes:
             if size > limit:
                 raise ValueError(
                     f"the file has {size:,} bytes, and max_file_bytes is {limit:,}. "
-                    f"Raise that to read it. {_SKIP}"
+                    f"Raise that to read it. {SKIP_HINT}"
                 )
             # Each system call hands the GIL over, and open().read() makes nearly twice as many.
             if size <= _ONE_READ and len(content := os.read(descriptor, size)) == size:
@@ -196,4 +196,4 @@ def _read(path: str, limit: int = MAX_FILE_BYTES) -> bytes:
         finally:
             os.close(descriptor)
     except OSError as error:
-        raise ValueError(f"the file cannot be read ({reason(error, path)}). {_SKIP}") from error
+        raise ValueError(f"the file cannot be read ({reason(error, path)}). {SKIP_HINT}") from error
