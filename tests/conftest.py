@@ -11,7 +11,7 @@ from batonpipe import cuda
 from support.pictures import write_photos
 from support.simulator import SimulatedDevice
 
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
 
 

@@ -51,7 +51,7 @@ class Airspace:
         self._scheduler.collect()
 
     def land(self) -> None:
-        self.flights.popleft()
+        self.flights.popleft().failures.clear()  # Their tracebacks hold the flight and its buffers.
         for pool in self._pools:
             pool.tick()
 
@@ -62,6 +62,8 @@ class Airspace:
             raise self._overdue()
         if self._runtime.gpu:
             self._runtime.gpu.drain()
+        for flight in self.flights:
+            flight.failures.clear()
         self.flights.clear()
 
     def rest(self) -> None:

@@ -118,7 +118,7 @@ class Executor:
             try:
                 self._air.collect()
             except NothingLeftError:
-                bad += flight.skipped()
+                bad, last = bad + flight.skipped(), next(iter(flight.failures.values()))
                 count = self._count(bad)
                 if flight.pull is None or (self.state.datasets and flight.pull.good_rows):
                     stand_in = attempt
@@ -130,8 +130,9 @@ class Executor:
                 self._check_open()
             return flight, bad + flight.skipped()
         why = f"A whole batch was bad, and so were the {skipping.PATIENCE} tried in its place."
-        last = bad[-1][1] if bad else next(iter(flight.failures.values()))
-        raise skipping.give_up(f"{why} Check the graph and the dataset.", last)
+        raise skipping.give_up(
+            f"{why} Check the graph and the dataset.", bad[-1][1] if bad else last
+        )
 
     def _count(self, bad: list[tuple[SkippedSample, OperatorError]]) -> int:
         count = self.place.skipped + len(bad)

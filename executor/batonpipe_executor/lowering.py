@@ -57,7 +57,7 @@ class Lowering:
             self.steps.append(Step(node, key, work, on_device, (*values,), varying, outputs, folds))
             values = list(outputs)
             self._constant.update(values if folds else ())
-            self._from_regions.update(values if per_sample and not folds else ())
+            self._from_regions.update(values if per_sample else ())
         is_mixed = node.device == "mixed" or (kind is Kind.SOURCE and node.device == "gpu")
         if self._use_device and (kind is Kind.COPY or is_mixed):
             work, key = (

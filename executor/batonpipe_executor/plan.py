@@ -162,14 +162,22 @@ def _arrange(steps: list[Step], shortcuts: Sequence[Shortcut]) -> list[Stage]:
             lane = 1  # One that takes a sample at a time must not hold up a region of others.
         return not step.is_constant, step.on_device, per_sample, lane
 
+    def is_parallel(step: Step) -> bool:
+        return sort(step)[:3] == (True, False, True) and not step.in_order
+
     def is_ready(step: Step) -> bool:
         unit = shortcut_of[step].steps if step in shortcut_of else [step]
         inner = {slot for each in unit for slot in each.outputs}
         return all(slot in ready or slot in inner for each in unit for slot in each.reads)
 
-    stages, ready = [], set[int]()
+    stages, ready = list[Stage](), set[int]()
     while steps:
-        first = min(filter(is_ready, steps), key=sort)
+        candidates = list(filter(is_ready, steps))
+        # Readers, shortcuts and the region around them count as one, so that rules cannot change
+        # which bad samples have dropped out when a batch operator runs.
+        if stages and is_parallel(stages[-1].steps[0]):
+            candidates = list(filter(is_parallel, candidates)) or candidates
+        first = min(candidates, key=sort)
         shortcut, taken = shortcut_of.get(first), []
         if sort(first)[-1] < 0:  # Readers and shortcuts have stages of their own.
             taken = list(shortcut.steps) if shortcut else [first]

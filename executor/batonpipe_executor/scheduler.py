@@ -175,7 +175,12 @@ class ThreadScheduler:
             for number in range(len(serving), self._counts[waits]):
                 name = f"batonpipe-{'storage-' * waits}{number}"
                 thread = threading.Thread(target=self._serve, args=[waits], name=name, daemon=True)
-                thread.start()
+                try:
+                    thread.start()
+                except RuntimeError:
+                    if waits:
+                        break  # The process may have no more threads, and can do without these.
+                    raise
                 self._threads.append(thread)
                 serving.add(thread)
 
@@ -265,6 +270,7 @@ class ThreadScheduler:
                 self._counts[True] = WAITING_THREADS
                 if not self._serving[True] and not self._stopped:
                     self._hire()
+                job.waits &= bool(self._serving[True])
                 self._work[job.waits].notify()
             if job.done or self._cancelling:
                 self._progress.put(None)

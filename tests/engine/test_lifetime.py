@@ -12,6 +12,7 @@ import weakref
 import pytest
 
 from batonpipe import Checkpoint, OperatorError, fn
+from batonpipe_executor.flight import Flight
 from support.graphs import ours
 from support.numbers import numbered, play, sourced, values
 
@@ -186,6 +187,23 @@ def test_a_pipeline_that_had_errors_goes_when_it_is_dropped_without_the_collecto
         executor = weakref.ref(pipe._executor)
         del pipe
         assert executor() is None
+    finally:
+        gc.enable()
+
+
+def test_a_batch_with_a_bad_sample_is_freed_without_the_collector():
+    def graph(_):
+        return fn.python_function(fn.readers.dataset(range(2)), function=lambda x: 1 // int(x))
+
+    gc.collect()
+    gc.disable()
+    try:
+        pipe, before = (
+            ours(graph, on_error="skip"),
+            sum(type(o) is Flight for o in gc.get_objects()),
+        )
+        play(pipe, "r" * 20)
+        assert sum(type(each) is Flight for each in gc.get_objects()) - before < 3
     finally:
         gc.enable()
 

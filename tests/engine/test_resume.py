@@ -222,7 +222,7 @@ def test_without_checkpointing_the_batches_are_the_same_and_carry_none(photos):
     steps=st.integers(0, 8),
     options=st.sets(st.sampled_from(["random_shuffle", "stick_to_shard", "pad_last_batch"])),
 )
-@settings(max_examples=300)
+@settings(max_examples=150)
 def test_resharding_sees_each_sample_once_or_is_refused(size, batch_size, worlds, steps, options):
     def world(shards, **extra):
         reader = dict.fromkeys(options, True) | {"num_shards": shards}

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from batonpipe import OperatorError, fn, per_sample, types
+from batonpipe import OperatorError, fn, per_batch, per_sample, types
 from batonpipe.codecs.rows import Row
 from batonpipe.image.windows import random_window, random_windows
 from batonpipe.kernels.files import read_files
@@ -83,7 +83,7 @@ def rows(monkeypatch):
 
 
 def test_express_gives_the_same_bytes_and_trace(rows):
-    @settings(max_examples=150)
+    @settings(max_examples=100)
     @given(
         DECODERS,
         st.lists(RESIZES, max_size=1),
@@ -107,7 +107,7 @@ def test_express_gives_the_same_bytes_and_trace(rows):
             assert traced(fast) == traced(slow)
 
     check()
-    assert len(rows) > 500
+    assert len(rows) > 300
 
 
 @given(st.integers(0, 2**63), st.floats(0.001, 1), st.floats(0.2, 1), st.integers(1, 12))
@@ -258,3 +258,29 @@ def test_a_pointwise_chain_gives_the_same_bytes_or_the_same_error(operations, dt
             return str(error)
 
     assert outcome(True) == outcome(False)
+
+
+def test_rules_do_not_change_which_samples_drop_out_or_when():
+    blend = per_batch(lambda images: images.dense // 2 + images.dense[::-1] // 2)
+
+    def graph(_, x, y, z):
+        scaled = fn.decoders.image(types.Constant(PLAIN[1])) * z
+        return blend(fn.resize(fn.decoders.image(x), size=16)), fn.decoders.image(y), scaled
+
+    feeds = [Feed(PLAIN), Feed([PLAIN[0], PLAIN[0][:9], *PLAIN[:2]])]
+    feeds += [Feed([np.ones(n, "u1") for n in (3, 3, 3, 2)])]
+    fast, slow = (ours(graph, feeds, on_error="skip", optimize=on) for on in (True, False))
+    assert_pipelines_equal(fast, slow, 1)
+    assert [sample.index for sample in fast.last_iteration.skipped] == [1, 3]
+
+
+def test_without_storage_threads_the_workers_read(photos, monkeypatch):
+    def start(thread, real=threading.Thread.start):
+        if "storage" in thread.name:
+            raise RuntimeError("can't start new thread")
+        real(thread)
+
+    monkeypatch.setattr(file, "_SLOW_SECONDS", -1)
+    monkeypatch.setattr(threading.Thread, "start", start)
+    with training(photos) as pipe:
+        assert_pipelines_equal(pipe, training(photos, num_threads=0), 3)

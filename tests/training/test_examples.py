@@ -1,6 +1,7 @@
 """The training examples, killed with SIGKILL, end where unbroken runs do."""
 
 import json
+import runpy
 import shutil
 import subprocess
 import sys
@@ -30,6 +31,18 @@ def torchrun(ranks, *arguments):
     return start([*launcher, f"--nproc-per-node={ranks}"], "train_torchrun.py", *arguments)
 
 
+@pytest.fixture
+def run_here(monkeypatch):
+    """Runs an example in this process, which has already paid for its imports."""
+
+    def run(script, *arguments):
+        monkeypatch.syspath_prepend(EXAMPLES)
+        monkeypatch.setattr(sys, "argv", [script, *map(str, arguments)])
+        runpy.run_path(str(EXAMPLES / script), run_name="__main__")
+
+    return run
+
+
 def weights(run):
     return {name: value.numpy().tobytes() for name, value in torch.load(run / "final.pt").items()}
 
@@ -45,7 +58,7 @@ def take_batches(run):
 
 
 def test_torchrun_resumes_to_the_same_weights_and_on_one_rank_to_the_same_batches(
-    dataset, tmp_path
+    dataset, tmp_path, run_here, monkeypatch
 ):
     whole, broken, alone = (tmp_path / name for name in ("whole", "broken", "alone"))
     torchrun(2, dataset, whole).check_returncode()
@@ -53,19 +66,27 @@ def test_torchrun_resumes_to_the_same_weights_and_on_one_rank_to_the_same_batche
     assert max(take_batches(broken)) == 6
     shutil.copytree(broken, alone)
     torchrun(2, dataset, broken).check_returncode()
-    torchrun(1, dataset, alone).check_returncode()
+    for name, value in {
+        "RANK": 0,
+        "WORLD_SIZE": 1,
+        "MASTER_ADDR": "127.0.0.1",
+        "MASTER_PORT": 0,
+    }.items():
+        monkeypatch.setenv(name, str(value))
+    run_here("train_torchrun.py", dataset, alone)
     assert weights(broken) == weights(whole)
     rest = {step: samples for step, samples in take_batches(whole).items() if step > 4}
     assert sorted(rest) == list(range(5, 12))
     assert take_batches(broken) == take_batches(alone) == rest
 
 
-def test_lightning_resumes_to_the_same_weights(dataset, tmp_path):
+@pytest.mark.filterwarnings("ignore")
+def test_lightning_resumes_to_the_same_weights(dataset, tmp_path, run_here):
     pytest.importorskip("lightning")
     whole, broken = tmp_path / "whole", tmp_path / "broken"
-    start([], "train_lightning.py", dataset, whole).check_returncode()
+    run_here("train_lightning.py", dataset, whole)
     assert start([], "train_lightning.py", dataset, broken, "--kill-at=7").returncode == -9
     take_batches(broken)
-    start([], "train_lightning.py", dataset, broken).check_returncode()
+    run_here("train_lightning.py", dataset, broken)
     assert sorted(take_batches(broken)) == list(range(6, 12))
     assert weights(broken) == weights(whole)
