@@ -2,6 +2,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# The install compiles no module, so those that are used must be cached when they are first imported.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test benchmark
 
@@ -12,7 +14,7 @@ test: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
 benchmark: $(VENV)/.dev
 	$(if $(DATA),,$(error Name a folder of photos: make benchmark DATA=folder))
