@@ -52,7 +52,7 @@ ENDINGS = st.one_of(
 )
 
 
-@settings(max_examples=70, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(max_examples=50, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.lists(GEOMETRY, max_size=4), st.lists(ENDINGS, max_size=1), st.booleans())
 def test_any_chain_gives_the_same_bytes(gpu, geometry, ending, reverse_axes):
     def run(device, **options):

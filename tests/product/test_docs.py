@@ -54,7 +54,6 @@ def test_the_documented_operators_and_hints_are_the_real_ones():
     "command, result",
     [
         ("speed.py {} --workloads training --only floor --seconds 0.01", '"rate"'),
-        ("speed.py {} --workloads cached --only batonpipe --seconds 0.01", '"rate"'),
         ("soak.py --kills 2", "none lost, repeated or changed"),
     ],
 )

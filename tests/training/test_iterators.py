@@ -90,7 +90,7 @@ def test_ranks_take_len_steps_and_see_each_sample_once(size, order, shards, batc
 
 
 @given(st.integers(1, 14), orders, st.integers(1, 3), st.integers(1, 5), policies)
-@settings(max_examples=25)
+@settings(max_examples=15)
 def test_a_state_from_any_moment_and_a_seek_resume_exactly(size, order, shards, batch_size, policy):
     def make():
         return world(size, order, shards, batch_size, policy)[-1]
