@@ -1,5 +1,6 @@
 """The seam between the engine and an accelerator. Everything on a stream is asynchronous."""
 
+import re
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -36,6 +37,15 @@ class Kernel:
     source: Path
     name: str
     defines: tuple[tuple[str, str], ...] = ()
+
+    def text(self) -> str:
+        """The source with its local headers in place, so that a compiler's cache sees them too."""
+        return re.sub(
+            r'^#include "(.+)"$',
+            lambda found: self.source.with_name(found[1]).read_text(),
+            self.source.read_text(),
+            flags=re.MULTILINE,
+        )
 
 
 class Device(Protocol):

@@ -128,4 +128,4 @@ class CupyDevice:
 
 @functools.cache
 def _compiled(cupy: Any, kernel: Kernel) -> Any:
-    return cupy.RawKernel(kernel.source.read_text(), kernel.name, compiler_options(kernel))
+    return cupy.RawKernel(kernel.text(), kernel.name, compiler_options(kernel))

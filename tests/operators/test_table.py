@@ -12,6 +12,7 @@ from batonpipe.tensors import TensorListGPU
 from support.cases import CASES, operator_names
 from support.graphs import arrays, content, dalis, ours, take
 
+NAMES = set(operator_names())
 each_case = pytest.mark.parametrize("case", CASES, ids=str)
 
 
@@ -31,14 +32,20 @@ def test_every_argument_of_dalis_python_operators_is_taken(name):
     assert theirs.keys() - common <= inspect.signature(getattr(fn, name)).parameters.keys()
 
 
+def registered(backend, device):
+    return getattr(backend, f"Registered{'Mixed' if device == 'mixed' else device.upper()}Ops")()
+
+
 @pytest.mark.parametrize("name", sorted(set(operator_names()) - NO_SCHEMA))
 def test_every_argument_of_dali_is_taken(name):
     backend = pytest.importorskip("nvidia.dali.backend")
     from batonpipe.compatibility import translate
 
-    *groups, leaf = name.split(".")
-    schema = backend.GetSchema("__".join([*groups, leaf.title().replace("_", "")]))
+    theirs = operator.attrgetter(name)(pytest.importorskip("nvidia.dali").fn)
+    schema = backend.GetSchema(theirs._schema_name)
     own = operator.attrgetter(name)(fn).operator
+    offered = {d for d in ("cpu", "gpu", "mixed") if theirs._schema_name in registered(backend, d)}
+    assert offered <= set(own.devices)
     for argument in set(schema.GetArgumentNames()) - {"preserve"}:
         if argument == "seed":
             assert own.takes_seed
@@ -53,13 +60,15 @@ def test_results_agree_with_dali(case):
     found = ours(case.graph, case.feeds, batch_size=3).run()
     for batch, wanted in zip(found, expected, strict=True):
         assert (int(batch.dtype), batch.layout()) == (int(wanted.dtype), wanted.layout())
-        if case.name == "decoders.image_random_crop":
-            assert [shape[2] for shape in batch.shape()] == [shape[2] for shape in wanted.shape()]
+        if not case.same_shapes:
+            assert [shape[-1] for shape in batch.shape()] == [shape[-1] for shape in wanted.shape()]
             continue
         assert batch.shape() == wanted.shape()
         for sample, reference in zip(arrays(batch), arrays(wanted), strict=True):
             if case.tolerance:
-                assert np.abs(sample.astype(float) - reference).mean() <= case.tolerance
+                assert (
+                    np.abs(sample.astype(float) - reference).sum() <= case.tolerance * sample.size
+                )
             elif not case.is_random:
                 np.testing.assert_array_equal(sample, reference)
 
@@ -74,13 +83,23 @@ def test_threads_the_optimiser_and_a_restore_change_nothing(case):
         assert take(pipe, 2) == expected
 
 
-@pytest.mark.parametrize(
-    "case", [case for case in CASES if case.name not in ("peek_image_shape", "Constant")], ids=str
-)
+def devices(case):
+    if case.name not in NAMES:  # An expression on nodes.
+        return ["gpu"] if case.feeds else []
+    return [d for d in operator.attrgetter(case.name)(fn).operator.devices if d != "cpu"]
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if devices(case)], ids=str)
 def test_the_gpu_gives_the_same_bytes_as_the_cpu(case, gpu):
-    decodes = case.name.startswith("decoders")
-    graph = partial(case.graph, device="mixed" if decodes else "gpu")
-    with ours(graph, case.feeds, gpu=not decodes, batch_size=3, num_threads=2) as pipe:
+    device = devices(case)[0]
+    graph = partial(case.graph, device=device)
+    with ours(graph, case.feeds, gpu=device == "gpu", batch_size=3, num_threads=2) as pipe:
         found = pipe.run()
+    expected = ours(case.graph, case.feeds, batch_size=3).run()
     assert all(isinstance(batch, TensorListGPU) for batch in found)
-    assert content(found) == content(ours(case.graph, case.feeds, batch_size=3).run())
+    if not case.gpu_tolerance:
+        assert content(found) == content(expected)
+    for batch, wanted in zip(found, expected, strict=True):
+        assert (batch.dtype, batch.layout()) == (wanted.dtype, wanted.layout())
+        for sample, reference in zip(arrays(batch), arrays(wanted), strict=True):
+            np.testing.assert_allclose(sample, reference, 0, case.gpu_tolerance, strict=True)

@@ -10,27 +10,19 @@ static Index gridDim, blockDim, blockIdx, threadIdx;
 
 static inline float __uint_as_float(unsigned bits) { float f; memcpy(&f, &bits, 4); return f; }
 static inline unsigned __float_as_uint(float f) { unsigned bits; memcpy(&bits, &f, 4); return bits; }
+static inline unsigned atomicAdd(unsigned* total, unsigned more) { return (*total += more) - more; }
 
 #include KERNEL_FILE
 
-// Every parameter is a pointer, taken from `next` in order.
-template <typename... Parameters> struct Call {
-    Call(void (*kernel)(Parameters...), Parameters... values) { kernel(values...); }
-};
-template <typename... Parameters> static void call(void (*kernel)(Parameters...), void** next) {
-    Call<Parameters...>{kernel, static_cast<Parameters>(*next++)...};
-}
-template <typename... Parameters> static int arity(void (*)(Parameters...)) {
-    return sizeof...(Parameters);
-}
+// Every parameter is a pointer, and a function ignores those that it does not have.
+typedef void* P;
+typedef void (*Kernel)(P, P, P, P, P, P, P, P, P, P, P, P);
 
 static Index place(unsigned long long n, Index size) {
     return {unsigned(n % size.x), unsigned(n / size.x % size.y), unsigned(n / size.x / size.y)};
 }
 
-extern "C" int parameter_count() { return arity(KERNEL_NAME); }
-
-extern "C" void run_grid(const Index* grid, const Index* block, void** arguments, int backwards) {
+extern "C" void run_grid(Kernel kernel, const Index* grid, const Index* block, P* a, int backwards) {
     gridDim = *grid;
     blockDim = *block;
     const unsigned long long threads = 1ull * block->x * block->y * block->z;
@@ -39,6 +31,6 @@ extern "C" void run_grid(const Index* grid, const Index* block, void** arguments
         const unsigned long long n = backwards ? total - 1 - i : i;
         blockIdx = place(n / threads, gridDim);
         threadIdx = place(n % threads, blockDim);
-        call(KERNEL_NAME, arguments);
+        kernel(a[0], a[1], a[2], a[3], a[4], a[5], a[6], a[7], a[8], a[9], a[10], a[11]);
     }
 }

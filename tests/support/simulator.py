@@ -9,6 +9,7 @@ import contextlib
 import ctypes
 import functools
 import random
+import re
 import shutil
 import subprocess
 import tempfile
@@ -18,7 +19,7 @@ from pathlib import Path
 
 import numpy as np
 
-POISON = 0xCD
+from .device_arrays import POISON, ArrayModule, DeviceArray
 
 
 class Event:
@@ -64,92 +65,6 @@ class Allocation:
 
     def __del__(self):
         self.memory[...] = POISON
-
-
-class DeviceArray:
-    """Views are immediate; anything that touches values is queued on the current stream."""
-
-    __array_ufunc__ = None
-
-    def __init__(self, device, memory, owner):
-        self.device, self.memory, self.owner = device, memory, owner
-        self.shape, self.dtype, self.strides = memory.shape, memory.dtype, memory.strides
-
-    def __array__(self, *args, **kwargs):
-        raise TypeError("A device array cannot become a host array implicitly.")
-
-    def __bool__(self):
-        raise TypeError("Testing a device array would stall the host.")
-
-    def view_of(self, memory):
-        return DeviceArray(self.device, memory, self.owner)
-
-    def __getitem__(self, index):
-        return self.view_of(self.memory[index])
-
-    def __setitem__(self, index, value):
-        target, source = self.memory[index], _operand(value)
-        self.device.current.enqueue(lambda: target.__setitem__(..., source))
-
-    def reshape(self, shape):
-        memory = self.memory.reshape(shape)
-        if memory.size and not np.shares_memory(memory, self.memory):
-            return self.device.xp.ascontiguousarray(self).reshape(shape)
-        return self.view_of(memory)
-
-    def astype(self, dtype):
-        return self.device.xp.compute(lambda values: values.astype(dtype), self)
-
-    def copy(self):
-        return self.astype(self.dtype)
-
-    def __dlpack__(self, *, stream=None):
-        return self
-
-    def __dlpack_device__(self):
-        return 2, self.device.id
-
-
-def _operand(value):
-    if isinstance(value, np.ndarray):
-        raise TypeError("A host array was mixed into device work without a copy.")
-    return value.memory if isinstance(value, DeviceArray) else value
-
-
-class ArrayModule:
-    ndarray = DeviceArray
-
-    def __init__(self, device):
-        self._device = device
-
-    def flip(self, array, axis):
-        return array.view_of(np.flip(array.memory, axis))
-
-    def __getattr__(self, name):
-        return functools.partial(self.compute, getattr(np, name))
-
-    def compute(self, function, *operands):
-        values = [_operand(operand) for operand in operands]
-
-        def evaluate(values=values):
-            with np.errstate(all="ignore"):
-                return np.asarray(function(*values))
-
-        stand_ins = [np.ones_like(v) if isinstance(v, np.ndarray) else v for v in values]
-        result = evaluate(stand_ins).copy()
-        result.reshape(-1).view(np.uint8)[...] = POISON
-        self._device.current.enqueue(lambda: np.copyto(result, evaluate()))
-        return DeviceArray(self._device, result, _Temporary(self._device, result))
-
-
-class _Temporary:
-    """As in CuPy's pool, the memory is free for its own stream from the moment it is dropped."""
-
-    def __init__(self, device, memory):
-        self._queue, self._bytes = device.current.queue, memory.reshape(-1).view(np.uint8)
-
-    def __del__(self):
-        self._queue.append(functools.partial(self._bytes.fill, POISON))
 
 
 class SimulatedDevice:
@@ -231,19 +146,19 @@ class SimulatedDevice:
     def launch(self, kernel, grid, block, addresses, stream):
         assert self.current
         assert min(grid) >= 1 and max(grid[1:]) <= 65535 and 1 <= np.prod(block) <= 1024
-        library = _build(kernel)
-        assert library.parameter_count() == len(addresses)
+        library, function, parameters = _build(kernel)
+        assert parameters == len(addresses) <= 12
         tables = [self._find(address, 16) for address in addresses]
         assert not any(pinned for _, pinned in tables)
         sizes = [(ctypes.c_uint * 3)(*extents) for extents in (grid, block)]
-        pointers = (ctypes.c_void_p * len(addresses))(*addresses)
+        pointers = (ctypes.c_void_p * 12)(*addresses)
         backwards = self._random.random() < 0.5
 
         def run():
             # Following poisoned pointers would crash the test run instead of failing the test.
             assert (tables[0][0] != POISON).any(), "a kernel ran before its table arrived"
             with _one_kernel_at_a_time:
-                library.run_grid(*sizes, pointers, backwards)
+                library.run_grid(function, *sizes, pointers, backwards)
 
         self.launches.append(kernel.name)
         stream.enqueue(run)
@@ -266,12 +181,18 @@ def _folder():
 
 @functools.cache
 def _build(kernel):
-    library = _folder() / f"{kernel.name}-{'-'.join(value for _, value in kernel.defines)}.so"
-    defines = [*kernel.defines, ("KERNEL_FILE", f'"{kernel.source}"'), ("KERNEL_NAME", kernel.name)]
-    command = ["g++", "-std=c++17", "-O1", "-ffp-contract=off", "-shared", "-fPIC", "-x", "c++"]
+    """The library of the kernel's file, the kernel in it, and its number of parameters."""
+    path = _folder() / f"{kernel.source.stem}-{'-'.join(value for _, value in kernel.defines)}.so"
+    defines = [*kernel.defines, ("KERNEL_FILE", f'"{kernel.source}"')]
+    command = ["g++", "-std=c++17", "-O0", "-ffp-contract=off", "-shared", "-fPIC", "-x", "c++"]
     command += [f"-D{name}={value}" for name, value in defines]
     with _building:
-        if not library.exists():
+        if not path.exists():
             shim = Path(__file__).with_name("cuda_shim.h")
-            subprocess.run([*command, shim, "-o", library], check=True)
-    return ctypes.CDLL(str(library))
+            subprocess.run([*command, shim, "-o", path], check=True)
+    library = ctypes.CDLL(str(path))
+    parameters = re.search(rf"__global__ void {kernel.name}\(([^)]*)\)", kernel.text())[1].split(
+        ","
+    )
+    assert all("*" in parameter for parameter in parameters), "kernels take only pointers"
+    return library, getattr(library, kernel.name), len(parameters)

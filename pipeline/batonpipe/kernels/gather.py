@@ -157,5 +157,5 @@ def gather_on_device(work: Sequence[tuple[Array, Arrangement, Array]], gpu: Devi
             np.array(affine, "f4"),
             _fill_values(fills, target_type),
         )
-        kernel = launch.kernel("gather", source_type, target_type)
+        kernel = launch.kernel("pixels.cu", "gather", source_type, target_type)
         launch.launch(gpu, kernel, int(tables[0]["count"].max()), *tables)

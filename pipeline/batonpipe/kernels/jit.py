@@ -4,15 +4,16 @@ Fast-math stays off, so that results do not depend on the processor.
 """
 
 import contextlib
+import functools
 import hashlib
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numba
 
-_SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
-_VERSION = hashlib.sha256(_SOURCES).hexdigest()[:8]
+_IMPORT = re.compile(r"^from (\.+)([\w.]+) import", re.MULTILINE)
 # Without reference counts there is far less code to compile. Kernels thus allocate nothing.
 _OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
 
@@ -24,14 +25,25 @@ def inner_jit(function: Callable[..., Any]) -> Any:
 
 def jit(function: Callable[..., Any], nogil: bool = True) -> Any:
     # Numba checks a cached kernel against its own file only, not those of the functions it calls.
-    # The name is part of the cache's key, so this retires it when any file of this folder changes.
-    function.__qualname__ += f"_{_VERSION}"
+    # The name is part of the cache's key, so this retires it when a file that it imports changes.
+    function.__qualname__ += f"_{_version(Path(function.__code__.co_filename))}"
     kernel = cached(lambda on: numba.njit(function, nogil=nogil, cache=on, **_OPTIONS))
     if cache := getattr(kernel, "_cache", None):
         # Numba lets a full disk, or another user's cache files, fail the call that compiled.
         cache.load_overload = _forgiving(cache.load_overload)
         cache.save_overload = _forgiving(cache.save_overload)
     return kernel
+
+
+@functools.cache
+def _version(path: Path) -> str:
+    files = [path]
+    for each in files:
+        for dots, name in _IMPORT.findall(each.read_text("utf-8") if each.is_file() else ""):
+            other = each.parents[len(dots) - 1].joinpath(*name.split(".")).with_suffix(".py")
+            if other.parent.name == "kernels" and other.is_file() and other not in files:
+                files.append(other)
+    return hashlib.sha256(b"".join(each.read_bytes() for each in files[1:])).hexdigest()[:8]
 
 
 def brief_jit(function: Callable[..., Any]) -> Any:

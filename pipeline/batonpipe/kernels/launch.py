@@ -1,4 +1,4 @@
-"""Launches the kernels of `pixels.cu`, once for a whole table of samples."""
+"""Launches the kernels of the `.cu` files, once for a whole table of samples."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,8 +8,6 @@ import numpy as np
 from batonpipe_executor.batch import Array, DType
 from batonpipe_executor.device import Kernel
 from batonpipe_executor.workspace import DeviceSpace
-
-SOURCE = Path(__file__).with_name("pixels.cu")
 
 C_TYPES = {
     "bool": "bool",
@@ -30,16 +28,17 @@ _ITEMS_PER_THREAD = 4
 _MOST_BLOCKS = 65535
 
 
-def kernel(name: str, source: DType, target: DType) -> Kernel:
-    return Kernel(
-        SOURCE, name, (("SOURCE", C_TYPES[source.name]), ("TARGET", C_TYPES[target.name]))
-    )
+def kernel(file: str, name: str, source: DType, target: DType) -> Kernel:
+    types = ("SOURCE", C_TYPES[source.name]), ("TARGET", C_TYPES[target.name])
+    return Kernel(Path(__file__).with_name(file), name, types)
 
 
 def launch(gpu: DeviceSpace, chosen: Kernel, most_items: int, *tables: Array) -> None:
     """The first table has a row per job, and the largest job has `most_items` items."""
     if most_items >= 2**31:
         raise ValueError(f"a sample of {most_items:,} values is more than the GPU kernels index.")
+    if not most_items:
+        return
     blocks = min(-(-most_items // (_THREADS * _ITEMS_PER_THREAD)), _MOST_BLOCKS)
     gpu.launch(chosen, (len(tables[0]), blocks, 1), (_THREADS, 1, 1), *_upload(gpu, tables))
 
@@ -49,5 +48,5 @@ def _upload(gpu: DeviceSpace, tables: Sequence[Array]) -> list[Array]:
     sizes = [(table.nbytes // 16 + 1) * 16 for table in tables]
     staged = gpu.empty_pinned([(size,) for size in sizes], np.dtype(np.uint8))
     for part, table in zip(staged.arrays(), tables, strict=True):
-        part[: table.nbytes] = table.view(np.uint8)
+        part[: table.nbytes] = table.reshape(-1).view(np.uint8)
     return gpu.upload(staged).arrays()

@@ -137,9 +137,8 @@ def _run_group(
 
         taps = tap_tables(tables[1])
         most = max(math.prod(each.image.shape[: each.image.axis + 2]) for each, _, _ in group)
-        launch.launch(
-            gpu, launch.kernel("resample", source_type, target_type), most, *tables, *taps
-        )
+        kernel = launch.kernel("pixels.cu", "resample", source_type, target_type)
+        launch.launch(gpu, kernel, most, *tables, *taps)
     else:
         from .resample_cpu import resample, type_arguments
 
