@@ -43,31 +43,36 @@ class Lowering:
 
     def _lower(self, node: Node) -> list[int]:
         kind, values = node.operator.kind, [self.slots[port] for port in node.inputs]
-        if kind is not Kind.COPY:
-            on_device = self._use_device and node.device == "gpu" and kind is not Kind.SOURCE
-            per_sample = kind in (Kind.PER_SAMPLE, Kind.READER)
-            if node.operator.batch_form is not None:
-                # One call beats many, unless it would cut a host region in two.
-                per_sample = not on_device and not self._from_regions.isdisjoint(values)
-            varying = {name: self.slots[port] for name, port in node.varying.items()}
-            folds = self._optimize and node.operator.is_pure and not on_device
-            folds &= self._constant.issuperset([*values, *varying.values()])
-            work, outputs = Work.SAMPLES if per_sample else Work.BATCH, self._new(node.num_outputs)
-            key = self._graph.keys[node]
-            self.steps.append(Step(node, key, work, on_device, (*values,), varying, outputs, folds))
-            values = list(outputs)
-            self._constant.update(values if folds else ())
-            self._from_regions.update(values if per_sample else ())
-        is_mixed = node.device == "mixed" or (kind is Kind.SOURCE and node.device == "gpu")
-        if self._use_device and (kind is Kind.COPY or is_mixed):
-            work, key = (
-                Work.DOWNLOAD if node.device == "cpu" else Work.UPLOAD,
-                self._graph.keys[node],
-            )
-            copies = [Step(node, key, work, True, (value,), {}, self._new(1)) for value in values]
-            self.steps += copies
-            values = [step.outputs[0] for step in copies]
-        return values
+        if kind is Kind.COPY:
+            return self._copy(node, Work.DOWNLOAD if node.device == "cpu" else Work.UPLOAD, values)
+        on_device = self._use_device and node.device == "gpu" and kind is not Kind.SOURCE
+        if on_device and node.operator.through_host:
+            on_device = False
+            for index, port in enumerate(node.inputs):
+                if port.node.device != "cpu":
+                    (values[index],) = self._copy(node, Work.DOWNLOAD, [values[index]])
+        per_sample = kind in (Kind.PER_SAMPLE, Kind.READER)
+        if node.operator.batch_form is not None:
+            # One call beats many, unless it would cut a host region in two.
+            per_sample = not on_device and not self._from_regions.isdisjoint(values)
+        varying = {name: self.slots[port] for name, port in node.varying.items()}
+        folds = self._optimize and node.operator.is_pure and not on_device
+        folds &= self._constant.issuperset([*values, *varying.values()])
+        work, outputs = Work.SAMPLES if per_sample else Work.BATCH, self._new(node.num_outputs)
+        key = self._graph.keys[node]
+        self.steps.append(Step(node, key, work, on_device, (*values,), varying, outputs, folds))
+        self._constant.update(outputs if folds else ())
+        self._from_regions.update(outputs if per_sample else ())
+        stays = on_device or node.device == "cpu"
+        return list(outputs) if stays else self._copy(node, Work.UPLOAD, list(outputs))
+
+    def _copy(self, node: Node, work: Work, values: list[int]) -> list[int]:
+        if not self._use_device:
+            return values
+        key = self._graph.keys[node]
+        copies = [Step(node, key, work, True, (value,), {}, self._new(1)) for value in values]
+        self.steps += copies
+        return [step.outputs[0] for step in copies]
 
     def _new(self, count: int) -> tuple[int, ...]:
         self._count += count

@@ -93,6 +93,8 @@ class Operator:
     """A rule: for a chain of steps that starts with this one, a `Shortcut` or None."""
     pointwise: Callable[[Mapping[str, Any], DType], Callable[[Array], Array]] | None = None
     """For its arguments and one input's type, what it does to each value of a host array."""
+    through_host: bool = False
+    """Whether, placed on the device, it is the host that computes it, between two copies."""
     is_built_in: bool = False
 
     @property

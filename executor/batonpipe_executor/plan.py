@@ -140,6 +140,8 @@ class Plan:
                 line = f"  {step.key} ({step.node.location})"
                 if step.work in (Work.UPLOAD, Work.DOWNLOAD):
                     line += f": {step.work.value}"
+                elif step.node.operator.through_host and self.headings[step.key].device == "gpu":
+                    line += ": passes through the host"
                 elif partners := self.headings[step.key].fused_with:
                     line += f", fused with {', '.join(partners)}"
                     if self._fused[step.key][0] == step.key:
