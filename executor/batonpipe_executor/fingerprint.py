@@ -35,7 +35,8 @@ def describe_graph(graph: Graph) -> dict[str, Any]:
             "type": node.operator.name,
             "inputs": [name(port) for port in node.inputs],
             "arguments": describe_constants(node)
-            | {k: f"<{name(p)}>" for k, p in node.varying.items()},
+            | {k: f"<{name(p)}>" for k, p in node.varying.items()}
+            | ({"if": f"<{name(g.condition)}> is {g.taken}"} if (g := node.guard) else {}),
         }
         for node in graph.nodes
         if node.operator.kind is not Kind.COPY

@@ -12,6 +12,7 @@ import numpy as np
 
 from .arguments import Mark
 from .batch import Array, Batch
+from .branching import members, part_of
 from .checkpoint import Checkpoint
 from .cursors import Draw
 from .deferred import RenderError
@@ -106,6 +107,7 @@ class Flight:
         """By thread, the node and the rows that it works on."""
         self.cancelled = False
         self._words: Keys | None = None
+        self._members: dict[tuple[int, bool], list[int]] = {}
 
     @property
     def size(self) -> int:
@@ -135,6 +137,21 @@ class Flight:
         if self._words is None:
             self._words = sample_words(self.draw.epochs, self.draw.positions)
         return mix(self._words ^ np.uint64(self.runtime.state.streams[step.key]))
+
+    def members(self, guard: tuple[int, bool]) -> list[int]:
+        """The present samples that take this branch."""
+        if guard not in self._members:
+            batch = self.values[guard[0]]
+            flags = batch.arrays if batch.dense is None else batch.dense.tolist()
+            self._members[guard] = members(flags, guard[1])
+        return self._members[guard]
+
+    def names(self, node: Node, indices: Sequence[int]) -> list[str]:
+        """What the dataset behind the node calls these of the present samples."""
+        for key in self.runtime.plan.graph.readers_of(node):
+            items = self.draws[key].indices[indices].tolist()
+            return list(map(self.runtime.state.datasets[key].name, items))
+        return [""] * len(indices)
 
     @contextmanager
     def working_on(self, node: Node, rows: Sequence[int] = ()) -> Iterator[None]:
@@ -175,11 +192,11 @@ class Flight:
         self.rows = [self.rows[index] for index in indices]
         self.draws = {key: draw.select(self.rows, padding) for key, draw in self.drawn.items()}
         for slot, batch in self.values.items():
-            self.values[slot] = batch.with_data([batch.arrays[index] for index in indices])
+            self.values[slot] = part_of(batch, indices)
         for key, record in self.records.items():
             if key not in self.runtime.plan.twins:
                 record.select(indices)
-        self._words, self.is_reshaped = None, True
+        self._words, self._members, self.is_reshaped = None, {}, True
 
     def skipped(self) -> list[tuple[SkippedSample, OperatorError]]:
         """The bad samples. Padding repeats a sample that is accounted for elsewhere."""

@@ -20,6 +20,13 @@ class Port(NamedTuple):
     output: int
 
 
+class Guard(NamedTuple):
+    """The samples for which `condition`, a boolean that may have a guard itself, is `taken`."""
+
+    condition: Port
+    taken: bool
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Node:
     """One use of an operator. `constants` has the arguments given as values, `varying` as nodes."""
@@ -33,6 +40,8 @@ class Node:
     seed: int | None = None
     preserve: bool = False
     location: str = ""
+    guard: Guard | None = None
+    """Inside a conditional, the samples that it runs on."""
     serial: int = field(default_factory=lambda: next(_serials))
 
     @property
@@ -41,7 +50,8 @@ class Node:
 
     @property
     def sources(self) -> list["Node"]:
-        return [port.node for port in (*self.inputs, *self.varying.values())]
+        condition = self.guard[:1] if self.guard else ()
+        return [port.node for port in (*self.inputs, *self.varying.values(), *condition)]
 
     @property
     def keeper(self) -> Any:
@@ -53,6 +63,12 @@ class Node:
         operator = self.operator
         asks = operator.in_order is not None and operator.in_order(self.constants)
         return asks or operator.kind is Kind.STATEFUL or self.keeper is not None
+
+    @property
+    def mixes_samples(self) -> bool:
+        rule = self.operator.independent
+        is_independent = rule(self.constants) if callable(rule) else rule
+        return self.operator.kind is Kind.PER_BATCH and not is_independent
 
     def constructor_arguments(self, settings: Settings) -> dict[str, Any]:
         """Copies, because an instance may go on to change what it was given."""
@@ -79,6 +95,8 @@ class Graph:
     def __init__(self, outputs: Sequence[Port], written: Iterable[Node] = ()) -> None:
         written = list(written)
         self.outputs = tuple(outputs)
+        for port in outputs:
+            check_visible(port.node, None)
         self.nodes = _upstream([p.node for p in outputs] + [n for n in written if n.preserve])
         self.keys = _assign_keys(_upstream(self.nodes + written))
         self.readers = [node for node in self.nodes if node.operator.kind is Kind.READER]
@@ -90,6 +108,17 @@ class Graph:
     def readers_of(self, node: Node) -> tuple[str, ...]:
         """The keys of the readers whose files this node works on, its first input's first."""
         return self._readers_of[node]
+
+
+def check_visible(node: Node, guard: Guard | None) -> None:
+    """The node must have a value for every sample that the guard lets through."""
+    while guard is not None and guard != node.guard:
+        guard = guard.condition.node.guard
+    if guard != node.guard:
+        raise ValueError(
+            f"{node} has values only inside the branch where it is written. To use it after the "
+            "branch, assign it to a variable that the other branch sets too."
+        )
 
 
 def _upstream(roots: list[Node]) -> list[Node]:

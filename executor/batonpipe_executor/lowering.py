@@ -39,7 +39,11 @@ class Lowering:
     def _identity(self, node: Node) -> Hashable:
         constants = frozenset((name, canonical_text(v)) for name, v in node.constants.items())
         varying = frozenset((name, self.slots[port]) for name, port in node.varying.items())
-        return node.operator, node.device, constants, varying, *map(self.slots.get, node.inputs)
+        inputs = tuple(map(self.slots.get, node.inputs))
+        return node.operator, node.device, constants, varying, inputs, self._guard(node)
+
+    def _guard(self, node: Node) -> tuple[int, bool] | None:
+        return None if node.guard is None else (self.slots[node.guard.condition], node.guard.taken)
 
     def _lower(self, node: Node) -> list[int]:
         kind, values = node.operator.kind, [self.slots[port] for port in node.inputs]
@@ -56,11 +60,12 @@ class Lowering:
             # One call beats many, unless it would cut a host region in two.
             per_sample = not on_device and not self._from_regions.isdisjoint(values)
         varying = {name: self.slots[port] for name, port in node.varying.items()}
-        folds = self._optimize and node.operator.is_pure and not on_device
+        folds = self._optimize and node.operator.is_pure and not on_device and not node.guard
         folds &= self._constant.issuperset([*values, *varying.values()])
         work, outputs = Work.SAMPLES if per_sample else Work.BATCH, self._new(node.num_outputs)
-        key = self._graph.keys[node]
-        self.steps.append(Step(node, key, work, on_device, (*values,), varying, outputs, folds))
+        key, guard = self._graph.keys[node], self._guard(node)
+        step = Step(node, key, work, on_device, (*values,), varying, outputs, folds, guard)
+        self.steps.append(step)
         self._constant.update(outputs if folds else ())
         self._from_regions.update(outputs if per_sample else ())
         stays = on_device or node.device == "cpu"
@@ -69,8 +74,8 @@ class Lowering:
     def _copy(self, node: Node, work: Work, values: list[int]) -> list[int]:
         if not self._use_device:
             return values
-        key = self._graph.keys[node]
-        copies = [Step(node, key, work, True, (value,), {}, self._new(1)) for value in values]
+        key, guard = self._graph.keys[node], self._guard(node)
+        copies = [Step(node, key, work, True, (v,), {}, self._new(1), guard=guard) for v in values]
         self.steps += copies
         return [step.outputs[0] for step in copies]
 

@@ -83,8 +83,8 @@ class Operator:
     batch_form: Callable[..., Any] | None = None
     options: Mapping[str, Any] = field(default_factory=dict)
     """The options as its author gave them."""
-    independent: bool = False
-    """Of a batch operator: whether a sample's result is the same in any batch."""
+    independent: bool | Callable[[Mapping[str, Any]], bool] = False
+    """Of a batch operator, or its arguments: whether a sample's result is alike in any batch."""
     in_order: Callable[[Mapping[str, Any]], bool] | None = None
     """From its arguments: whether it needs one call at a time, in the order of the samples."""
     keeper: Callable[[Mapping[str, Any]], Any] | None = None
@@ -95,6 +95,8 @@ class Operator:
     """For its arguments and one input's type, what it does to each value of a host array."""
     through_host: bool = False
     """Whether, placed on the device, it is the host that computes it, between two copies."""
+    merges: bool = False
+    """Whether it joins two branches, and so gets None as the data of the one not taken."""
     is_built_in: bool = False
 
     @property
@@ -110,10 +112,6 @@ class Operator:
     @property
     def takes_seed(self) -> bool:
         return self.is_random or self.kind is Kind.READER
-
-    @property
-    def mixes_samples(self) -> bool:
-        return self.kind is Kind.PER_BATCH and not self.independent
 
     def input(self, index: int) -> Parameter:
         return self.inputs[min(index, len(self.inputs) - 1)]

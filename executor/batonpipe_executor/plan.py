@@ -58,7 +58,9 @@ class Plan:
         found: dict[Step | None, Shortcut] = {}
         for step in reversed(steps):
             rule, readers = step.node.operator.shortcut, self._readers
-            if rule is None or step.work is not Work.SAMPLES or step.on_device or step.is_constant:
+            if rule is None or step.work is not Work.SAMPLES or step.on_device:
+                continue
+            if step.is_constant or step.guard:
                 continue
             if step.node.operator.kind is Kind.READER:
                 feeds_one = any(each in found for slot in step.outputs for each in readers[slot])
@@ -82,7 +84,7 @@ class Plan:
                 or step.inputs[:1] != chain[-1].outputs
             ):
                 break
-            if Mark.LAZY not in step.node.operator.input(0).marks:
+            if Mark.LAZY not in step.node.operator.input(0).marks or step.guard:
                 break
             chain.append(step)
         return chain
@@ -93,10 +95,14 @@ class Plan:
         later.update(self.outputs)
         made = [slot for step in stage.steps for slot in step.outputs]
         read = {slot for step in stage.steps for slot in step.reads}
-        deferred = {slot for slot in made if slot in later and slot not in read}
+        loose = {slot for slot in made if self.producers[slot].guard}
+        deferred = {slot for slot in made if slot in later and slot not in read} - loose
         for step in stage.steps if optimize and stage.is_region else ():
             for index, slot in enumerate(step.inputs):
+                # A sample that a branch leaves out must still be computed, in case it is bad.
+                guard = (step.inputs[0], index == 1) if step.node.operator.merges else step.guard
                 is_lazy = Mark.LAZY in step.node.operator.input(index).marks
+                is_lazy &= self.producers[slot].guard == guard
                 # With a second reader, deferring would compute the value twice.
                 if is_lazy and slot in made and len(self._readers[slot]) == 1:
                     deferred.add(slot)
@@ -105,7 +111,7 @@ class Plan:
         for chain in (each for each in work if isinstance(each, Chain)):
             for producer, consumer in itertools.pairwise(chain.steps):
                 self._fuse(producer, consumer)
-        loose = {
+        loose |= {
             slot
             for slot in (made if stage.steps[0].node.operator.kind is Kind.READER else ())
             if all(each and each.work is Work.SAMPLES for each in self._readers[slot])
@@ -121,8 +127,8 @@ class Plan:
 
     def _fuse(self, producer: Step, consumer: Step) -> None:
         chain = self._fused[producer.key]
-        chain.append(consumer.key)
-        self._fused[consumer.key] = chain
+        chain += self._fused[consumer.key]
+        self._fused.update(dict.fromkeys(chain, chain))
 
     def explain(self) -> str:
         lines, rules = [], [f"share-equal: {key} is {twin}" for key, twin in self.twins.items()]
@@ -138,6 +144,8 @@ class Plan:
             lines.append(f"stage {number}: {'gpu' if stage.on_device else 'cpu'}, {how}")
             for step in stage.steps:
                 line = f"  {step.key} ({step.node.location})"
+                if step.guard:
+                    line += f" if {'not ' * (not step.guard[1])}{self.producers[step.guard[0]].key}"
                 if step.work in (Work.UPLOAD, Work.DOWNLOAD):
                     line += f": {step.work.value}"
                 elif step.node.operator.through_host and self.headings[step.key].device == "gpu":

@@ -7,7 +7,8 @@ from concurrent.futures import CancelledError
 from functools import partial
 from typing import Any
 
-from .batch import Batch, DType, Sample, Shape, read_only
+from .batch import Batch, DType, Sample, read_only
+from .branching import branches_disagree, members
 from .deferred import Deferred, Origin, Renderer, RenderError
 from .flight import Flight, SampleError, argument_value
 from .operator import Kind
@@ -20,6 +21,7 @@ from .trace import Context
 
 _SAMPLES_PER_TASK = 8
 _READS_PER_SHORTCUT = 32
+_ABSENT = Sample(None)
 
 
 class Region:
@@ -30,10 +32,11 @@ class Region:
         self._stage = stage
         self._space = flight.space(stage.on_device)
         made = [slot for step in stage.steps for slot in step.outputs]
-        self._shapes: dict[int, list[Shape]] = {slot: [()] * flight.size for slot in made}
+        self._shapes: dict[int, list[Any]] = {slot: [None] * flight.size for slot in made}
         self._dtypes: dict[int, DType] = {}
         self._exports: dict[int, list[Any]] = {s: [None] * flight.size for s in stage.exports}
         self._keys: dict[Step, list[int]] = {}
+        self._merged: dict[Step, Sample] = {}
 
     def run(self) -> Iterator[Wave]:
         flight, stage = self._flight, self._stage
@@ -50,13 +53,16 @@ class Region:
                 ]
                 yield Wave([partial(self._run_chunk, part) for part in parts])
         for step in stage.steps:
-            flight.records[step.key].shapes = [self._shapes[slot] for slot in step.outputs]
+            record = flight.records[step.key]
+            record.shapes = [self._shapes[slot] for slot in step.outputs]
+            if not record.spans:  # No sample has taken its branch.
+                record.spans.append((time.perf_counter(),) * 2 + (0.0,))
         good = [index for index, row in enumerate(flight.rows) if row not in flight.failures]
         flight.drop_failed()
         if not good:
             return
         for step in stage.steps:
-            flight.records[step.key].dtypes = [self._dtypes[slot] for slot in step.outputs]
+            flight.records[step.key].dtypes = [self._dtypes.get(slot) for slot in step.outputs]
         for slot in stage.exports:
             flight.values[slot] = self._batch(slot, [self._exports[slot][i] for i in good])
         self._exports.clear()
@@ -100,23 +106,30 @@ class Region:
 
     def _batch(self, slot: int, samples: list[Sample]) -> Batch:
         flight = self._flight
+        samples = [sample or _ABSENT for sample in samples]
+        present = [index for index, sample in enumerate(samples) if sample.data is not None]
         try:
-            check_alike(samples)
+            check_alike([samples[index] for index in present])
         except SampleError as failure:
             node, cause = flight.runtime.plan.producers[slot].node, failure.__cause__ or failure
-            raise flight.error(node, flight.rows[failure.sample], cause) from cause
-        return Batch([sample.data for sample in samples], samples[0].layout, self._space.xp)
+            raise flight.error(node, flight.rows[present[failure.sample]], cause) from cause
+        layout = samples[present[0]].layout if present else ""
+        return Batch([sample.data for sample in samples], layout, self._space.xp)
 
     def _run_chunk(self, part: Sequence[int]) -> None:
         flight = self._flight
         values: dict[int, list[Any]] = {}
         try:
             for step in self._stage.steps if part else ():
-                for slot in step.reads:
-                    if slot not in values:
-                        batch = flight.values[slot]
-                        values[slot] = [batch[index] for index in part]
-                values.update(zip(step.outputs, self._call(step, part, values), strict=True))
+                offsets: Sequence[int] = range(len(part))
+                if step.guard:
+                    flags = [each.data for each in self._column(step.guard[0], part, values)]
+                    offsets = members(flags, step.guard[1])
+                if not offsets:
+                    values.update(dict.fromkeys(step.outputs, [_ABSENT] * len(part)))
+                    continue
+                outputs = self._call(step, part, offsets, values)
+                values.update(zip(step.outputs, outputs, strict=True))
                 part = self._survivors(part, values)
                 for slot in step.outputs:
                     while slot not in self._stage.deferred and not self._compute(
@@ -126,14 +139,27 @@ class Region:
                 if not part:
                     return
                 for slot in step.outputs:
-                    shapes, exports = self._shapes[slot], self._exports.get(slot)
-                    self._dtypes[slot] = values[slot][0].data.dtype
-                    for index, sample in zip(part, values[slot], strict=True):
-                        shapes[index] = sample.data.shape
-                        if exports:
-                            exports[index] = sample
+                    self._note(step, slot, part, values[slot])
         finally:
             flight.running.pop(threading.get_ident(), None)
+
+    def _column(self, slot: int, part: Sequence[int], values: dict[int, list[Any]]) -> list[Any]:
+        if slot not in values:
+            batch = self._flight.values[slot]
+            values[slot] = [batch[index] for index in part]
+        return values[slot]
+
+    def _note(self, step: Step, slot: int, part: Sequence[int], samples: list[Sample]) -> None:
+        shapes, exports = self._shapes[slot], self._exports.get(slot)
+        for index, sample in zip(part, samples, strict=True):
+            if sample is not _ABSENT:
+                shapes[index], self._dtypes[slot] = sample.data.shape, sample.data.dtype
+                if exports:
+                    exports[index] = sample
+                if step.node.operator.merges:
+                    first = self._merged.setdefault(step, sample)
+                    if error := branches_disagree(first, sample):
+                        raise self._flight.error(step.node, None, error) from error
 
     def _survivors(self, part: Sequence[int], values: dict[int, list[Any]]) -> Sequence[int]:
         """The chunk without its bad samples, which also leave `values`."""
@@ -145,13 +171,16 @@ class Region:
             values[slot] = [samples[offset] for offset in kept]
         return [part[offset] for offset in kept]
 
-    def _call(self, step: Step, part: Sequence[int], values: dict[int, list[Any]]) -> list[Any]:
-        """Call the operator on each sample of the chunk, and return the samples by output."""
+    def _call(
+        self, step: Step, part: Sequence[int], offsets: Sequence[int], values: dict[int, list[Any]]
+    ) -> list[Any]:
+        """Call the operator on these samples of the chunk, and return the samples by output."""
         flight, node, xp = self._flight, step.node, self._space.xp
         operator, record, size = node.operator, flight.records[step.key], flight.size
         start, thread = time.perf_counter(), threading.get_ident()
         function = operator.implementation
-        columns: list[list[Any]] = [values[slot] for slot in step.inputs]
+        columns = [self._column(slot, part, values) for slot in step.inputs]
+        varying = [(name, self._column(slot, part, values)) for name, slot in step.varying.items()]
         if operator.kind is Kind.READER:
             function = flight.runtime.state.datasets[step.key]
             indices = flight.draws[step.key].indices.tolist()
@@ -159,15 +188,15 @@ class Region:
         arguments = flight.runtime.call_arguments(node, size)
         if operator.rng_parameter and step not in self._keys:
             self._keys[step] = flight.random_keys(step).tolist()
-        outputs: list[list[Sample | None]] = [[None] * len(part) for _ in step.outputs]
-        for offset, index in enumerate(part):
+        outputs = [[_ABSENT] * len(part) for _ in step.outputs]
+        for offset in offsets:
             if flight.cancelled:
                 raise CancelledError
-            row = flight.rows[index]
+            row = flight.rows[index := part[offset]]
             flight.running[thread] = node, (row,)
             try:
-                for name, slot in step.varying.items():
-                    arguments[name] = argument_value(step, name, values[slot][offset].data)
+                for name, column in varying:
+                    arguments[name] = argument_value(step, name, column[offset].data)
                 if operator.rng_parameter:
                     arguments[operator.rng_parameter] = Random(self._keys[step][index])
                 if operator.context_parameter:
@@ -193,5 +222,6 @@ class Region:
         except MemoryError as error:
             raise self._flight.error(step.node, None, error) from error
         for sample, array in zip(samples, arrays, strict=True):
-            sample.data = self._space.adopt(read_only(array))
+            if array is not None:
+                sample.data = self._space.adopt(read_only(array))
         return True

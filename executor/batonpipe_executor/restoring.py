@@ -131,7 +131,7 @@ def _inelastic(state: State, body: dict[str, Any], shards: dict[str, list[int]])
             counts = "counts in batches, and these have another size or number of shards now"
             found.append(mismatch(state.nodes[key], counts, "it continues at or before its place"))
     for node in state.nodes.values():
-        if batches_differ and node.operator.mixes_samples:
+        if batches_differ and node.mixes_samples:
             mixes = (
                 "sees whole batches, so its results depend on the batch size and the number of "
                 "shards (unless it is declared independent=True)"

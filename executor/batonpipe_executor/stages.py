@@ -2,28 +2,20 @@
 
 import copy
 import itertools
-import threading
 import time
-from collections.abc import Iterator, Sequence
-from concurrent.futures import CancelledError
-from contextlib import nullcontext, suppress
+from collections.abc import Iterator
+from contextlib import nullcontext
 from functools import partial
-from typing import Any
 
-from .batch import Batch, read_only
-from .errors import OperatorError
-from .flight import Flight, SampleError, argument_value
+from .calls import run_chain, run_step
+from .flight import Flight
 from .intake import Pull
 from .memory import PackedBatch
-from .operator import Kind
-from .packing import is_deferred, pack, pack_now
-from .random import Random
+from .packing import pack, pack_now
 from .region import Region
-from .results import as_batch, split_outputs
 from .scheduler import Wave
 from .skipping import NothingLeftError
-from .steps import Chain, Stage, Step, Work
-from .trace import Context
+from .steps import Chain, Stage, Step
 
 
 def fly(flight: Flight) -> Iterator[Wave]:
@@ -114,7 +106,8 @@ def _settle(flight: Flight) -> None:
     if flight.is_reshaped:
         with flight.device.active() if flight.device else nullcontext():
             for slot, batch in flight.values.items():
-                flight.values[slot] = pack_now(flight, slot, batch)
+                if not flight.runtime.plan.producers[slot].guard:
+                    flight.values[slot] = pack_now(flight, slot, batch)
         flight.is_reshaped = False
 
 
@@ -127,29 +120,12 @@ def _run_whole(flight: Flight, stage: Stage) -> None:
                     task()
         for each in stage.work:
             if isinstance(each, Chain):
-                _run_chain(flight, each)
+                run_chain(flight, each)
                 continue
             if not stage.is_region:
-                _run_step(flight, each)
+                run_step(flight, each)
             if each.in_order and each.key in flight.runtime.state.instances:
                 _record_state(flight, each)
-
-
-def _run_chain(flight: Flight, chain: Chain) -> None:
-    start, batch, array = time.perf_counter(), flight.values[chain.steps[0].inputs[0]], None
-    if batch.dense is not None:
-        with suppress(Exception):
-            array, dtypes = chain.apply(batch.dense)
-    if array is None:
-        for step in chain.steps:
-            _run_step(flight, step)
-        return
-    flight.values[chain.steps[-1].outputs[0]] = batch.with_data(read_only(array))
-    shapes, end = [batch.shapes], time.perf_counter()
-    span = start, end, (end - start) / len(dtypes)
-    for step, dtype in zip(chain.steps, dtypes, strict=True):
-        record = flight.records[step.key]
-        record.spans, record.shapes, record.dtypes = [span], shapes, [dtype]
 
 
 def _record_state(flight: Flight, step: Step) -> None:
@@ -158,71 +134,3 @@ def _record_state(flight: Flight, step: Step) -> None:
             flight.runtime.state.record_instance(flight.checkpoint, step.key)
     except Exception as error:
         raise flight.error(step.node, None, error) from error
-
-
-def _run_step(flight: Flight, step: Step) -> None:
-    if flight.cancelled:
-        raise CancelledError
-    start, thread = time.perf_counter(), threading.get_ident()
-    flight.running[thread] = step.node, ()
-    try:
-        outputs = _call(flight, step) if step.work is Work.BATCH else [_copy(flight, step)]
-    except SampleError as failure:
-        cause = failure.__cause__ or failure
-        raise flight.error(step.node, flight.rows[failure.sample], cause) from cause
-    except Exception as error:
-        if isinstance(error, OperatorError) and error.iteration == flight.index:
-            raise
-        raise flight.error(step.node, None, error) from error
-    finally:
-        flight.running.pop(thread, None)
-    flight.values.update(zip(step.outputs, outputs, strict=True))
-    record, end = flight.records[step.key], time.perf_counter()
-    record.spans.append((start, end, end - start))
-    if not record.shapes:
-        record.shapes = [batch.shapes for batch in outputs]
-        record.dtypes = [batch.dtype for batch in outputs]
-
-
-def _call(flight: Flight, step: Step) -> Sequence[Batch]:
-    operator, state = step.node.operator, flight.runtime.state
-    if operator.kind is Kind.SOURCE:
-        return [flight.values[slot] for slot in step.outputs]
-    space = flight.space(step.on_device)
-    arguments = flight.runtime.call_arguments(step.node, flight.size)
-    for name, slot in step.varying.items():
-        arguments[name] = _per_sample(step, name, flight.values[slot])
-    if operator.rng_parameter:
-        arguments[operator.rng_parameter] = Random(flight.random_keys(step))
-    if operator.context_parameter:
-        context = Context(flight.records[step.key], flight.size, space.xp)
-        arguments[operator.context_parameter] = context
-    function = operator.batch_form or operator.implementation
-    if operator.kind is Kind.STATEFUL:
-        function = state.instances[step.key]
-    result = function(*[flight.values[slot] for slot in step.inputs], **arguments)
-    results = split_outputs(result, len(step.outputs))
-    outputs = [space.adopt_batch(as_batch(each, flight.size, space.xp)) for each in results]
-    # The next iteration may change a stateful operator's arrays while this one still reads them.
-    return [
-        pack_now(flight, slot, batch) if step.in_order or is_deferred(batch) else batch
-        for slot, batch in zip(step.outputs, outputs, strict=True)
-    ]
-
-
-def _per_sample(step: Step, name: str, batch: Batch) -> list[Any]:
-    values = []
-    for index, array in enumerate(batch.arrays):
-        try:
-            values.append(argument_value(step, name, array))
-        except ValueError as error:
-            raise SampleError(index) from error
-    return values
-
-
-def _copy(flight: Flight, step: Step) -> Batch:
-    assert flight.device is not None
-    source = pack_now(flight, step.inputs[0], flight.values[step.inputs[0]])
-    if step.work is Work.UPLOAD:
-        return PackedBatch(flight.device.upload(source.buffer), source.layout, flight.device.xp)
-    return PackedBatch(flight.device.download(source.buffer), source.layout, flight.runtime.host.xp)

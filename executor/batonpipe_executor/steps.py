@@ -30,10 +30,12 @@ class Step:
     outputs: tuple[int, ...]
     is_constant: bool = False
     """Whether it gives the same in every iteration."""
+    guard: tuple[int, bool] | None = None
+    """It runs on the samples that have this value in this slot, and leaves None for the others."""
 
-    @property
+    @cached_property
     def reads(self) -> tuple[int, ...]:
-        return (*self.inputs, *self.varying.values())
+        return (*self.inputs, *self.varying.values(), *(self.guard[:1] if self.guard else ()))
 
     @cached_property
     def in_order(self) -> bool:

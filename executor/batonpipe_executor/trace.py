@@ -17,7 +17,8 @@ class OperatorTrace:
     `start` and `end` are on the clock of `time.perf_counter`; `seconds` adds up the time of all
     threads, and for a GPU operator is the host's time to launch it. `shapes` (one per sample) and
     `dtypes` have an entry per output. Operators that share a pass over the data list each other
-    in `fused_with`, and the pass counts for the one that does the heavy part.
+    in `fused_with`, and the pass counts for the one that does the heavy part. In a conditional,
+    the shape of a sample that took another branch is None, as is the type if all did.
     """
 
     operator: str
@@ -26,8 +27,8 @@ class OperatorTrace:
     start: float
     end: float
     seconds: float
-    shapes: tuple[tuple[Shape, ...], ...]
-    dtypes: tuple[DType, ...]
+    shapes: tuple[tuple[Shape | None, ...], ...]
+    dtypes: tuple[DType | None, ...]
     values: Mapping[str, Any]
     fused_with: tuple[str, ...]
 
@@ -47,8 +48,8 @@ class Record:
 
     by_sample = False
     """Whether each of `values` is a list with an entry per sample."""
-    shapes: Sequence[list[Shape]] = ()
-    dtypes: Sequence[DType] = ()
+    shapes: Sequence[Sequence[Shape | None]] = ()
+    dtypes: Sequence[DType | None] = ()
 
     def __init__(self, memos: list[Any]) -> None:
         self.spans: list[tuple[float, float, float]] = []  # start, end, own time
@@ -67,7 +68,8 @@ class Record:
 class Context:
     """What an operator can ask for besides its inputs, with a parameter of this type."""
 
-    __slots__ = ("_record", "_sample", "batch_size", "xp")
+    __slots__ = ("_names", "_record", "_sample", "batch_size", "xp")
+    _names: Callable[[], list[str]]
 
     def __init__(self, record: Record, batch_size: int, xp: Any, sample: int | None = None) -> None:
         self._record = record
@@ -91,6 +93,11 @@ class Context:
 def count(context: Context, **amounts: int) -> None:
     """Add to values in the trace."""
     context._record.counts.append(amounts)
+
+
+def sources(context: Context) -> list[str]:
+    """For a batch operator, what the dataset calls each of its samples."""
+    return context._names()
 
 
 def note_all(

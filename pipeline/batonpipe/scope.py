@@ -5,10 +5,12 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from types import FrameType
 from typing import Any
 
-from batonpipe_executor.graph import Node
+from batonpipe_executor.graph import Guard, Node, Port, check_visible
+from batonpipe_executor.operator import COPY
 
 _OURS = ("batonpipe", "contextlib")
 
@@ -16,6 +18,8 @@ _OURS = ("batonpipe", "contextlib")
 class _Scopes(threading.local):
     def __init__(self) -> None:
         self.stack: list[tuple[Any, list[Node]]] = []
+        self.guard: Guard | None = None
+        """The branch of a conditional that is being written."""
 
 
 scopes = _Scopes()
@@ -24,8 +28,19 @@ scopes = _Scopes()
 
 def write(*args: Any, **fields: Any) -> Node:
     """Make a node, and tell the current pipeline of it."""
-    fields["location"] = user_line()
-    node = Node(*args, **fields)
+    node = Node(*args, **fields, location=user_line())
+    if node.operator is COPY:  # It is kept for later uses, which may be outside this branch.
+        node = replace(node, guard=node.inputs[0].node.guard)
+    elif node.sources:  # Readers and generators run for all samples, so that none gets out of step.
+        reads: list[tuple[Port, Guard | None]] = [
+            (port, scopes.guard) for port in (*node.inputs, *node.varying.values())
+        ]
+        if node.operator.merges:
+            reads[1:] = [(node.inputs[n], Guard(node.inputs[0], n == 1)) for n in (1, 2)]
+        with blaming(node.operator.name):
+            for port, guard in reads:
+                check_visible(port.node, guard)
+        node = replace(node, guard=scopes.guard) if scopes.guard else node
     if scopes.stack:
         scopes.stack[-1][1].append(node)
     return node

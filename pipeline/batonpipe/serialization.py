@@ -16,10 +16,10 @@ import cloudpickle
 import batonpipe
 from batonpipe_executor import envelope
 from batonpipe_executor.arguments import Mark
-from batonpipe_executor.graph import Graph, Node, Port
+from batonpipe_executor.graph import Graph, Guard, Node, Port
 from batonpipe_executor.operator import COPY, Kind, Operator
 
-from . import operators
+from . import branches, operators  # noqa: F401 - it has operators that stored pipelines name
 
 FORMAT_VERSION = 1
 _PYTHON = "{}.{}".format(*sys.version_info)
@@ -78,6 +78,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             plain = {
                 n: getattr(value, n) for n in ("device", "name", "seed", "preserve", "location")
             }
+            if value.guard:
+                plain["guard"] = (*value.guard.condition, value.guard.taken)
             operator = None if value.operator is COPY else value.operator
             return _node, (operator, _pairs(value.inputs), dict(value.constants), varying, plain)
         if isinstance(value, Operator | operators.OperatorFunction):
@@ -101,6 +103,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 def _node(function: Any, inputs: Any, constants: Any, varying: Any, plain: Any) -> Node:
     operator: Operator = COPY if function is None else function.operator
     ports = {name: Port(*pair) for name, pair in varying.items()}
+    if guard := plain.get("guard"):
+        plain = plain | {"guard": Guard(Port(*guard[:2]), guard[2])}
     return Node(operator, tuple(Port(*pair) for pair in inputs), constants, ports, **plain)
 
 

@@ -1,0 +1,133 @@
+"""Runs the steps that take a whole batch: operators, chains of them, and copies."""
+
+import threading
+import time
+from collections.abc import Sequence
+from concurrent.futures import CancelledError
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from .batch import Batch, read_only
+from .branching import part_of, spread
+from .errors import OperatorError
+from .flight import Flight, SampleError, argument_value
+from .memory import PackedBatch
+from .operator import Kind
+from .packing import is_deferred, pack_now
+from .random import Random
+from .results import as_batch, split_outputs
+from .steps import Chain, Step, Work
+from .trace import Context
+
+
+def run_chain(flight: Flight, chain: Chain) -> None:
+    start, batch, array = time.perf_counter(), flight.values[chain.steps[0].inputs[0]], None
+    if batch.dense is not None:
+        with suppress(Exception):
+            array, dtypes = chain.apply(batch.dense)
+    if array is None:
+        for step in chain.steps:
+            run_step(flight, step)
+        return
+    flight.values[chain.steps[-1].outputs[0]] = batch.with_data(read_only(array))
+    shapes, end = [batch.shapes], time.perf_counter()
+    span = start, end, (end - start) / len(dtypes)
+    for step, dtype in zip(chain.steps, dtypes, strict=True):
+        record = flight.records[step.key]
+        record.spans, record.shapes, record.dtypes = [span], shapes, [dtype]
+
+
+def run_step(flight: Flight, step: Step) -> None:
+    if flight.cancelled:
+        raise CancelledError
+    start, thread, size = time.perf_counter(), threading.get_ident(), flight.size
+    indices = flight.members(step.guard) if step.guard else range(size)
+    flight.running[thread] = step.node, ()
+    outputs: Sequence[Batch] = ()
+    try:
+        if indices:
+            outputs = (_call if step.work is Work.BATCH else _copy)(flight, step, indices)
+    except SampleError as failure:
+        cause = failure.__cause__ or failure
+        raise flight.error(step.node, flight.rows[indices[failure.sample]], cause) from cause
+    except Exception as error:
+        if isinstance(error, OperatorError) and error.iteration == flight.index:
+            raise
+        raise flight.error(step.node, None, error) from error
+    finally:
+        flight.running.pop(thread, None)
+    record, end = flight.records[step.key], time.perf_counter()
+    record.spans.append((start, end, end - start))
+    shapes: list[Any] = [batch.shapes for batch in outputs]
+    dtypes: list[Any] = [batch.dtype for batch in outputs]
+    if not indices:
+        outputs = [Batch([None] * size) for _ in step.outputs]
+        shapes, dtypes = [[None] * size for _ in outputs], [None] * len(outputs)
+    elif len(indices) < size:
+        outputs = [batch.with_data(spread(batch.arrays, indices, size)) for batch in outputs]
+        shapes = [spread(each, indices, size) for each in shapes]
+    flight.values.update(zip(step.outputs, outputs, strict=True))
+    if not record.shapes or step.work is Work.BATCH:
+        record.shapes, record.dtypes = shapes, dtypes
+
+
+def _input(flight: Flight, step: Step, slot: int, indices: Sequence[int]) -> Batch:
+    batch, operator = flight.values[slot], step.node.operator
+    if len(indices) < flight.size:
+        if isinstance(batch.dense, np.ndarray) and step.work is Work.BATCH:
+            return batch.with_data(read_only(batch.dense[indices]))
+        batch = part_of(batch, indices)
+    # Users' operators are promised one array wherever the shapes agree.
+    if batch.dense is None and not operator.is_built_in and len(set(batch.shapes)) == 1:
+        return pack_now(flight, slot, batch)
+    return batch
+
+
+def _call(flight: Flight, step: Step, indices: Sequence[int]) -> Sequence[Batch]:
+    operator, size = step.node.operator, len(indices)
+    if operator.kind is Kind.SOURCE:
+        return [flight.values[slot] for slot in step.outputs]
+    space = flight.space(step.on_device)
+    arguments = flight.runtime.call_arguments(step.node, size)
+    for name, slot in step.varying.items():
+        arguments[name] = _per_sample(step, name, _input(flight, step, slot, indices))
+    if operator.rng_parameter:
+        keys = flight.random_keys(step)
+        arguments[operator.rng_parameter] = Random(keys[indices] if step.guard else keys)
+    if operator.context_parameter:
+        context = Context(flight.records[step.key], size, space.xp)
+        context._names = partial(flight.names, step.node, indices)
+        arguments[operator.context_parameter] = context
+    function = operator.batch_form or operator.implementation
+    if operator.kind is Kind.STATEFUL:
+        function = flight.runtime.state.instances[step.key]
+    result = function(*[_input(flight, step, slot, indices) for slot in step.inputs], **arguments)
+    results = split_outputs(result, len(step.outputs))
+    outputs = [space.adopt_batch(as_batch(each, size, space.xp)) for each in results]
+    # The next iteration may change a stateful operator's arrays while this one still reads them.
+    return [
+        pack_now(flight, slot, batch) if step.in_order or is_deferred(batch) else batch
+        for slot, batch in zip(step.outputs, outputs, strict=True)
+    ]
+
+
+def _per_sample(step: Step, name: str, batch: Batch) -> list[Any]:
+    values = []
+    for index, array in enumerate(batch.arrays):
+        try:
+            values.append(argument_value(step, name, array))
+        except ValueError as error:
+            raise SampleError(index) from error
+    return values
+
+
+def _copy(flight: Flight, step: Step, indices: Sequence[int]) -> Sequence[Batch]:
+    device, (slot,) = flight.device, step.inputs
+    assert device is not None
+    source = pack_now(flight, slot, _input(flight, step, slot, indices))
+    if step.work is Work.UPLOAD:
+        return [PackedBatch(device.upload(source.buffer), source.layout, device.xp)]
+    return [PackedBatch(device.download(source.buffer), source.layout, np)]
