@@ -28,7 +28,8 @@ scopes = _Scopes()
 
 def write(*args: Any, **fields: Any) -> Node:
     """Make a node, and tell the current pipeline of it."""
-    node = Node(*args, **fields, location=user_line())
+    fields["location"] = user_line()
+    node = Node(*args, **fields)
     if node.operator is COPY:  # It is kept for later uses, which may be outside this branch.
         node = replace(node, guard=node.inputs[0].node.guard)
     elif node.sources:  # Readers and generators run for all samples, so that none gets out of step.
