@@ -35,13 +35,17 @@ class Airspace:
             remains = self._scheduler, gpu, self.flights, weakref.ref(runtime.state)
             weakref.finalize(self, _abandon, *remains).atexit = False
         self._halted_at: float | None = None
+        self._cold = [s.shortcut for s in runtime.plan.stages if s.shortcut and threads > 1]
 
     def launch(self, flight: Flight) -> None:
+        flight.advance_cursors()
         self.flights.append(flight)
         self._scheduler.submit(fly(flight))
 
     def wait(self) -> None:
         """Block until the oldest flight needs no other thread. It may be interrupted."""
+        while self._cold:
+            self._cold.pop().warm_up()
         self._scheduler.start()
         if not self._scheduler.wait(self._runtime.settings.timeout):
             raise self._overdue()

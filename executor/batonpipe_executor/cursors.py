@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .arguments import Unrecorded, Weights
-from .permutation import permute
+from .permutation import Lookahead, permute
 from .random import derive_key
 from .sampling import Sampling, sampling_for
 
@@ -87,6 +87,7 @@ class Cursor(ABC):
         self.sampling: Sampling | None = None
         self.epoch = 0
         self.offset = 0
+        self._order = Lookahead()
 
     def draw(self, batch_size: int) -> Draw:
         """Take the next batch."""
@@ -182,9 +183,9 @@ class DealtCursor(Cursor):
             positions, padding = places, np.zeros(batch_size, bool)
             self.epoch, self.offset = epoch + self.offset // size, self.offset % size
         indices = np.empty(batch_size, np.int64)
-        for each in dict.fromkeys(epochs.tolist()):
+        for each in range(epoch, epochs.item(-1) + 1):
             within = epochs == each
-            indices[within] = permute(places[within], size, derive_key(self.seed, each))
+            indices[within] = self._order.at(places[within], size, self.seed, each)
         return Draw(indices, epochs, positions, padding, epoch, (self.epoch, self.offset))
 
     def step_size(self, batch_size: int) -> int:
@@ -241,7 +242,7 @@ class ContiguousCursor(Cursor):
             padding = offsets >= length
             places = np.minimum(offsets, length - 1)
             if self.ordering.shuffled:
-                places = permute(places, length, derive_key(self.seed, self.epoch, shard))
+                places = self._order.at(places, length, self.seed, self.epoch, shard)
             # Padding gets positions of its own, beyond the real ones and apart from other shards'.
             beyond = self.size + shard + (offsets - length) * self.ordering.num_shards
             positions = np.where(padding, beyond, start + offsets)

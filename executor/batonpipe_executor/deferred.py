@@ -7,11 +7,9 @@ batch. The same description drives a CPU kernel or one launch on the device.
 
 import itertools
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from .batch import Array, DType, Shape
 from .graph import Node
@@ -44,26 +42,6 @@ class Deferred:
         raise NotImplementedError
 
 
-@dataclass(slots=True, eq=False)
-class Preparable(Deferred):
-    """On the host, a deferred array of which a whole batch is made ready at once.
-
-    After a kernel has run, the processor's caches are cold and Python is several times as slow.
-    """
-
-    @classmethod
-    def prepare(
-        cls,
-        items: Sequence[Any],
-        addresses: Sequence[int],
-        parts: Sequence[range],
-        threads: int,
-        renderer: "Renderer",
-    ) -> list[Callable[[], None]]:
-        """For each part of the items, a task that renders it. Up to `threads` run at once."""
-        raise NotImplementedError
-
-
 class RenderError(Exception):
     """One item, or a whole call, could not be rendered. The reason is the `__cause__`."""
 
@@ -76,7 +54,7 @@ class Renderer:
     """Renders for one task, and charges the time to the operators that asked for the work."""
 
     def __init__(self, space: HostSpace | DeviceSpace) -> None:
-        self._space = space
+        self.space = space
         self.gpu = space if isinstance(space, DeviceSpace) else None
         self._charged = 0.0
 
@@ -88,7 +66,7 @@ class Renderer:
             if isinstance(item, Deferred):
                 by_dtype.setdefault(item.dtype, []).append(index)
         for dtype, indices in by_dtype.items():
-            into = self._space.empty([items[i].shape for i in indices], dtype).arrays()
+            into = self.space.empty([items[i].shape for i in indices], dtype).arrays()
             self.fill([items[i] for i in indices], into)
             for index, array in zip(indices, into, strict=True):
                 arrays[index] = array
@@ -105,7 +83,7 @@ class Renderer:
                 self._render(kind, sources, targets)
                 continue
             for source, target in zip(sources, targets, strict=True):
-                target[...] = self._space.adopt(source)
+                target[...] = self.space.adopt(source)
 
     def _render(self, kind: type[Deferred], items: Sequence[Any], into: Sequence[Array]) -> None:
         start, charged_before = time.perf_counter(), self._charged
@@ -122,6 +100,3 @@ class Renderer:
     def charge(self, record: Record, start: float, end: float, less: float = 0.0) -> None:
         self._charged += end - start - less
         record.spans.append((start, end, end - start - less))
-
-    def scratch(self, nbytes: int) -> Array:
-        return self._space.empty([(nbytes,)], np.dtype(np.uint8)).flat

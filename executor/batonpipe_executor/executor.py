@@ -50,7 +50,7 @@ class Executor:
         self.state = State(graph, settings)
         self._intake = Intake(self.state.nodes, self.state.sources, settings)
         gpu = Gpu(device) if device else None
-        self._runtime = Runtime(self.plan, self.state, settings, HostSpace(), gpu)
+        self._runtime = Runtime(self.plan, self.state, settings, HostSpace(settings.threads), gpu)
         self._air = Airspace(self._runtime)
         self._busy = False
         self._process = os.getpid()

@@ -120,6 +120,12 @@ class Buffer:
     def dense(self) -> Array:
         return self.flat.reshape((len(self.shapes), *self.shapes[0]))
 
+    def offsets(self) -> Array:
+        """Where each sample begins, in bytes."""
+        if self.is_dense:
+            return np.arange(len(self.shapes)) * (self.flat.nbytes // len(self.shapes))
+        return np.cumsum([0, *map(math.prod, self.shapes[:-1])]) * self.flat.itemsize
+
     def arrays(self) -> list[Array]:
         if self.is_dense:
             dense = self.dense()

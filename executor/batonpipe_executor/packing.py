@@ -1,20 +1,16 @@
 """Puts a batch's samples into one buffer, rendering those that are deferred on the way."""
 
 import functools
-import itertools
-import math
-import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from .batch import Array, Batch
-from .deferred import Deferred, Preparable, Renderer, RenderError
+from .columns import Tabular
+from .deferred import Deferred, Renderer, RenderError
 from .flight import Flight
-from .graph import Node
 from .memory import Buffer, PackedBatch
 from .scheduler import Task, Wave
 
@@ -42,52 +38,34 @@ def pack(flight: Flight, slot: int) -> Iterator[Wave]:
     batch = flight.values[slot]
     buffer = _allocate(flight, slot, batch)
     if batch.xp is np and (is_deferred(batch) or buffer.flat.nbytes >= _WORTH_SHARING_BYTES):
-        yield Wave(_tasks(flight, slot, batch.arrays, buffer))
+        yield _wave(flight, slot, batch, buffer)
     else:
         _fill_whole(flight, slot, batch, buffer)
     flight.values[slot] = PackedBatch(buffer, batch.layout, batch.xp)
 
 
-def _tasks(flight: Flight, slot: int, items: list[Any], buffer: Buffer) -> list[Task]:
-    into = functools.cache(buffer.arrays)
+def _wave(flight: Flight, slot: int, batch: Batch, buffer: Buffer) -> Wave:
+    into, node = functools.cache(buffer.arrays), flight.runtime.plan.producers[slot].node
 
     def fill(part: Sequence[int]) -> None:
-        _fill(flight, slot, items, into(), part)
+        _fill(flight, slot, batch.arrays, into(), part)
 
-    ready = [index for index, item in enumerate(items) if isinstance(item, Preparable)]
-    rest = sorted(set(range(len(items))).difference(ready))
-    tasks: list[Task] = [
-        partial(fill, rest[p.start : p.stop]) for p in chunks(flight, _RENDERED_PER_TASK, len(rest))
-    ]
-    if not ready:
-        return tasks
-    node, flat = flight.runtime.plan.producers[slot].node, buffer.flat
-    sizes = (math.prod(shape) * flat.itemsize for shape in buffer.shapes)
-    addresses = list(itertools.accumulate(sizes, initial=flat.ctypes.data))
-    parts, threads = chunks(flight, _RENDERED_PER_TASK, len(ready)), flight.runtime.settings.threads
-    chosen, places = [items[index] for index in ready], [addresses[index] for index in ready]
-    try:
-        prepared = chosen[0].prepare(
-            chosen, places, parts, threads or 1, Renderer(flight.space(False))
-        )
-    except MemoryError as error:
-        raise flight.error(node, None, error) from error
-
-    def run(task: Task, part: list[int], work: tuple[Node, list[int]]) -> None:
+    def run(task: Task) -> bool | None:
         if flight.cancelled:
             raise CancelledError
-        thread = threading.get_ident()
-        flight.running[thread] = work
         try:
-            task()
-        except RenderError:
-            fill(part)  # This sorts out which samples are bad.
-        finally:
-            flight.running.pop(thread, None)
+            with flight.working_on(node):
+                return task()
+        except MemoryError as error:
+            raise flight.error(node, None, error) from error
 
-    for task, part in zip(prepared, (ready[p.start : p.stop] for p in parts), strict=True):
-        tasks.append(partial(run, task, part, (node, [flight.rows[index] for index in part])))
-    return tasks
+    rest, tasks = list(range(len(batch))), list[Task]()
+    if isinstance(batch, Tabular):
+        renderer = Renderer(flight.space(False))
+        if prepared := batch.prepare(buffer, renderer, fill):
+            rest, tasks = sorted(batch.column.assigned), [partial(run, each) for each in prepared]
+    parts = chunks(flight, _RENDERED_PER_TASK, len(rest))
+    return Wave([*(partial(fill, rest[p.start : p.stop]) for p in parts), *tasks], bulk=bool(tasks))
 
 
 def pack_now(flight: Flight, slot: int, batch: Batch) -> PackedBatch:

@@ -10,6 +10,7 @@ from .random import derive_key, mix
 # A Feistel network is measurably non-uniform on tiny domains, where sorting hashes is cheap anyway.
 _SORTED_UP_TO = 1024
 _ROUNDS = 8
+_BLOCK = 4096
 
 
 def permute(positions: NDArray[np.int64], size: int, key: int) -> NDArray[np.int64]:
@@ -29,3 +30,28 @@ def permute(positions: NDArray[np.int64], size: int, key: int) -> NDArray[np.int
         values[pending] = high * side + low
         pending = pending[values[pending] >= size]
     return values.astype(np.int64)
+
+
+class Lookahead:
+    """Permutes a block of positions at a time, since a call costs as much as thousands of them."""
+
+    _key: tuple[int, ...] = ()
+    _start = 0
+    _items: NDArray[np.int64] = np.empty(0, np.int64)
+
+    def at(self, positions: NDArray[np.int64], size: int, *parts: int) -> NDArray[np.int64]:
+        """`permute` for positions that never descend, with the key of these parts."""
+        if not len(positions):
+            return positions
+        first, last = positions.item(0), positions.item(-1)
+        if last - first >= _BLOCK // 2:
+            return permute(positions, size, derive_key(*parts))
+        if (size, *parts) != self._key or not self._start <= first <= last < self._end:
+            block = np.arange(first, min(first + _BLOCK, size))
+            self._key, self._items = (), permute(block, size, derive_key(*parts))
+            self._key, self._start = (size, *parts), first
+        return self._items[positions - self._start]
+
+    @property
+    def _end(self) -> int:
+        return self._start + len(self._items)

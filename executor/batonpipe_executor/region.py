@@ -2,13 +2,14 @@
 
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import CancelledError
 from functools import partial
 from typing import Any
 
 from .batch import Batch, DType, Sample, read_only
-from .branching import branches_disagree, members
+from .branching import branches_disagree, members, part_of
+from .columns import Tabular
 from .deferred import Deferred, Origin, Renderer, RenderError
 from .flight import Flight, SampleError, argument_value
 from .operator import Kind
@@ -16,12 +17,16 @@ from .packing import chunks, pack
 from .random import Random
 from .results import as_sample, check_alike, split_outputs
 from .scheduler import WAITING_THREADS, Wave
-from .steps import Stage, Step
+from .steps import Done, Stage, Step
 from .trace import Context
 
 _SAMPLES_PER_TASK = 8
-_READS_PER_SHORTCUT = 32
 _ABSENT = Sample(None)
+
+
+def is_slow(flight: Flight, step: Step) -> bool:
+    """Whether it reads from slow storage, which many threads can wait for without a core each."""
+    return bool(getattr(flight.runtime.state.datasets.get(step.key), "is_slow", False))
 
 
 class Region:
@@ -34,79 +39,65 @@ class Region:
         made = [slot for step in stage.steps for slot in step.outputs]
         self._shapes: dict[int, list[Any]] = {slot: [None] * flight.size for slot in made}
         self._dtypes: dict[int, DType] = {}
-        self._exports: dict[int, list[Any]] = {s: [None] * flight.size for s in stage.exports}
+        self._exports: dict[int, dict[int, Sample]] = {slot: {} for slot in stage.exports}
         self._keys: dict[Step, list[int]] = {}
         self._merged: dict[Step, Sample] = {}
 
     def run(self) -> Iterator[Wave]:
         flight, stage = self._flight, self._stage
+        done = yield from self._take_shortcut()
+        rest = done.rest if done else range(flight.size)
         if stage.on_device or stage.is_ordered:
-            self._run_chunk(range(flight.size))  # One launch per kernel, and one call at a time.
-        elif stage.steps[0].node.operator.kind is Kind.READER:
-            yield self._reads()
-        else:
-            # A shortcut holds the GIL, so nothing is gained by cutting it up.
-            rest = self._take_shortcut(range(flight.size))
-            if rest:
-                parts = [
-                    rest[p.start : p.stop] for p in chunks(flight, _SAMPLES_PER_TASK, len(rest))
-                ]
-                yield Wave([partial(self._run_chunk, part) for part in parts])
+            self._run_chunk(rest)  # One launch per kernel, and one call at a time.
+        elif rest:
+            waits = is_slow(flight, stage.steps[0])
+            parts = chunks(flight, _SAMPLES_PER_TASK, len(rest), WAITING_THREADS if waits else None)
+            yield Wave(
+                [partial(self._run_chunk, rest[p.start : p.stop]) for p in parts], waits=waits
+            )
         for step in stage.steps:
             record = flight.records[step.key]
             record.shapes = [self._shapes[slot] for slot in step.outputs]
             if not record.spans:  # No sample has taken its branch.
                 record.spans.append((time.perf_counter(),) * 2 + (0.0,))
-        good = [index for index, row in enumerate(flight.rows) if row not in flight.failures]
+        rows = flight.rows
         flight.drop_failed()
-        if not good:
+        if not flight.rows:
             return
+        good: Sequence[int] = range(len(rows))
+        if flight.rows is not rows:
+            good = [index for index, row in enumerate(rows) if row not in flight.failures]
         for step in stage.steps:
             flight.records[step.key].dtypes = [self._dtypes.get(slot) for slot in step.outputs]
-        for slot in stage.exports:
-            flight.values[slot] = self._batch(slot, [self._exports[slot][i] for i in good])
+        for slot, samples in self._exports.items():
+            if done is None:
+                flight.values[slot] = self._batch(slot, [samples.get(i, _ABSENT) for i in good])
+                continue
+            batch = done.batches[slot]
+            if isinstance(batch, Tabular):
+                batch.column.assigned.update({index: s.data for index, s in samples.items()})
+            flight.values[slot] = batch if flight.rows is rows else part_of(batch, good)
         self._exports.clear()
         for slot in stage.exports:
             if flight.rows and slot not in stage.loose:
                 yield from pack(flight, slot)
                 flight.drop_failed()
 
-    def _reads(self) -> Wave:
-        """Slow storage is asked for many items at once, by threads that need no core."""
-        flight, (step,) = self._flight, self._stage.steps
-        waits = getattr(flight.runtime.state.datasets[step.key], "is_slow", False)
-        length = _READS_PER_SHORTCUT if self._stage.shortcut else _SAMPLES_PER_TASK
-        pieces = WAITING_THREADS if waits else 1 if self._stage.shortcut else None
-        parts = chunks(flight, length, flight.size, pieces)
-
-        def read(part: Sequence[int]) -> None:
-            self._run_chunk(self._take_shortcut(part))
-
-        return Wave([partial(read, part) for part in parts], waits=waits)
-
-    def _take_shortcut(self, part: Sequence[int]) -> Sequence[int]:
-        """Return the samples that are left to the steps as written."""
+    def _take_shortcut(self) -> Generator[Wave, None, Done | None]:
         flight, shortcut = self._flight, self._stage.shortcut
         if shortcut is None or flight.cancelled:
-            return part
-        with flight.working_on(shortcut.steps[0].node, [flight.rows[index] for index in part]):
-            try:
-                done = shortcut(flight, part)
-            except MemoryError as error:
-                raise flight.error(shortcut.steps[0].node, None, error) from error
-        if done is None:
-            return part
-        self._dtypes.update(done.dtypes)
-        for store, given in ((self._shapes, done.shapes), (self._exports, done.samples)):
-            for slot in store.keys() & given.keys():
-                column: list[Any] = store[slot]
-                for index, value in zip(done.indices, given[slot], strict=True):
-                    column[index] = value
-        return sorted(set(part).difference(done.indices))
+            return None
+        try:
+            done = yield from shortcut(flight)
+        except MemoryError as error:
+            raise flight.error(shortcut.steps[0].node, None, error) from error
+        if done is not None:
+            self._dtypes.update(done.dtypes)
+            self._shapes.update(done.shapes)
+        return done
 
     def _batch(self, slot: int, samples: list[Sample]) -> Batch:
         flight = self._flight
-        samples = [sample or _ABSENT for sample in samples]
         present = [index for index, sample in enumerate(samples) if sample.data is not None]
         try:
             check_alike([samples[index] for index in present])
@@ -154,7 +145,7 @@ class Region:
         for index, sample in zip(part, samples, strict=True):
             if sample is not _ABSENT:
                 shapes[index], self._dtypes[slot] = sample.data.shape, sample.data.dtype
-                if exports:
+                if exports is not None:
                     exports[index] = sample
                 if step.node.operator.merges:
                     first = self._merged.setdefault(step, sample)

@@ -4,6 +4,8 @@ A job is a generator of waves. The tasks of a wave may run at once; when the las
 worker resumes the generator for the next wave. The policy:
 
 - A free worker takes a task from the oldest job that has one, so no barrier parts the iterations.
+- But while another worker is on that job's bulk wave, it first gets a later job ready for its own.
+- A task that returns True has more to do, and queues again.
 - A job's n-th ordered wave starts only after that of the job before it has ended.
 - Tasks that mostly wait for storage go to further threads, which start when they are first needed.
 - Workers never wait for a task, and jobs are handed out in the order of submission.
@@ -19,11 +21,11 @@ import threading
 import time
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol, TypeAlias
 
-Task: TypeAlias = Callable[[], None]
+Task: TypeAlias = Callable[[], bool | None]
 
 WAITING_THREADS = 16
 
@@ -32,6 +34,7 @@ class Wave(NamedTuple):
     tasks: Sequence[Task]
     ordered: bool = False
     waits: bool = False
+    bulk: bool = False
 
 
 @dataclass(eq=False)
@@ -41,6 +44,7 @@ class Job:
     upcoming: Wave | None = None
     ordered: bool = False
     waits: bool = False
+    bulk: bool = False
     resuming: bool = False
     turns: int = 0
     running: int = 0
@@ -64,19 +68,25 @@ class Board:
         self.jobs.append(job)
 
     def claim(self, waits: bool = False) -> tuple[Job, Task] | None:
-        previous = None
+        previous = chosen = None
         for job in self.jobs:
             if job.failed:
-                return None  # What follows a failure will be thrown away.
+                break  # What follows a failure will be thrown away.
             is_early = job.ordered and previous is not None and previous.turns <= job.turns
             if job.tasks and job.waits == waits and not is_early:
-                job.running += 1
-                return job, job.tasks.popleft()
+                chosen = (chosen or job) if job.bulk else job
+                if not (chosen.bulk and chosen.running):
+                    break
             previous = job
-        return None
+        if chosen is None:
+            return None
+        chosen.running += 1
+        return chosen, chosen.tasks.popleft()
 
-    def finish(self, job: Job, error: BaseException | None) -> None:
+    def finish(self, job: Job, error: BaseException | None, again: Task | None = None) -> None:
         job.running -= 1
+        if again and not job.failed:
+            job.tasks.append(again)
         if error is not None and not job.failed:
             job.failed, job.error = True, error
             job.tasks.clear()
@@ -90,6 +100,7 @@ class Board:
         job.resuming = wave is None or not wave.tasks
         job.ordered = wave is not None and wave.ordered
         job.waits = wave is not None and wave.waits and not job.resuming
+        job.bulk = wave is not None and wave.bulk and not job.resuming
         job.tasks.extend([job.resume] if wave is None or job.resuming else wave.tasks)
 
 
@@ -117,6 +128,13 @@ class Scheduler(Protocol):
     def join(self, timeout: float | None) -> bool: ...
 
 
+def run_inline(waves: Iterable[Wave]) -> None:
+    for wave in waves:
+        for task in wave.tasks:
+            while task():
+                pass
+
+
 class InlineScheduler:
     """Runs each job in the caller's thread when it is collected."""
 
@@ -127,9 +145,7 @@ class InlineScheduler:
         self._jobs.append(waves)
 
     def collect(self) -> None:
-        for wave in self._jobs.popleft():
-            for task in wave.tasks:
-                task()
+        run_inline(self._jobs.popleft())
 
     def cancel(self, timeout: float | None) -> bool:
         self._jobs.clear()
@@ -258,13 +274,13 @@ class ThreadScheduler:
             # Each worker wakes one more while work remains, which avoids waking all for one task.
             if any(other.tasks for other in board.jobs):
                 work.notify()
-        error = None
+        error = again = None
         try:
-            task()
+            again = task()
         except BaseException as raised:
             error = raised
         with self._lock:
-            board.finish(job, error)
+            board.finish(job, error, task if again else None)
             del error  # Its traceback holds this frame.
             if job.tasks and job.waits != waits:
                 self._counts[True] = WAITING_THREADS

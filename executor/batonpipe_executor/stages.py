@@ -13,14 +13,13 @@ from .intake import Pull
 from .memory import PackedBatch
 from .packing import pack, pack_now
 from .region import Region
-from .scheduler import Wave
+from .scheduler import Wave, run_inline
 from .skipping import NothingLeftError
 from .steps import Chain, Stage, Step
 
 
 def fly(flight: Flight) -> Iterator[Wave]:
     plan = flight.runtime.plan
-    yield Wave([flight.advance_cursors], ordered=True)
     if flight.pull:
         _take_sources(flight, flight.pull)
     _settle(flight)
@@ -115,9 +114,7 @@ def _run_whole(flight: Flight, stage: Stage) -> None:
     """Run a stage in one thread. A device's current stream is per thread, so it cannot yield."""
     with flight.device.active() if flight.device and stage.on_device else nullcontext():
         if stage.is_region:
-            for wave in Region(flight, stage).run():
-                for task in wave.tasks:
-                    task()
+            run_inline(Region(flight, stage).run())
         for each in stage.work:
             if isinstance(each, Chain):
                 run_chain(flight, each)

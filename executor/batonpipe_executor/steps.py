@@ -1,13 +1,14 @@
 """The parts of a plan: steps, the stages that they form, and shortcuts through stages."""
 
 import enum
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
-from .batch import Array, DType, Sample, Shape
+from .batch import Array, Batch, DType
 from .graph import Node
+from .scheduler import Wave
 
 
 class Work(enum.Enum):
@@ -43,16 +44,20 @@ class Step:
 
 
 class Done(NamedTuple):
-    """The samples that a shortcut took, and by slot their shapes, type and final values."""
+    """The samples that a shortcut has left, and by slot the shapes, type and final batch.
 
-    indices: Sequence[int]
-    shapes: Mapping[int, Sequence[Shape]]
+    Shapes and `Tabular` batches take the values of those samples by assignment. Any other batch
+    has them already.
+    """
+
+    rest: Sequence[int]
+    shapes: Mapping[int, Any]
     dtypes: Mapping[int, Any]
-    samples: Mapping[int, Sequence[Sample]]
+    batches: Mapping[int, Batch]
 
 
 class Shortcut(Protocol):
-    """Does a chain of per-sample steps for many samples at once, to the same bytes.
+    """Does a chain of per-sample steps for a whole batch at once, to the same bytes.
 
     It takes the samples that it can, and never raises for one: the steps as written get the rest.
     """
@@ -60,7 +65,10 @@ class Shortcut(Protocol):
     name: str
     steps: Sequence[Step]
 
-    def __call__(self, flight: Any, part: Sequence[int]) -> Done | None: ...
+    def warm_up(self) -> None:
+        """Begin what can be done beside the first iteration, on another core."""
+
+    def __call__(self, flight: Any) -> Generator[Wave, None, Done | None]: ...
 
 
 class Chain(NamedTuple):

@@ -1,7 +1,7 @@
 """What each operator did in one iteration. A trace holds no buffers."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -59,6 +59,9 @@ class Record:
         self.memos = memos
         """The same list in all iterations, for what the operator keeps between them."""
 
+    def note_all(self, name: str, values: Sequence[Any]) -> None:
+        self.values[name], self.by_sample = values, True
+
     def select(self, indices: Sequence[int]) -> None:
         self.shapes = [[shapes[index] for index in indices] for shapes in self.shapes]
         if self.by_sample:
@@ -100,15 +103,6 @@ def sources(context: Context) -> list[str]:
     return context._names()
 
 
-def note_all(
-    record: Record, size: int, name: str, indices: Iterable[int], values: Iterable[Any]
-) -> None:
-    """`Context.note` for many samples."""
-    notes, record.by_sample = record.values.setdefault(name, [None] * size), True
-    for index, value in zip(indices, values, strict=True):
-        notes[index] = value
-
-
 def memo(context: Context, make: Callable[[], T]) -> T:
     """What this operator keeps as long as its pipeline is open. It must never change a result."""
     memos = context._record.memos
@@ -140,7 +134,8 @@ class Trace(Mapping[str, OperatorTrace]):
             seconds=sum(seconds),
             shapes=tuple(map(tuple, record.shapes)),
             dtypes=tuple(record.dtypes),
-            values=record.values | totals,
+            values={k: list(v) if record.by_sample else v for k, v in record.values.items()}
+            | totals,
         )
 
     def __iter__(self) -> Iterator[str]:

@@ -30,7 +30,8 @@ class HostSpace:
 
     xp: Any = np
 
-    def __init__(self) -> None:
+    def __init__(self, threads: int) -> None:
+        self.threads = threads
         self.pool = Pool(HostAllocation)
 
     def empty(self, shapes: Sequence[Shape], dtype: DType) -> Buffer:
@@ -39,6 +40,12 @@ class HostSpace:
             return Buffer(np.empty(count, dtype), shapes)
         lease = self.pool.take(count * dtype.itemsize)
         return Buffer(lease.host_array(count, dtype), shapes, lease)
+
+    def address(self, array: Array) -> int:
+        return int(array.ctypes.data)
+
+    def scratch(self, nbytes: int) -> Array:
+        return self.empty([(nbytes,)], np.dtype(np.uint8)).flat
 
     def adopt(self, array: Array) -> Array:
         return array
@@ -71,6 +78,7 @@ class DeviceSpace:
         self._gpu = gpu
         self.device = gpu.device
         self.xp = gpu.device.xp
+        self.address = gpu.device.address
         self._in_use: list[Lease] = []
 
     def active(self) -> AbstractContextManager[object]:

@@ -115,8 +115,8 @@ def test_a_word_is_timestamp_count_and_used_and_a_score_is_no_count():
     for cache in (counting, scoring):
         for _ in range(3):
             read(cache, "key", size=1024 - ENTRY_BYTES, seconds=0.5)
-    assert counting._words.item(0) == 1 << 63 | 3 << 32 | 3
-    word, decay = scoring._words.item(0), 0.5 ** (1 / 32)
+    assert counting._words.item(1) == 1 << 63 | 3 << 32 | 3
+    word, decay = scoring._words.item(1), 0.5 ** (1 / 32)
     score = np.uint32(word >> 32 & 0x7FFFFFFF).view(np.float32)
     assert (word >> 63, word & 0xFFFFFFFF) == (1, 3)
     assert score == pytest.approx(0.5 / 1024 * (1 + decay + decay**2))

@@ -1,5 +1,6 @@
 """Each rewrite rule fires where it should, and changes no byte, trace or error."""
 
+import ctypes
 import io
 import operator
 import os
@@ -12,8 +13,9 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from batonpipe import OperatorError, fn, per_batch, per_sample, types
-from batonpipe.codecs.rows import Row
-from batonpipe.image.windows import random_window, random_windows
+from batonpipe.codecs.rows import Rows
+from batonpipe.image.windows import random_window, window_limits
+from batonpipe.kernels.batch_windows import random_windows
 from batonpipe.kernels.files import read_files
 from batonpipe.readers import file
 from batonpipe.testing import assert_pipelines_equal
@@ -76,9 +78,9 @@ def traced(pipe):
 @pytest.fixture
 def rows(monkeypatch):
     """The samples that have taken the express shortcut."""
-    taken, prepare = [], Row.prepare
-    noting = staticmethod(lambda items, *rest: taken.extend(items) or prepare(items, *rest))
-    monkeypatch.setattr(Row, "prepare", noting)
+    taken, prepare = [], Rows.prepare
+    noting = lambda rows, *rest: taken.extend(rows._tables.indices) or prepare(rows, *rest)  # noqa: E731
+    monkeypatch.setattr(Rows, "prepare", noting)
     return taken
 
 
@@ -115,11 +117,9 @@ def test_windows_for_a_batch_are_those_of_its_samples(seed, least, narrowest, at
     rng = np.random.default_rng(seed)
     sizes, keys = rng.integers(1, 900, (50, 2)), rng.integers(2**64, size=50, dtype=np.uint64)
     how = (least, 1.0), (narrowest, 1.5), attempts
-    windows, is_sure = random_windows(sizes, *how, keys)
-    for index in np.flatnonzero(is_sure):
-        expected = random_window(*sizes[index].tolist(), *how, Random(int(keys[index])))
-        assert tuple(windows[index]) == expected
-    assert is_sure.any() or least > 0.3
+    windows = random_windows(np.hstack([sizes, sizes]), window_limits(*how[:2]), attempts, keys)
+    for window, size, key in zip(windows, sizes.tolist(), keys.tolist(), strict=True):
+        assert tuple(window) == random_window(*size, *how, Random(key))
 
 
 def test_the_recipe_is_all_shortcuts_and_explain_says_so(photos, rows, monkeypatch):
@@ -178,9 +178,11 @@ def test_files_of_any_size_are_read_together_and_odd_ones_left_out(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     names = [*map(str, range(6)), "pipe", "missing", ".", "/dev/zero", "0"]
     descriptors = os.listdir("/dev/fd")
-    files, _ = read_files([bytes(tmp_path / name) for name in names], 8 << 20)
-    expected = [*contents[:2], None, contents[3], None, contents[5], *[None] * 4, contents[0]]
-    assert [None if each is None else each.tobytes() for each in files] == expected
+    paths, places = b"".join(bytes(tmp_path / n) + b"\0" for n in names), np.zeros((11, 2), "i8")
+    blocks, _ = read_files(paths, 8 << 20, places, lambda size: np.empty(size, np.uint8))
+    expected = [*contents[:2], b"", contents[3], b"", contents[5], *[b""] * 4, contents[0]]
+    assert [ctypes.string_at(*place) for place in places.tolist()] == expected
+    assert len(blocks) == 11
     assert os.listdir("/dev/fd") == descriptors
 
 

@@ -5,7 +5,7 @@ bits 0 to 31 are a logical timestamp, 32 to 62 the count, and 63 says that the s
 the score policy, the count's bits are a float32 without its sign.
 """
 
-import struct
+import itertools
 import threading
 from collections.abc import Hashable, Sequence
 from typing import Any, Literal, TypeAlias
@@ -20,7 +20,7 @@ ENTRY_BYTES = 512
 """What an entry costs besides its pixels: its key, array header and bookkeeping."""
 
 _USED, _COUNT_MASK, _TIME_MASK = 1 << 63, (1 << 31) - 1, (1 << 32) - 1
-_FLOAT, _BITS = struct.Struct("<f"), struct.Struct("<I")
+_NOWHERE = 0  # A slot that stays empty.
 # A score halves in this many reads per entry. It must outlast an epoch, even of a dataset many
 # times the budget, or entries would leave just before their turn comes again.
 _HALF_LIFE = 32
@@ -37,25 +37,32 @@ class Cache:
         self._policy = policy
         self._lock = threading.Lock()
         self._slots: dict[Hashable, int] = {}
-        self._entries: list[tuple[Hashable, Array] | None] = []
+        self._keys: list[Hashable] = [None]
+        self._arrays: list[Any] = [None]
         self._free: list[int] = []
         self._words: Array = np.zeros(64, np.uint64)
         self._costs: Array = np.zeros(64, np.float32)
         """Seconds of decoding per byte."""
+        self._places: Array = np.zeros((64, 3), np.int64)
+        """Each array's address, height and width."""
         self._victims: list[tuple[int, int]] = []
         """Slots with the words that they had when they were chosen, the least valuable last."""
         self._clock = 0
         self._usual_cost: dict[Hashable, float] = {}
 
     def get(self, key: Hashable) -> Array | None:
-        (array,) = self.get_kept([key], misses=1)
+        (array,), _ = self.get_kept([key], misses=1)
         return array
 
-    def get_kept(self, keys: Sequence[Hashable], misses: int = 0) -> list[Array | None]:
-        """Read those that are here. The others count only as `misses`, for they are asked again."""
+    def get_kept(self, keys: Sequence[Hashable], misses: int = 0) -> tuple[list[Any], Array]:
+        """Read those that are here, and give the arrays and their places: None and 0 for others.
+
+        Those count only as `misses`, for they are asked for again.
+        """
         with self._lock:
-            found = [self._slots.get(key, -1) for key in keys]
-            slots = np.array([slot for slot in found if slot >= 0], np.intp)
+            found = list(map(self._slots.get, keys, itertools.repeat(_NOWHERE)))
+            all_slots = np.array(found)
+            slots = all_slots[all_slots != _NOWHERE]
             self._clock = (self._clock + max(len(slots), misses)) & _TIME_MASK
             if len(slots):
                 words = self._words[slots]
@@ -64,15 +71,16 @@ class Cache:
                 else:
                     counts = np.minimum((words >> 32 & _COUNT_MASK) + 1, _COUNT_MASK)
                 self._words[slots] = counts.astype("u8") << 32 | np.uint64(_USED | self._clock)
-            entries = [self._entries[slot] if slot >= 0 else None for slot in found]
-            return [entry[1] if entry else None for entry in entries]
+            return list(map(self._arrays.__getitem__, found)), self._places[all_slots]
 
     def wants(self, nbytes: int, kind: Hashable) -> bool:
         """Whether a sample is worth decoding whole, if it costs what those of its kind do."""
         with self._lock:
             return self._admits(nbytes + ENTRY_BYTES, self._usual_cost.get(kind, np.inf))
 
-    def put(self, key: Hashable, array: Array, seconds: float, kind: Hashable) -> int:
+    def put(
+        self, key: Hashable, array: Array, seconds: float, kind: Hashable, address: int = 0
+    ) -> int:
         """Offer a sample that took this long to decode, and return how many others had to go."""
         size = array.nbytes + ENTRY_BYTES
         cost, evictions = seconds / size, 0
@@ -81,7 +89,7 @@ class Cache:
             self._usual_cost[kind] = usual + (cost - usual) / 16
             while key not in self._slots and self._admits(size, cost):
                 if self.bytes + size <= self.budget:
-                    self._insert(key, array, cost)
+                    self._insert(key, array, cost, address)
                 else:
                     self._evict(self._victims.pop()[0])
                     evictions += 1
@@ -90,16 +98,8 @@ class Cache:
     def _admits(self, size: int, cost: float) -> bool:
         if self.bytes + size <= self.budget or size > self.budget:
             return size <= self.budget
-        word = self._next_victim()
-        return self._policy != "score" or cost > _MARGIN * self._score(word)
-
-    def _stamp(self, slot: int, value: float) -> None:
-        (count,) = _BITS.unpack(_FLOAT.pack(value)) if self._policy == "score" else (int(value),)
-        self._words[slot] = _USED | (count & _COUNT_MASK) << 32 | self._clock
-
-    def _score(self, word: int) -> float:
-        (score,) = _FLOAT.unpack(_BITS.pack(word >> 32 & _COUNT_MASK))
-        return float(score * 0.5 ** (((self._clock - word) & _TIME_MASK) / self._half_life))
+        word = np.array([self._next_victim()], np.uint64)
+        return self._policy != "score" or cost > _MARGIN * self._worth(word).item()
 
     @property
     def _half_life(self) -> int:
@@ -126,20 +126,23 @@ class Cache:
         recency = -ages.astype(np.int64)
         return recency if self._policy == "lru" else (counts.astype(np.int64) << 32) + recency
 
-    def _insert(self, key: Hashable, array: Array, cost: float) -> None:
+    def _insert(self, key: Hashable, array: Array, cost: float, address: int) -> None:
         if not self._free:
-            self._free.append(len(self._entries))
-            self._entries.append(None)
+            self._free.append(len(self._keys))
+            self._keys.append(None)
+            self._arrays.append(None)
         slot = self._free.pop()
         if slot == len(self._words):
-            self._words, self._costs = (np.pad(a, (0, slot)) for a in (self._words, self._costs))
-        self._slots[key], self._entries[slot], self._costs[slot] = slot, (key, array), cost
-        self._stamp(slot, cost if self._policy == "score" else 1)
+            tables = self._words, self._costs, self._places
+            self._words, self._costs, self._places = (np.concatenate([t, t * 0]) for t in tables)
+        self._slots[key], self._keys[slot], self._arrays[slot] = slot, key, array
+        self._costs[slot], self._places[slot] = cost, (address, *(*array.shape, 1)[:2])
+        count = self._costs.view(np.uint32).item(slot) if self._policy == "score" else 1
+        self._words[slot] = _USED | (count & _COUNT_MASK) << 32 | self._clock
         self.bytes += array.nbytes + ENTRY_BYTES
 
     def _evict(self, slot: int) -> None:
-        entry, self._entries[slot], self._words[slot] = self._entries[slot], None, 0
-        assert entry is not None
-        del self._slots[entry[0]]
+        self.bytes -= self._arrays[slot].nbytes + ENTRY_BYTES
+        del self._slots[self._keys[slot]]
+        self._keys[slot], self._arrays[slot], self._words[slot] = None, None, 0
         self._free.append(slot)
-        self.bytes -= entry[1].nbytes + ENTRY_BYTES

@@ -73,6 +73,6 @@ def open_cached(
         return image
 
     def keep(pixels: Array, seconds: float) -> None:
-        count(context, cache_evictions=cache.put(key, pixels, seconds, kind))
+        count(context, cache_evictions=cache.put(key, pixels, seconds, kind, pixels.ctypes.data))
 
     return _ToKeep(image.shape, image.dtype, image, image, keep)

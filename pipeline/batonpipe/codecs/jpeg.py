@@ -64,22 +64,17 @@ def _orientation(data: Array, exif: int) -> int:
     return exif_orientation(data[exif + 4 : exif + 2 + length].tobytes())
 
 
-def plain_headers(files: Sequence[Array], places: Array, turns: bool) -> tuple[Array, Array, Array]:
-    """For files at these addresses and lengths: sizes, which are plain, and which progressive.
+def plain_headers(files: Sequence[Array], places: Array, turns: bool) -> tuple[Array, Array]:
+    """For files at these addresses and lengths: sizes, 0 unless plain; and which progressive.
 
     A plain file is upright, and `read_header` finds nothing in it that is faulty or suspect.
     """
-    found = np.zeros((len(places), 15), np.int64)
+    found = np.zeros((len(places), 4), np.int64)
     _walk_all(places, found)
-    exif, parts, scans, has_end, is_regular, has_hole, kind, _, _, bits = found.T[:10]
-    sizes, channels = found[:, 10:14:2] * 256 + found[:, 11:14:2], found[:, 14]
-    is_progressive, area = kind == _PROGRESSIVE[0], sizes[:, 0] * sizes[:, 1]
-    is_single = (kind <= 0xC1) & (parts == channels) & (is_regular > has_hole)
-    is_plain = (is_single | is_progressive) & (bits == 8) & (channels | 2 == 3) & (has_end == 1)
-    is_plain &= (scans <= MAX_SCANS) & (area > 0) & (area <= 1024 * places[:, 1])
-    for index in np.flatnonzero(is_plain & (exif > 0)).tolist() if turns else ():
-        is_plain[index] = _orientation(files[index], exif.item(index)) == 1
-    return sizes, is_plain, is_progressive
+    for index in np.flatnonzero(found[:, 3]).tolist() if turns else ():
+        if _orientation(files[index], found.item(index, 3)) != 1:
+            found[index] = 0
+    return found[:, :2], found[:, 2]
 
 
 def for_pillow(data: Array, header: Header) -> bytes:
@@ -191,15 +186,20 @@ def _walk(address: int, size: int) -> tuple[int, int, int, int, bool, int, bool,
 
 @jit
 def _walk_all(places: Any, found: Any) -> None:
-    """For each file, six of the things that `_walk` returns, and nine bytes of the frame."""
+    """For each plain file its height and width, whether it is progressive, and its EXIF's place."""
     for number in range(len(places)):
-        data, size = pointer_to(places[number, 0], np.uint8(0)), places[number, 1]
-        if size >= 2 and data[0] == 0xFF and data[1] == _START:
-            at, exif, parts, scans, has_end, _, is_regular, has_hole = _walk(
-                places[number, 0], size
-            )
-            marks = exif, parts, scans, np.int64(has_end), np.int64(is_regular), np.int64(has_hole)
-            for field in range(len(marks)):
-                found[number, field] = marks[field]
-            for field in range(9 if at else 0):
-                found[number, len(marks) + field] = data[at + 1 + field]
+        address, size = places[number, 0], places[number, 1]
+        data = pointer_to(address, np.uint8(0))
+        if size < 2 or _byte(data, 0) * 256 + _byte(data, 1) != 0xFF00 + _START:
+            continue
+        at, exif, parts, scans, has_end, _, is_regular, has_hole = _walk(address, size)
+        if not at:
+            continue
+        kind, bits, channels = data[at + 1], data[at + 4], data[at + 9]
+        height = _byte(data, at + 5) * 256 + _byte(data, at + 6)
+        width = _byte(data, at + 7) * 256 + _byte(data, at + 8)
+        is_single = (kind <= 0xC1) & (parts == channels) & (is_regular > has_hole)
+        is_plain = (is_single | (kind == 0xC2)) & (bits == 8) & (channels | 2 == 3) & has_end
+        if is_plain & (scans <= MAX_SCANS) & (height * width > 0) & (height * width <= 1024 * size):
+            found[number, 0], found[number, 1] = height, width
+            found[number, 2], found[number, 3] = kind == 0xC2, exif

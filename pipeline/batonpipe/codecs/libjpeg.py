@@ -9,10 +9,8 @@ import ctypes
 import functools
 import io
 import sys
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
@@ -20,9 +18,10 @@ from numba.core import cgutils
 
 from batonpipe_executor.batch import Array
 
-from ..kernels.jit import cached, inner_jit, intrinsic, jit
+from ..kernels.jit import CFunction, inner_jit, intrinsic
 from ..kernels.simd import call_c_int as _call
-from ..kernels.simd import pointer_to
+from ..kernels.simd import pointer_to, records_of
+from ..kernels.tables import CALL
 from .errors import damaged
 
 GREY, RGB, BGR = 1, 2, 8  # J_COLOR_SPACE
@@ -47,14 +46,8 @@ _ON_ERROR, _ON_MESSAGE, _VERSION, _STRUCT_SIZE, _MEMCPY, _FATAL = range(9, 15)
 _ABIS = ((62, 632), (80, 656))  # libjpeg rejects a version or struct size that is not its own.
 
 # Byte offsets in jpeg_decompress_struct and jpeg_error_mgr, the same in both 64-bit ABIs.
-_ERRORS, _CLIENT_DATA, _OUT_COLOR_SPACE, _SCALE_NUM, _SCALE_DENOM, _DCT_METHOD = (
-    0,
-    24,
-    64,
-    68,
-    72,
-    96,
-)
+_ERRORS, _CLIENT_DATA = 0, 24
+_OUT_COLOR_SPACE, _SCALE_NUM, _SCALE_DENOM, _DCT_METHOD = 64, 68, 72, 96
 _OUTPUT_WIDTH, _OUTPUT_HEIGHT = 136, 140
 _ERROR_EXIT, _EMIT_MESSAGE, _MESSAGE_CODE, _MESSAGES, _LAST_MESSAGE = 0, 8, 40, 136, 144
 # Byte offsets in our own scratch block, which begins with the jpeg_decompress_struct.
@@ -69,6 +62,7 @@ _LOSSES = (
     "instead of RST",
 )
 
+_calls, jobs_at = records_of(CALL), records_of(JOB)
 _ROWS_AT_ONCE = 8
 _WORD, _INT = ir.IntType(64), ir.IntType(32)
 
@@ -100,19 +94,22 @@ def _ints(address: int) -> Any:
     return pointer_to(address, np.int32(0))
 
 
-def _on_error(state: int) -> None:
-    _longjmp(_words(state + _CLIENT_DATA)[0])
+@CFunction
+def _on_error(state: int) -> Any:
+    return _longjmp(_words(state + _CLIENT_DATA)[0])
 
 
-def _on_message(state: int) -> None:
+@CFunction
+def _on_message(state: int) -> int:
     """Keeps messages off stderr, and stops at those whose number is flagged as fatal."""
     code = _ints(_words(state + _ERRORS)[0] + _MESSAGE_CODE)[0]
     if _words(_words(state + _FATAL_CODES)[0])[code]:
         _longjmp(_words(state + _CLIENT_DATA)[0])
+    return 0
 
 
 @inner_jit
-def _decode(api: Any, job: Any, state: int, rows: int, row_size: int) -> bool:
+def _decode(api: Any, job: Any, target: int, state: int, row_size: int) -> bool:
     """An error jumps out of this function, so it must own no arrays."""
     _call(api[_CREATE], state, api[_VERSION], api[_STRUCT_SIZE])
     _call(api[_MEM_SRC], state, job.data, job.size)
@@ -128,15 +125,15 @@ def _decode(api: Any, job: Any, state: int, rows: int, row_size: int) -> bool:
     first = max(job.left - job.margin, 0)
     _ints(state + _CROP_X)[0] = first
     _ints(state + _CROP_WIDTH)[0] = min(job.left + job.width + job.margin, width) - first
-    _call(
-        api[_CROP], state, state + _CROP_X, state + _CROP_WIDTH
-    )  # It widens them to whole blocks.
+    # It widens them to whole blocks.
+    _call(api[_CROP], state, state + _CROP_X, state + _CROP_WIDTH)
     channels = 1 if job.space == GREY else 3
     if _ints(state + _CROP_WIDTH)[0] * channels > row_size:
         return False
     if job.top and _call(api[_SKIP], state, job.top, 0) != job.top:
         return False
 
+    rows = state + _SCRATCH
     skipped, length = (job.left - _ints(state + _CROP_X)[0]) * channels, job.width * channels
     for row in range(_ROWS_AT_ONCE):
         _words(state + _ROWS)[row] = rows + row * row_size
@@ -147,31 +144,29 @@ def _decode(api: Any, job: Any, state: int, rows: int, row_size: int) -> bool:
             return False
         for row in range(count):
             source = rows + row * row_size + skipped
-            _call(api[_MEMCPY], job.target + (done + row) * length, source, length)
+            _call(api[_MEMCPY], target + (done + row) * length, source, length)
         done += count
     return True
 
 
 @inner_jit
-def _guarded(api: Any, job: Any, state: int, rows: int, row_size: int) -> bool:
+def _guarded(api: Any, job: Any, target: int, state: int, row_size: int) -> bool:
     """After a jump this only returns, so it needs no value that the jump may have lost."""
     if _setjmp(state + _JUMP_BUFFER):
         return False
-    return bool(_decode(api, job, state, rows, row_size))
+    return bool(_decode(api, job, target, state, row_size))
 
 
-def scratch_for(jobs: Array) -> Array:
-    widest = max(jobs["width"].tolist()) + 2 * max(jobs["margin"].tolist())
-    return np.empty(_SCRATCH + _ROWS_AT_ONCE * ((3 * widest + 255) // 64 * 64), np.uint8)
-
-
-@jit
-def decode_all(table: Any, jobs: Any, scratch: Any, base: int) -> int:
-    """Run the jobs, whose targets count from `base`, and return how many had a problem."""
-    row_size, problems = (len(scratch) - _SCRATCH) // _ROWS_AT_ONCE, 0
-    api, state = _words(np.int64(table.ctypes.data)), np.int64(scratch.ctypes.data)
-    for number in range(len(jobs)):
-        job = jobs[number]
+@CFunction
+def decode_all(address: int) -> Any:
+    call = _calls(address, 0)
+    api, state = _words(call.other), (call.scratch + 63) // 64 * 64
+    while call.first < call.stop:
+        job = jobs_at(call.jobs, call.first)
+        row_size = (3 * (job.width + 2 * job.margin) + 255) // 64 * 64
+        needed = 64 + _SCRATCH + _ROWS_AT_ONCE * row_size
+        if needed > call.room:
+            return needed
         for at in range(_SCRATCH // 8):
             _words(state)[at] = 0
         errors = state + _ERROR_MANAGER
@@ -180,18 +175,12 @@ def decode_all(table: Any, jobs: Any, scratch: Any, base: int) -> int:
         _words(errors + _EMIT_MESSAGE)[0] = api[_ON_MESSAGE]
         _words(state + _ERRORS)[0] = errors
         _words(state + _CLIENT_DATA)[0] = state + _JUMP_BUFFER
-        _words(state + _FATAL_CODES)[0] = np.int64(table.ctypes.data) + 8 * _FATAL
-        job.target += base
-        if not _guarded(api, job, state, state + _SCRATCH, row_size):
-            problems += 1
+        _words(state + _FATAL_CODES)[0] = call.other + 8 * _FATAL
+        if not _guarded(api, job, call.base + job.target, state, row_size):
             job.problem = _ints(errors + _MESSAGE_CODE)[0] or FAILED
         _call(api[_DESTROY], state, 0, 0)
-    return problems
-
-
-@functools.cache
-def _callback(function: Callable[[int], None]) -> Any:
-    return cached(lambda cache: numba.cfunc("void(int64)", cache=cache)(function))
+        call.first += 1
+    return 0
 
 
 class Library(NamedTuple):
@@ -199,7 +188,7 @@ class Library(NamedTuple):
     messages: list[str]
 
     def run(self, jobs: Array) -> None:
-        decode_all(self.table, jobs, scratch_for(jobs), 0)
+        decode_all.run(len(jobs), jobs, self.table)
 
     def explain(self, problem: int) -> Exception | None:
         """The error for a job's problem, or None if Pillow may yet decode the file."""
@@ -237,7 +226,7 @@ def load() -> Library | None:
     *addresses, memcpy = (
         ctypes.cast(f, ctypes.c_void_p).value for f in [*functions, ctypes.memmove]
     )
-    addresses += [_callback(_on_error).address, _callback(_on_message).address]
+    addresses += [_on_error.address, _on_message.address]
     messages = _messages(functions[_STD_ERROR])
     fatal = [_is_loss(message) for message in messages]
 
@@ -248,27 +237,8 @@ def load() -> Library | None:
     for abi in _ABIS:
         loaded = Library(np.array([*addresses, *abi, memcpy, *fatal], np.int64), messages)
         found = np.zeros((20, 30, 3), np.uint8)
-        loaded.run(
-            np.array(
-                [
-                    (
-                        data.ctypes.data,
-                        len(data),
-                        19,
-                        37,
-                        20,
-                        30,
-                        16,
-                        RGB,
-                        0,
-                        1,
-                        found.ctypes.data,
-                        0,
-                    )
-                ],
-                JOB,
-            )
-        )
+        job = data.ctypes.data, len(data), 19, 37, 20, 30, MARGIN, RGB, 0, 1, found.ctypes.data, 0
+        loaded.run(np.array([job], JOB))
         if np.array_equal(found, expected[19:39, 37:67]):
             return loaded
     return None

@@ -1,182 +1,143 @@
-"""A batch of ordinary JPEGs as tables, whose rows are decoded and resampled a few to a call."""
+"""A batch of ordinary JPEGs as tables, from which kernels decode and resample it."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from batonpipe_executor.batch import Array, Batch
-from batonpipe_executor.deferred import Preparable, Renderer
+from batonpipe_executor.batch import Array, DType, Shape
+from batonpipe_executor.columns import Column, Tabular
+from batonpipe_executor.deferred import Deferred, Origin, Renderer
+from batonpipe_executor.memory import Buffer
+from batonpipe_executor.scheduler import Task
 from batonpipe_executor.trace import Record
 
+from ..kernels.resampled import run_tables
 from ..types import BGR
-from .encoded import Encoded, codec, open_image
-from .header import reductions
+from .encoded import codec, open_image
+from .plain import Sources
 
 _UINT8 = np.dtype(np.uint8)
+_ROWS_PER_THREAD = 2
+_USUAL_SCRATCH = 1 << 21
+_SHORTEST_TURN, _LONGEST_TURN = 2 * 10**6, 10**8  # ns
 
 
-@dataclass
-class Sources:
-    """The files, which of them can be rows, and their sizes as windows. `kept` is from a cache."""
-
-    files: list[Array]
-    arguments: Mapping[str, Any]
-    usable: Array
-    whole: Array
-    places: Array
-    """The address and length of each file, or of its kept pixels."""
-    is_progressive: Array | None = None
-    reductions: Array | None = None
-    kept: list[Array | None] | None = None
-
-    @classmethod
-    def open(cls, batch: Batch, arguments: Mapping[str, Any], record: Record) -> "Sources | None":
-        files = batch.arrays
-        if batch.dtype != _UINT8 or files[0].ndim != 1 or codec("libjpeg").load() is None:
-            return None
-        places = np.array([(_address(f), f.size * (f.strides == (1,))) for f in files], np.int64)
-        whole = np.ones((len(files), 4), np.int64) * (0, 0, 1, 1)
-        if arguments["cache_size"] or arguments["cache_policy"] != "score":
-            if not record.memos:
-                return None
-            from ..kernels.digest import digests
-
-            # Misses take the steps as written, which fill the cache.
-            kept = record.memos[0].get_kept(digests(places))
-            usable = np.array([each is not None for each in kept])
-            if usable.any():
-                whole[usable, 2:] = [each.shape[:2] for each in kept if each is not None]
-                places[usable, 0] = [_address(each) for each in kept if each is not None]
-            return cls(files, arguments, usable, whole, places, kept=kept)
-        sizes, usable, is_progressive = codec("jpeg").plain_headers(
-            files, places, arguments["adjust_orientation"]
-        )
-        usable &= sizes.prod(axis=1) <= min(arguments["max_pixels"], 2**62)
-        factors = np.ones(len(files), np.int64)
-        if (min_size := arguments["min_size"]) is not None:
-            factors, sizes = reductions(sizes, min_size)
-            usable &= min_size > 0
-        whole[usable, 2:] = sizes[usable]
-        return cls(files, arguments, usable, whole, places, is_progressive, factors)
-
-
-def _address(array: Array) -> int:
-    address: int = array.ctypes.data
-    return address
-
-
-class Tables:
+class Tables(NamedTuple):
     """For the files at `indices`, the windows to decode, and the resampler's three tables."""
 
-    def __init__(
-        self,
-        sources: Sources,
-        indices: list[int],
-        windows: Array,
-        resampling: tuple[Array, Array, Array],
-        resampler: Record,
-    ) -> None:
-        self.sources, self.indices, self.windows, self.resampler = (
-            sources,
-            indices,
-            windows,
-            resampler,
-        )
-        self.jobs, self.axes, self.affine = resampling
-        self.decodes = None
-        places, widths = sources.places[indices], sources.whole[indices, 3]
-        if sources.is_progressive is None or sources.reductions is None:
-            self.jobs["source"] = places[:, 0] + 3 * (windows[:, 0] * widths + windows[:, 1])
-            self.jobs["source_row"] = 3 * widths
-            return
-        libjpeg, arguments = codec("libjpeg"), sources.arguments
-        table = np.zeros((len(indices), len(libjpeg.JOB)), np.int64)
+    sources: Sources
+    indices: Array
+    windows: Array
+    jobs: Array
+    axes: Array
+    affine: Array
+    decoder: Record
+    resampler: Record
+
+    def window(self, number: int, origin: Origin | None) -> Any:
+        """One row's pixels as the ordinary decoder gives them."""
+        index, sources, given = self.indices.item(number), self.sources, self.sources.arguments
+        top, left, height, width = self.windows[number].tolist()
+        if sources.kept is not None:
+            kept: Array = sources.kept[index]
+            return kept[top : top + height, left : left + width]
+        how = given["output_type"], _UINT8, False, given["use_fast_idct"], False
+        image = open_image(sources.files[index], *how, given["max_pixels"], given["min_size"])
+        image.origin = origin
+        return image.window((top, left), (height, width, 3))
+
+    def decodes(self) -> Array | None:
+        """The decoder's jobs, or None for kept pixels. It tells the resampler's jobs their rows."""
+        sources, indices, windows, jobs = self.sources, self.indices, self.windows, self.jobs
+        places, widths = sources.places[indices], sources.sizes[indices, 1]
+        if sources.is_progressive is None:
+            jobs["source"] = places[:, 0] + 3 * (windows[:, 0] * widths + windows[:, 1])
+            jobs["source_row"] = 3 * widths
+            return None
+        libjpeg, given = codec("libjpeg"), sources.arguments
+        space = libjpeg.BGR if given["output_type"] is BGR else libjpeg.RGB
+        table = np.empty((len(indices), len(libjpeg.JOB)), np.int64)
         table[:, :2], table[:, 2:6] = places, windows
-        self.decodes = decodes = table.view(libjpeg.JOB)[:, 0]
-        decodes["margin"] = np.where(sources.is_progressive[indices], widths, libjpeg.MARGIN)
-        decodes["space"] = libjpeg.BGR if arguments["output_type"] is BGR else libjpeg.RGB
-        decodes["reduction"] = sources.reductions[indices]
-        decodes["fast"] = arguments["use_fast_idct"]
-        self.jobs["source_row"] = 3 * windows[:, 3]
+        table[:, 6] = np.where(sources.is_progressive[indices], widths, libjpeg.MARGIN)
+        table[:, 7:] = space, given["use_fast_idct"], 1, 0, 0
+        if sources.reductions is not None:
+            table[:, 9] = sources.reductions[indices]
+        jobs["source_row"] = 3 * windows[:, 3]
+        return table.view(libjpeg.JOB)[:, 0]
 
 
 @dataclass(slots=True, eq=False)
-class Row(Preparable):
+class Row(Deferred):
+    """One sample of `Rows` alone, which is needed only around bad files."""
+
     tables: Tables
     number: int
 
     @classmethod
     def render(cls, items: Sequence[Any], into: Sequence[Array], renderer: Renderer) -> None:
-        (task,) = cls.prepare(items, list(map(_address, into)), [range(len(items))], 1, renderer)
-        task()
+        tables, numbers = items[0].tables, [item.number for item in items]
+        sources = renderer.compute([tables.window(item.number, item.origin) for item in items])
+        jobs, axes = tables.jobs[numbers], tables.axes[numbers]
+        jobs["source"] = list(map(renderer.space.address, sources))
+        jobs["source_row"] = [source.strides[0] for source in sources]
+        jobs["target"] = list(map(renderer.space.address, into))
+        run_tables(jobs, axes.reshape(-1), tables.affine, _UINT8, into[0].dtype, renderer)
 
-    @classmethod
+
+class Rows(Tabular):
+    __slots__ = ("_tables",)
+
+    def __init__(
+        self,
+        tables: Tables,
+        shapes: list[Shape],
+        dtype: DType,
+        layout: str,
+        origin: Callable[[int], Origin],
+    ) -> None:
+        def row(index: int) -> Row:
+            number = int(tables.indices.searchsorted(index))
+            return Row(shapes[index], dtype, tables, number, origin=origin(index))
+
+        super().__init__(Column(len(shapes), row), shapes, dtype, layout)
+        self._tables = tables
+
     def prepare(
-        cls,
-        items: Sequence[Any],
-        addresses: Sequence[int],
-        parts: Sequence[range],
-        threads: int,
-        renderer: Renderer,
-    ) -> list[Callable[[], None]]:
-        from ..kernels import resample_cpu as resampler
+        self, buffer: Buffer, renderer: Renderer, redo: Callable[[Sequence[int]], None]
+    ) -> list[Task]:
+        from ..kernels.files import CLOCK, libc
+        from ..kernels.resample_cpu import resampler
 
-        libjpeg = codec("libjpeg")
-        tables, numbers = items[0].tables, np.array([item.number for item in items])
-        jobs, axes = tables.jobs.take(numbers), tables.axes.take(numbers, axis=0)
-        jobs["target"] = addresses
-        groups = [axes[part.start : part.stop].reshape(-1) for part in parts]
-        decodes, most = None, 0
-        if tables.decodes is not None:  # The rows of a part lie one after another in its memory.
-            decodes = tables.decodes.take(numbers)
-            edges = [0, *np.cumsum(3 * decodes["height"] * decodes["width"]).tolist()]
-            starts = [edges[number] - edges[part.start] for part in parts for number in part]
-            jobs["source"] = decodes["target"] = starts
-            most = max(edges[part.stop] - edges[part.start] for part in parts)
-        first = resampler.scratch_for(jobs, *groups)
-        benches = []
-        for _ in range(min(threads, len(parts))):
-            pixels, rows = (
-                renderer.scratch(most),
-                None if decodes is None else libjpeg.scratch_for(decodes),
-            )
-            benches.append(
-                (pixels, _address(pixels) if most else 0, rows, tuple(map(np.zeros_like, first)))
-            )
-        types, table = resampler.type_arguments(_UINT8, items[0].dtype), libjpeg.load().table
-        decoder = items[0].origin.record
+        tables, libjpeg, relay = self._tables, codec("libjpeg"), codec("relay")
+        tables.jobs["target"] = buffer.offsets()[tables.indices] + buffer.flat.ctypes.data
+        shared = tables.decodes(), libjpeg.load().table, tables.jobs, tables.axes, tables.affine
+        addresses = [0 if each is None else each.ctypes.data for each in shared]
+        take_turn, count = relay.relay.call, len(tables.indices)
+        kernels = libjpeg.decode_all.address, resampler(_UINT8, self.dtype).address, libc()[CLOCK]
+        work = np.array([0, count, *addresses, *kernels], np.int64)
 
-        def run(part: range, own_decodes: Array | None, own_jobs: Array, own_axes: Array) -> None:
-            pixels, base, rows, scratch = bench = benches.pop()
-            try:
-                start = time.perf_counter()
-                if own_decodes is not None and libjpeg.decode_all(table, own_decodes, rows, base):
-                    for offset in np.flatnonzero(own_decodes["problem"]).tolist():
-                        _decode_alone(items[part[offset]], pixels[starts[part[offset]] :], renderer)
-                middle = time.perf_counter()
-                resampler.resample_all(own_jobs, own_axes, tables.affine, base, *scratch, *types)
-                renderer.charge(decoder, start, middle)
-                renderer.charge(tables.resampler, middle, time.perf_counter())
-            finally:
-                benches.append(bench)
+        def task(nanoseconds: int) -> Task:
+            def run(_alive: Any = (shared, buffer)) -> bool:
+                nonlocal nanoseconds
+                start, turn = time.perf_counter(), np.zeros(7 + relay.SPARE_WORDS, np.int64)
+                outcome, row = _USUAL_SCRATCH, -1
+                while outcome > 0:
+                    scratch = renderer.space.scratch(outcome)
+                    turn[:5] = work.ctypes.data, scratch.ctypes.data, outcome, nanoseconds, row
+                    outcome, row = take_turn(turn.ctypes.data), turn.item(relay.ROW)
+                end, nanoseconds = time.perf_counter(), min(4 * nanoseconds, _LONGEST_TURN)
+                tables.decoder.spans.append((start, end, turn.item(relay.DECODING) * 1e-9))
+                tables.resampler.spans.append((start, end, turn.item(relay.RESAMPLING) * 1e-9))
+                if outcome == relay.BAD_ROW:  # Pillow may get further, or else says what is wrong.
+                    redo([tables.indices.item(row)])
+                return bool(outcome != relay.FINISHED)
 
-        cuts = [slice(part.start, part.stop) for part in parts]
-        return [
-            partial(run, part, None if decodes is None else decodes[cut], jobs[cut], group)
-            for part, cut, group in zip(parts, cuts, groups, strict=True)
-        ]
+            return run
 
-
-def _decode_alone(row: Row, pixels: Array, renderer: Renderer) -> None:
-    """The ordinary decoder either gets further, or says what is wrong with the file."""
-    tables, given = row.tables, row.tables.sources.arguments
-    top, left, height, width = tables.windows[row.number].tolist()
-    data = tables.sources.files[tables.indices[row.number]]
-    how = given["output_type"], _UINT8, False, given["use_fast_idct"], False, given["max_pixels"]
-    request = open_image(data, *how, given["min_size"]).request
-    part = Encoded((height, width, 3), _UINT8, request, top, left, origin=row.origin)
-    Encoded.render([part], [pixels[: 3 * height * width].reshape(part.shape)], renderer)
+        # One thread soon looks up, to get the next batch ready while the others go on with this.
+        others = min(renderer.space.threads - 1, count // _ROWS_PER_THREAD - 1)
+        turns = [_SHORTEST_TURN if others > 1 else _LONGEST_TURN] + [_LONGEST_TURN] * others
+        return list(map(task, turns))

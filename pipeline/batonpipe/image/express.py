@@ -8,33 +8,39 @@ Only a first resize to a fixed size, whose input differs every time, is worked o
 import functools
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from batonpipe_executor.batch import Array, DType, Sample, Shape
+from batonpipe_executor.batch import Array, Sample, Shape
+from batonpipe_executor.columns import rows_of
 from batonpipe_executor.deferred import Origin
 from batonpipe_executor.flight import Flight
 from batonpipe_executor.random import Random
+from batonpipe_executor.scheduler import Wave
 from batonpipe_executor.steps import Done, Step
-from batonpipe_executor.trace import Context, Record, count, note_all
+from batonpipe_executor.trace import Context, Record, count
 
 from ..codecs.orientation import Window
-from ..codecs.rows import Row, Sources, Tables
+from ..codecs.plain import Sources
+from ..codecs.rows import Rows, Tables
+from ..kernels import ahead
 from ..kernels.resampled import Croppable, Pass, Resampled, describe_pass, reaches
 from ..kernels.tables import AXIS, RESAMPLE_JOB
 from ..kernels.view import View, as_pass
 from ..types import BGR, RGB
 from .resize import Filters
-from .windows import random_windows
+from .windows import window_limits
 
 _UINT8 = np.dtype(np.uint8)
 _FLAGS = {"mirror", "horizontal", "vertical"}
 _SIMPLE = {"interp_type", "antialias", "dtype"}
 _RANDOM = {"random_area", "random_aspect_ratio", "num_attempts"}
 _STAND_IN = 64, 64
+_SIZE_ALONE = np.array([0, 0, 1, 1])
+_FLAG_BITS, _SIDE_BITS = 8, 24  # A sample's kind is its height, its width and its flags.
 
 
 @dataclass(slots=True, eq=False)
@@ -55,12 +61,14 @@ class _Template(NamedTuple):
 
     samples: tuple[Sample, ...]
     shapes: tuple[Shape, ...]
-    tables: bytes
-    """The source's window, the job and its two axes."""
-    affine: tuple[float, ...]
+    window: bytes
+    """This and the next two are rows of `_PARTS`."""
+    job: bytes
+    axes: bytes
+    affine: Array
 
 
-_TABLES = np.dtype([("window", "i8", 4), ("job", RESAMPLE_JOB), ("axes", AXIS, 2)])
+_PARTS = np.dtype((np.int64, 4)), RESAMPLE_JOB, np.dtype((AXIS, 2))
 
 
 def express(chain: Sequence[Step]) -> "Express | None":
@@ -76,7 +84,26 @@ def express(chain: Sequence[Step]) -> "Express | None":
             return None
         if is_random and (number or _fixed_size(step) is None):
             return None
-    return Express(chain)
+    try:
+        drawn = list(filter(None, map(_drawn, chain[:2])))
+    except ValueError:
+        return None
+    if any(min(limits) < 1e-6 or max(limits) > 1e6 or abs(tries) > 1000 for limits, tries in drawn):
+        return None
+    return Express(chain) if sum(len(step.varying) for step in chain) <= _FLAG_BITS else None
+
+
+def _drawn(step: Step) -> tuple[tuple[float, ...], int] | None:
+    """The limits and attempts of the step's random window, if it has one."""
+    if not step.node.operator.rng_parameter:
+        return None
+    given = _arguments(step)
+    return window_limits(given["random_area"], given["random_aspect_ratio"]), given["num_attempts"]
+
+
+def _arguments(step: Step) -> dict[str, Any]:
+    known = step.node.operator.arguments
+    return {name: step.node.constants.get(name, each.default) for name, each in known.items()}
 
 
 def _fixed_size(step: Step) -> tuple[int, int] | None:
@@ -97,16 +124,16 @@ class Express:
         self.steps = steps
         self._size = _fixed_size(steps[1])
         self._flags = [(step, name) for step in steps for name in step.varying]
-        self._arguments = [
-            {
-                name: step.node.constants.get(name, p.default)
-                for name, p in step.node.operator.arguments.items()
-            }
-            for step in steps
-        ]
+        self._arguments = list(map(_arguments, steps))
+        self._drawn = [_drawn(step) for step in steps[:2]]
+        self._heaviest = next((s for s in steps if "resize" in s.node.operator.name), steps[-1])
         self._template = functools.lru_cache(4096)(self._describe)
 
-    def _describe(self, height: int, width: int, *flags: bool) -> _Template | None:
+    def _describe(self, kind: int) -> _Template | None:
+        if kind < 0:
+            return None
+        height, width = _STAND_IN if self._size else divmod(kind >> _FLAG_BITS, 1 << _SIDE_BITS)
+        flags = [bool(kind >> bit & 1) for bit in range(len(self._flags))]
         sample, samples = Sample(_Part((height, width, 3), _UINT8), "HWC"), []
         try:
             for step, fixed in zip(self.steps[1:], self._arguments[1:], strict=True):
@@ -127,102 +154,108 @@ class Express:
         if each.image.axis != 0 or not 0 < math.prod(image.shape) < 2**31:
             return None
         job, axes, affine = describe_pass(each, (0, 0), part.shape[:2])
-        row = (part.top, part.left, *part.shape[:2]), (0, 0, 0, 0, *job, 0, *axes[2]), axes[:2]
-        shapes = tuple(each.shape for each in samples)
-        return _Template(tuple(samples), shapes, np.array(row, _TABLES).tobytes(), affine)
-
-    def __call__(self, flight: Flight, part: Sequence[int]) -> Done | None:
-        start, decoder = time.perf_counter(), self.steps[0]
-        record = flight.records[decoder.key]
-        flags = []
-        for step, name in self._flags:
-            dense = flight.values[step.varying[name]].dense
-            if dense is None or dense.dtype.kind not in "biu" or dense.size != flight.size:
-                return None
-            flags.append(dense.ravel() != 0)
-        files = flight.values[decoder.inputs[0]]
-        sources = Sources.open(files, self._arguments[0], record)
-        if sources is None:
-            return None
-
-        # Each sample's window of its image, and within that the one that is resized.
-        usable, whole = sources.usable, sources.whole
-        outer = self._window(flight, 0, whole, usable)
-        inner = self._window(flight, 1, outer, usable)
-        sizes = [_STAND_IN] * flight.size if self._size else outer[:, 2:].tolist()
-        kinds = zip(usable.tolist(), sizes, *(each.tolist() for each in flags), strict=True)
-        found = [self._template(*size, *own) if ok else None for ok, size, *own in kinds]
-        indices = [index for index, template in enumerate(found) if template]
-        templates = [template for template in found if template]
-        if not templates:
-            return None
-        tables = self._tables(sources, indices, templates, outer[indices], inner[indices], flight)
-
-        last, rows, node = templates[0].samples[-1], flight.rows, decoder.node
-        dtype, layout = last.dtype, last.layout
-        samples = [
-            Sample(
-                Row(t.shapes[-1], dtype, tables, n, origin=Origin(node, record, rows[i])), layout
-            )
-            for n, (i, t) in enumerate(zip(indices, templates, strict=True))
-        ]
-        slots = [step.outputs[0] for step in self.steps]
-        shapes = [[(h, w, 3) for h, w in outer[indices, 2:].tolist()]]
-        shapes += map(list, zip(*(template.shapes for template in templates), strict=True))
-        dtypes: list[DType] = [_UINT8, *(sample.dtype for sample in templates[0].samples)]
-        if sources.kept is not None:
-            count(
-                Context(record, 0, np), cache_hits=len(indices), cache_misses=0, cache_evictions=0
-            )
-        for step, windows in zip(self.steps, (outer, inner), strict=False):
-            if step.node.operator.rng_parameter:
-                notes = map(Window._make, windows[indices].tolist())
-                note_all(flight.records[step.key], flight.size, "window", indices, notes)
-        end = time.perf_counter()
-        for step in self.steps:
-            flight.records[step.key].spans.append((start, end, (end - start) / len(self.steps)))
-        return Done(
-            indices,
-            dict(zip(slots, shapes, strict=True)),
-            dict(zip(slots, dtypes, strict=True)),
-            {slots[-1]: samples},
+        rows = (
+            np.array((part.top, part.left, *part.shape[:2]), np.int64),
+            np.array((0, 0, 0, 0, *job, 0, *axes[2]), RESAMPLE_JOB),
+            np.array(axes[:2], AXIS),
+        )
+        shapes, (window, job_row, axes_rows) = (
+            (s.shape for s in samples),
+            map(np.ndarray.tobytes, rows),
+        )
+        return _Template(
+            (*samples,), (*shapes,), window, job_row, axes_rows, np.array(affine, "f4")
         )
 
-    def _window(self, flight: Flight, number: int, within: Array, usable: Array) -> Array:
-        """The step's random windows, or else all of `within`. Doubtful ones leave `usable`."""
-        step, arguments = self.steps[number], self._arguments[number]
-        if not step.node.operator.rng_parameter:
-            return within * (0, 0, 1, 1)
-        ranges = arguments["random_area"], arguments["random_aspect_ratio"]
-        keys = flight.random_keys(step)
-        windows, is_sure = random_windows(within[:, 2:], *ranges, arguments["num_attempts"], keys)
-        usable &= is_sure
-        return windows
+    def warm_up(self) -> None:
+        """Start on the resampler if that has never been compiled."""
+        template = self._template((1024 << _SIDE_BITS | 1024) << _FLAG_BITS)
+        if template is not None:
+            ahead.start(_UINT8.name, template.samples[-1].dtype.name)
+
+    def __call__(self, flight: Flight) -> Generator[Wave, None, Done | None]:
+        yield from ()
+        start, size, decoder = time.perf_counter(), flight.size, self.steps[0]
+        record, kinds = flight.records[decoder.key], np.zeros(size, np.int64)
+        for bit, (step, name) in enumerate(self._flags):
+            dense = flight.values[step.varying[name]].dense
+            if dense is None or dense.dtype.kind not in "biu" or dense.size != size:
+                return None
+            kinds += (dense.ravel() != 0) * (1 << bit)
+        sources = Sources.open(flight.values[decoder.inputs[0]], self._arguments[0], record)
+        if sources is None:
+            return None
+        from ..kernels.batch_windows import random_windows
+
+        # Each sample's window of its image, and within that the one that is resized.
+        windows = [np.zeros((size, 4), np.int64)]
+        np.maximum(sources.sizes, 1, out=windows[0][:, 2:])
+        for step, drawn in zip(self.steps, self._drawn, strict=False):
+            if drawn:
+                windows.append(random_windows(windows[-1], *drawn, flight.random_keys(step)))
+            else:
+                windows.append(windows[-1] * _SIZE_ALONE)
+        _, outer, inner = windows
+
+        # Samples of one kind share a template. There is none for the kind -1.
+        if not self._size:
+            kinds += (outer[:, 2] << _SIDE_BITS | outer[:, 3]) << _FLAG_BITS
+        kinds[(sources.sizes[:, 0] == 0) | (outer[:, 2:].max(axis=1) >> _SIDE_BITS > 0)] = -1
+        found = list(map(self._template, kinds.tolist()))
+        templates = list(filter(None, found))
+        if not templates:
+            return None
+        is_taken = np.array(list(map(bool, found)))
+        tables = self._tables(sources, np.flatnonzero(is_taken), templates, outer, inner, flight)
+
+        if sources.kept is not None:
+            count(
+                Context(record, 0, np), cache_hits=len(templates), cache_misses=0, cache_evictions=0
+            )
+        first, rows = templates[0], flight.rows
+        shapes: list[Any] = [rows_of(outer, lambda window: (*window[2:], 3))]
+        shapes += map(list, zip(*[(each or first).shapes for each in found], strict=True))
+        dtypes = [_UINT8, *(sample.dtype for sample in first.samples)]
+        origin = lambda index: Origin(decoder.node, record, rows[index])  # noqa: E731
+        batch = Rows(tables, shapes[-1], dtypes[-1], first.samples[-1].layout, origin)
+        end = time.perf_counter()
+        for step, drawn, own in zip(self.steps, self._drawn, (outer, inner), strict=False):
+            if drawn:
+                flight.records[step.key].note_all("window", rows_of(own, Window._make))
+        for step in self.steps:
+            flight.records[step.key].spans.append((start, end, (end - start) / len(self.steps)))
+        slots = [step.outputs[0] for step in self.steps]
+        return Done(
+            np.flatnonzero(~is_taken).tolist(),
+            dict(zip(slots, shapes, strict=True)),
+            dict(zip(slots, dtypes, strict=True)),
+            {slots[-1]: batch},
+        )
 
     def _tables(
         self,
         sources: Sources,
-        indices: list[int],
+        indices: Array,
         templates: list[_Template],
         outer: Array,
         inner: Array,
         flight: Flight,
     ) -> Tables:
-        rows = np.frombuffer(b"".join(template.tables for template in templates), _TABLES)
-        jobs, axes, windows = rows["job"].copy(), rows["axes"].copy(), rows["window"].copy()
+        if len(indices) < flight.size:
+            outer, inner = outer[indices], inner[indices]
+        _, _, *parts, affines = zip(*templates, strict=True)
+        windows, jobs, axes = (
+            np.frombuffer(bytearray().join(part), dtype)
+            for part, dtype in zip(parts, _PARTS, strict=True)
+        )
         if self._size:
             arguments = self._arguments[1]
             filters = Filters(arguments["interp_type"], None, None, arguments["antialias"])
             axes["origin"] = inner[:, :2]
             axes["scale"], axes["radius"] = filters.scales(inner[:, 2:], self._size)
-            windows = outer * (0, 0, 1, 1)
-        axes["shift"], axes["extent"] = reaches(axes, windows[:, 2:])
-        corners = outer[:, :2] + windows[:, :2] + axes["shift"]
-        weights = [s for s in self.steps[1:] if "resize" in s.node.operator.name] or self.steps[-1:]
-        return Tables(
-            sources,
-            indices,
-            np.hstack([corners, axes["extent"]]),
-            (jobs, axes, np.array(templates[0].affine, np.float32)),
-            flight.records[weights[0].key],
-        )
+            windows = outer * _SIZE_ALONE
+        axes["shift"], windows[:, 2:] = reaches(axes, windows[:, 2:])
+        axes["extent"] = windows[:, 2:]
+        windows[:, :2] += outer[:, :2] + axes["shift"]
+        records = [flight.records[step.key] for step in (self.steps[0], self._heaviest)]
+        return Tables(sources, indices, windows, jobs, axes, affines[0], *records)

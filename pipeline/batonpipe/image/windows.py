@@ -1,14 +1,12 @@
 """Where a crop lies in an image: at a given place, or at random."""
 
-import math
 from typing import Literal, TypeAlias
 
-import numpy as np
-
-from batonpipe_executor.batch import Array, Shape
-from batonpipe_executor.random import Keys, Random
+from batonpipe_executor.batch import Shape
+from batonpipe_executor.random import Random
 
 from ..codecs.orientation import Window
+from ..kernels.choice import choose_window
 from ..kernels.convert import round_away, single
 from ..tensor.windows import Floats
 
@@ -16,7 +14,6 @@ Rounding: TypeAlias = Literal["round", "truncate"]
 
 CROP_RULE = "crop | crop_d crop_h crop_w"
 DEFAULT_AREA, DEFAULT_RATIO = (0.08, 1.0), (0.75, 4 / 3)
-_TRIED_AT_ONCE = 10
 
 
 def image_layout(layout: str, ndim: int, four_axes: str = "FHWC") -> str:
@@ -63,62 +60,12 @@ def random_window(
     height: int, width: int, areas: Floats, ratios: Floats, attempts: int, rng: Random
 ) -> Window:
     """A window whose share of the area is uniform, and whose width over height is log-uniform."""
-    (least, most), (narrowest, widest) = (
-        _ends("random_area", areas),
-        _ends("random_aspect_ratio", ratios),
-    )
-    area = height * width
-    # The largest window with a permitted ratio.
-    rows = min(height, max(1, int(width / narrowest)))
-    columns = min(width, max(1, int(height * widest)))
-    if rows * columns >= least * area:
-        for _ in range(attempts):
-            wanted = area * (least + (most - least) * rng.uniform())
-            ratio = narrowest * (widest / narrowest) ** rng.uniform()
-            tall = max(1, int(math.sqrt(wanted / ratio) + 0.5))
-            wide = max(1, int(math.sqrt(wanted * ratio) + 0.5))
-            if tall <= height and wide <= width and narrowest <= wide / tall <= widest:
-                rows, columns = tall, wide
-                break
-        else:
-            shrink = math.sqrt(min(1, most * area / max(1, rows * columns)))
-            rows, columns = max(1, int(rows * shrink)), max(1, int(columns * shrink))
-    top, left = rng.uniform() * (height - rows + 1), rng.uniform() * (width - columns + 1)
-    return Window(int(top), int(left), rows, columns)
+    limits = window_limits(areas, ratios)
+    return Window(*choose_window(height, width, limits, attempts, iter(rng.uniform, None)))
 
 
-def random_windows(
-    sizes: Array, areas: Floats, ratios: Floats, attempts: int, keys: Keys
-) -> tuple[Array, Array]:
-    """`random_window` for many heights and widths, and for which of them that is sure.
-
-    Not sure are those that need more than the first attempts, and those so near to a rounding that
-    NumPy's powers, which may differ from Python's in the last bit, could matter.
-    """
-    tries = min(attempts, _TRIED_AT_ONCE)
-    try:
-        (least, most), (narrowest, widest) = _ends("", areas), _ends("", ratios)
-    except ValueError:
-        tries = 0
-    if tries < 1 or not math.isfinite(most * widest / narrowest):
-        return np.ones((len(sizes), 4), np.int64), np.zeros(len(sizes), bool)
-    draws = Random(keys).uniform(2 * tries + 2).reshape(len(sizes), -1, 2)
-    height, width = sizes[:, :1], sizes[:, 1:]
-    area = height * width
-    wanted = area * (least + (most - least) * draws[:, :-1, 0])
-    ratio = narrowest * (widest / narrowest) ** draws[:, :-1, 1]
-    exact = np.sqrt([wanted / ratio, wanted * ratio]) + 0.5
-    tall, wide = sides = np.maximum(np.floor(exact), 1)
-    shape = wide / tall
-    fits = (tall <= height) & (wide <= width) & (narrowest <= shape) & (shape <= widest)
-    rows = np.minimum(height, np.maximum(1, np.floor(width / narrowest)))
-    columns = np.minimum(width, np.maximum(1, np.floor(height * widest)))
-    is_sure = fits.any(axis=1) & (rows * columns >= least * area)[:, 0]
-    is_sure &= (np.abs(exact - np.rint(exact)) > 1e-9).all(axis=(0, 2))
-    each, first = np.arange(len(sizes)), fits.argmax(axis=1)
-    extents = np.minimum(sides[:, each, first].T, sizes)
-    corners = draws[each, first + 1] * (sizes - extents + 1)
-    return np.hstack([corners, extents]).astype(np.int64), is_sure
+def window_limits(areas: Floats, ratios: Floats) -> tuple[float, ...]:
+    return *_ends("random_area", areas), *_ends("random_aspect_ratio", ratios)
 
 
 def _ends(name: str, values: Floats) -> tuple[float, float]:

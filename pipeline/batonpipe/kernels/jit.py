@@ -4,6 +4,7 @@ Fast-math stays off, so that results do not depend on the processor.
 """
 
 import contextlib
+import ctypes
 import functools
 import hashlib
 import re
@@ -12,6 +13,11 @@ from pathlib import Path
 from typing import Any
 
 import numba
+import numpy as np
+
+from batonpipe_executor.batch import Array
+
+from .tables import CALL, USUAL_SCRATCH
 
 _IMPORT = re.compile(r"^from (\.+)([\w.]+) import", re.MULTILINE)
 # Without reference counts there is far less code to compile. Kernels thus allocate nothing.
@@ -23,16 +29,57 @@ def inner_jit(function: Callable[..., Any]) -> Any:
     return numba.njit(function, no_cpython_wrapper=True, **_OPTIONS)
 
 
-def jit(function: Callable[..., Any], nogil: bool = True) -> Any:
+def jit(function: Callable[..., Any], nogil: bool = True, **options: Any) -> Any:
     # Numba checks a cached kernel against its own file only, not those of the functions it calls.
     # The name is part of the cache's key, so this retires it when a file that it imports changes.
     function.__qualname__ += f"_{_version(Path(function.__code__.co_filename))}"
-    kernel = cached(lambda on: numba.njit(function, nogil=nogil, cache=on, **_OPTIONS))
+    make = functools.partial(numba.njit, function, nogil=nogil, **_OPTIONS | options)
+    try:
+        kernel = make(cache=True)
+    except (RuntimeError, OSError):  # Nothing can be written, so each process compiles for itself.
+        return make()
     if cache := getattr(kernel, "_cache", None):
+        # The public loader first imports all that numba can compile, which takes up to a second.
+        load = getattr(cache, "_load_overload", cache.load_overload)
         # Numba lets a full disk, or another user's cache files, fail the call that compiled.
-        cache.load_overload = _forgiving(cache.load_overload)
-        cache.save_overload = _forgiving(cache.save_overload)
+        cache.load_overload, cache.save_overload = _forgiving(load), _forgiving(cache.save_overload)
     return kernel
+
+
+class CFunction:
+    """A kernel from one address to an integer, which Python and other kernels call as C.
+
+    Such a call costs far less than numba's own, and the callee is not compiled into the caller.
+    """
+
+    def __init__(self, function: Callable[[int], int]) -> None:
+        self._kernel = jit(function, no_cpython_wrapper=True, no_cfunc_wrapper=False)
+
+    @functools.cached_property
+    def address(self) -> int:
+        self._kernel.compile((numba.int64,))
+        compiled = self._kernel.overloads[numba.int64,]
+        name = compiled.fndesc.llvm_cfunc_wrapper_name
+        return int(compiled.library.get_pointer_to_function(name))
+
+    @functools.cached_property
+    def call(self) -> Callable[[int], int]:
+        return ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(self.address)
+
+    def run(self, count: int, jobs: Array, other: Array, affine: Array | None = None) -> None:
+        """Run all jobs of a kernel that takes a `tables.CALL`."""
+        tables = [0 if each is None else each.ctypes.data for each in (jobs, other, affine)]
+        call, needed = np.array([(*tables, 0, count, 0, 0, 0)], CALL), USUAL_SCRATCH
+        while needed:
+            scratch = np.empty(needed, np.uint8)
+            call["scratch"], call["room"] = scratch.ctypes.data, needed
+            needed = self.call(call.ctypes.data)
+
+    @property
+    def was_never_stored(self) -> bool:
+        """Whether there is a folder to cache it in, and no earlier process has done so."""
+        folder, name = self._kernel.stats.cache_path, self._kernel.__qualname__.rpartition(".")[2]
+        return bool(folder) and not any(Path(folder).glob(f"*{name}*.nbi"))
 
 
 @functools.cache
@@ -49,13 +96,6 @@ def _version(path: Path) -> str:
 def brief_jit(function: Callable[..., Any]) -> Any:
     """For a call of a few microseconds, which is less than it takes to get the GIL back."""
     return jit(function, nogil=False)
-
-
-def cached(make: Callable[[bool], Any]) -> Any:
-    try:
-        return make(True)
-    except (RuntimeError, OSError):  # Nothing can be written, so each process compiles for itself.
-        return make(False)
 
 
 def _forgiving(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -12,27 +12,25 @@ import numpy as np
 
 from batonpipe_executor.batch import Array, DType
 
-from .jit import inner_jit, jit
-from .simd import add_scaled, pointer_to, prefetch, same_bits, store, transpose, vectors_of
-from .taps import empty_tables, fill_tables
+from . import ahead
+from .jit import CFunction, inner_jit
+from .simd import (
+    add_scaled,
+    pointer_to,
+    prefetch,
+    records_of,
+    same_bits,
+    store,
+    transpose,
+    vectors_of,
+)
+from .tables import AXIS, CALL, RESAMPLE_JOB
+from .taps import count_taps, fill_axis
 
 _WIDE = 32
 _zeros_wide, _load_wide = vectors_of(_WIDE)
 _zeros4, _load4 = vectors_of(4)
-
-AS_FLOAT, AS_HALF, AS_INTEGER = range(3)
-
-
-@functools.cache
-def type_arguments(source: DType, target: DType) -> tuple[Any, ...]:
-    """The last four arguments of `resample`. Numba lacks float16, so that is written as bits."""
-    like, form = target.type(0), (AS_FLOAT, 0, 0)
-    if target == np.float16:
-        like, form = np.uint16(0), (AS_HALF, 0, 0)
-    elif target.kind != "f":
-        form = (AS_INTEGER, np.iinfo(target).min, np.iinfo(target).max)
-    sizes = source.itemsize, target.itemsize
-    return source.type(0), like, sizes, (form[0], np.float32(form[1]), np.float32(form[2]))
+_call, _job, _axis = records_of(CALL), records_of(RESAMPLE_JOB), records_of(AXIS)
 
 
 @inner_jit
@@ -97,106 +95,146 @@ def _half_bits(value: Any) -> Any:
 
 
 @inner_jit
-def _normalized(value: Any, low: Any, high: Any, mean: Any, scale: Any) -> Any:
+def _normalized(line: int, length: int, x: int, low: Any, high: Any) -> Any:
+    values = pointer_to(line, np.float32(0))
+    value = values[x]
     if low < high:
-        value = min(max(np.rint(value), low), high) + np.float32(0)  # An integer has no -0.
-    return (value - mean) * scale
+        value = np.rint(value)
+        value = (low if value < low else high if value > high else value) + np.float32(0)  # No -0.
+    return (value - values[length + x]) * values[2 * length + x]
 
 
 @inner_jit
-def _finish(
-    target: Any, line: Any, means: Any, scales: Any, length: int, low: Any, high: Any, form: Any
+def _finish_floats(into: Any, line: int, length: int, count: int, low: Any, high: Any) -> None:
+    for x in range(count):
+        into[x] = _normalized(line, length, x, low, high)
+
+
+@inner_jit
+def _finish_halves(into: Any, line: int, length: int, count: int, low: Any, high: Any) -> None:
+    for x in range(count):
+        into[x] = _half_bits(_normalized(line, length, x, low, high))
+
+
+@inner_jit
+def _finish_integers(
+    into: Any, line: int, length: int, count: int, low: Any, high: Any, ends: Any
 ) -> None:
-    kind, least, most = form
-    if kind == AS_FLOAT:
-        for x in range(length):
-            target[x] = _normalized(line[x], low, high, means[x], scales[x])
-    elif kind == AS_HALF:
-        for x in range(length):
-            target[x] = _half_bits(_normalized(line[x], low, high, means[x], scales[x]))
-    else:
-        for x in range(length):
-            value = _normalized(line[x], low, high, means[x], scales[x])
-            value += math.copysign(np.float32(0.49999997), value)  # Ties go away from zero.
-            target[x] = np.int32(min(max(value, least), most)) if value == value else 0
+    for x in range(count):
+        value = _normalized(line, length, x, low, high)
+        value += math.copysign(np.float32(0.49999997), value)  # Ties go away from zero.
+        into[x] = np.int32(min(max(value, ends[0]), ends[1])) if value == value else 0
 
 
-def resample(jobs: Array, axes: Array, affine: Array, *types: Any) -> None:
-    """Run the jobs. `axes` has two rows per job, vertical first; `types` are `type_arguments`."""
-    resample_all(jobs, axes, affine, 0, *scratch_for(jobs, axes), *types)
+def resample(jobs: Array, axes: Array, affine: Array, source: DType, target: DType) -> None:
+    """Run the jobs. `axes` has two rows per job, vertical first."""
+    resampler(source, target).run(len(jobs), jobs, axes, affine)
 
 
-def scratch_for(jobs: Array, *groups: Array) -> tuple[Array, ...]:
-    """The working memory for a call of `resample_all` with any one of these groups of axes."""
-    tables, longest = empty_tables(*groups)
-    return *tables, np.zeros(4 * (longest + 16) * (max(jobs["channels"].tolist()) + 4), np.float32)
+def resampler(source: DType, target: DType) -> CFunction:
+    ahead.wait()
+    return uncompiled(source.name, target.name)
 
 
-@jit
-def resample_all(
-    jobs: Any,
-    axes: Any,
-    affine: Any,
-    base: int,
-    firsts: Any,
-    weights: Any,
-    taps: Any,
-    scratch: Any,
-    source_like: Any,
-    target_like: Any,
-    sizes: Any,
-    form: Any,
-) -> None:
-    """The jobs' sources count from `base`."""
-    fill_tables(axes, firsts, weights, taps)
-    real, index_like = np.float32(0), np.int32(0)
-    for number in range(len(jobs)):
-        job, down, across = jobs[number], axes[2 * number], axes[2 * number + 1]
-        channels, count = job.channels, across.count
-        one, other = firsts[across.firsts], firsts[across.firsts + count - 1]
-        left, right = min(one, other) * channels, (max(one, other) + across.taps) * channels
+@functools.cache
+def uncompiled(source_name: str, target_name: str) -> CFunction:
+    source, target = np.dtype(source_name), np.dtype(target_name)
+    source_size, target_size = source.itemsize, target.itemsize
+    is_half, is_integer = target == np.float16, target.kind != "f"
+    source_like = source.type(0)
+    target_like = np.uint16(0) if is_half else target.type(0)  # Numba lacks float16.
+    limits = np.iinfo(target if is_integer else np.uint8)
+    ends = np.float32(limits.min), np.float32(limits.max)
 
-        padded = (count + 15) // 16 * 16
-        pitch = padded if job.target_channel else 0
-        length = padded * (channels + 4)
-        line = np.int64(scratch.ctypes.data)
-        row = line + 12 * length
+    def resample_all(address: int) -> int:
+        call, real = _call(address, 0), np.float32(0)
+        while call.first < call.stop:
+            job = _job(call.jobs, call.first)
+            down, across = _axis(call.other, 2 * call.first), _axis(call.other, 2 * call.first + 1)
+            needed, line, row, y_tables, x_tables = _set_up(call, job, down, across)
+            if needed:
+                return needed
+            channels, count, length = job.channels, across.count, (row - line) // 12
+            y_firsts, x_firsts = (
+                pointer_to(y_tables[0], np.int32(0)),
+                pointer_to(x_tables[0], np.int32(0)),
+            )
+            one, other = x_firsts[0], x_firsts[count - 1]
+            left = (one if one < other else other) * channels
+            right = (one + other + across.taps) * channels - left
+            pitch = (count + 15) // 16 * 16 if job.target_channel else 0
+            values = count if pitch else count * channels
+            for plane in range(job.planes):
+                for y in range(down.count):
+                    first = plane * job.source_plane + y_firsts[y] * job.source_row + left
+                    _blend_rows(
+                        row + 4 * left,
+                        call.base + job.source + first * source_size,
+                        job.source_row,
+                        right - left,
+                        pointer_to(y_tables[1] + 4 * y * down.taps, real),
+                        down.taps,
+                        source_like,
+                    )
+                    x_weights = pointer_to(x_tables[1], real)
+                    _filter_row(line, pitch, row, channels, count, across.taps, x_firsts, x_weights)
+                    for run in range(channels if pitch else 1):
+                        at = (
+                            plane * job.target_plane + y * job.target_row + run * job.target_channel
+                        )
+                        into = job.target + at * target_size
+                        # The batch is not in any cache, so the next row's lines are asked for now.
+                        for offset in range(0, values * target_size, 64):
+                            prefetch(into + job.target_row * target_size + offset)
+                        start, out = line + 4 * run * pitch, pointer_to(into, target_like)
+                        if is_half:
+                            _finish_halves(out, start, length, values, job.low, job.high)
+                        elif is_integer:
+                            _finish_integers(out, start, length, values, job.low, job.high, ends)
+                        else:
+                            _finish_floats(out, start, length, values, job.low, job.high)
+            call.first += 1
+        return 0
+
+    # Each pair of types needs files of its own, since processes may store them at the same time.
+    resample_all.__qualname__ += f"_{source_name}_{target_name}"
+    return CFunction(resample_all)
+
+
+@inner_jit
+def _set_up(call: Any, job: Any, down: Any, across: Any) -> Any:
+    """Divide the scratch and fill its tables. Returns the bytes needed if it is short, and places.
+
+    The line of finished values is followed by their means and scales, and then the blended row.
+    """
+    channels, count = job.channels, across.count
+    padded = (count + 15) // 16 * 16
+    length, pitch = padded * (channels + 4), padded if job.target_channel else 0
+    (y_pixels, y_values), (x_pixels, x_values) = count_taps(down), count_taps(across)
+    line = (call.scratch + 63) // 64 * 64
+    row = line + 12 * length
+    y_firsts = row + 64 * ((across.extent + 4) * channels // 16 + 1)
+    y_weights = y_firsts + 4 * y_pixels
+    x_firsts = y_weights + 4 * y_values
+    x_weights = x_firsts + 4 * x_pixels
+    taps = x_weights + 4 * x_values
+    needed = taps + 8 * (down.taps + across.taps) + 64 - call.scratch
+    if needed <= call.room:
+        needed, real, index = 0, np.float32(0), np.int32(0)
+        fill_axis(
+            down, pointer_to(y_firsts, index), pointer_to(y_weights, real), pointer_to(taps, 0.0)
+        )
+        fill_axis(
+            across, pointer_to(x_firsts, index), pointer_to(x_weights, real), pointer_to(taps, 0.0)
+        )
+        floats, affine = pointer_to(line, real), pointer_to(call.affine + 4 * job.affine, real)
+        for at in range(3 * length, (y_firsts - line) // 4):
+            floats[at] = 0  # Spare lanes read it, and subnormal leftovers would be slow.
         for channel in range(channels):
             for x in range(count):
                 at = channel * pitch + x if pitch else x * channels + channel
-                scratch[length + at] = affine[job.affine + channel]
-                scratch[2 * length + at] = affine[job.affine + channels + channel]
-
-        x_firsts = pointer_to(np.int64(firsts.ctypes.data) + 4 * across.firsts, index_like)
-        x_weights = pointer_to(np.int64(weights.ctypes.data) + 4 * across.weights, real)
-        for plane in range(job.planes):
-            for y in range(down.count):
-                first = plane * job.source_plane + firsts[down.firsts + y] * job.source_row + left
-                y_weights = np.int64(weights.ctypes.data) + 4 * (down.weights + y * down.taps)
-                _blend_rows(
-                    row + 4 * left,
-                    base + job.source + first * sizes[0],
-                    job.source_row,
-                    right - left,
-                    pointer_to(y_weights, real),
-                    down.taps,
-                    source_like,
+                floats[length + at], floats[2 * length + at] = (
+                    affine[channel],
+                    affine[channels + channel],
                 )
-                _filter_row(line, pitch, row, channels, count, across.taps, x_firsts, x_weights)
-                for run in range(channels if pitch else 1):
-                    at = plane * job.target_plane + y * job.target_row + run * job.target_channel
-                    start, values = line + 4 * run * pitch, count if pitch else count * channels
-                    # The batch is not in any cache, so the next row's lines are asked for now.
-                    ahead = job.target + (at + job.target_row) * sizes[1]
-                    for offset in range(0, values * sizes[1], 64):
-                        prefetch(ahead + offset)
-                    _finish(
-                        pointer_to(job.target + at * sizes[1], target_like),
-                        pointer_to(start, real),
-                        pointer_to(start + 4 * length, real),
-                        pointer_to(start + 8 * length, real),
-                        values,
-                        job.low,
-                        job.high,
-                        form,
-                    )
+    return needed, line, row, (y_firsts, y_weights), (x_firsts, x_weights)

@@ -110,8 +110,7 @@ def _needed_part(image: Resampled) -> tuple[Any, tuple[int, int]]:
 def _run_group(
     group: list[tuple[Pass, Array, tuple[int, int]]], source_type: DType, renderer: Renderer
 ) -> None:
-    gpu = renderer.gpu
-    address = gpu.device.address if gpu else _host_address
+    address = renderer.space.address
     jobs, alive = [], []
     axes: list[Any] = []
     affine: list[float] = []
@@ -121,7 +120,7 @@ def _run_group(
             each, shifts, source.shape[image.axis : image.axis + 2]
         )
         planes, channels = placement[-2:]
-        source = _with_contiguous_rows(source, image.axis, planes, channels, gpu.xp if gpu else np)
+        source = _with_contiguous_rows(source, image.axis, planes, channels, renderer.space.xp)
         alive.append(source)  # It may be a copy, and the table holds only its address.
         size = source_type.itemsize
         reads = (address(source), source.strides[0] // size, source.strides[1] // size)
@@ -129,20 +128,23 @@ def _run_group(
         affine += own
         axes += down, across
     tables = np.array(jobs, RESAMPLE_JOB), np.array(axes, AXIS), np.array(affine, np.float32)
-    target_type = group[0][0].target.dtype
+    run_tables(*tables, source_type, group[0][0].target.dtype, renderer)
 
-    # Numba takes a third of a second to import, which only pipelines that get here should pay.
-    if gpu:
+
+def run_tables(
+    jobs: Array, axes: Array, affine: Array, source: DType, target: DType, renderer: Renderer
+) -> None:
+    # Numba is slow to import, which only pipelines that get here should pay.
+    if renderer.gpu:
         from .taps import tap_tables
 
-        taps = tap_tables(tables[1])
-        most = max(math.prod(each.image.shape[: each.image.axis + 2]) for each, _, _ in group)
-        kernel = launch.kernel("pixels.cu", "resample", source_type, target_type)
-        launch.launch(gpu, kernel, most, *tables, *taps)
+        most = int((jobs["planes"] * axes["count"][::2] * axes["count"][1::2]).max())
+        kernel, taps = launch.kernel("pixels.cu", "resample", source, target), tap_tables(axes)
+        launch.launch(renderer.gpu, kernel, most, jobs, axes, affine, *taps)
     else:
-        from .resample_cpu import resample, type_arguments
+        from .resample_cpu import resample
 
-        resample(*tables, *type_arguments(source_type, target_type))
+        resample(jobs, axes, affine, source, target)
 
 
 def describe_pass(
@@ -178,10 +180,6 @@ def _with_contiguous_rows(source: Array, axis: int, planes: int, channels: int, 
     is_fine = strides[2] == channels * size and (channels == 1 or strides[3] == size)
     is_aligned = strides[0] % size == strides[1] % size == 0
     return source if is_fine and is_aligned else xp.ascontiguousarray(source)
-
-
-def _host_address(array: Array) -> int:
-    return int(array.ctypes.data)
 
 
 @functools.cache

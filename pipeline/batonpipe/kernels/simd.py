@@ -5,6 +5,7 @@ Memory is addressed as (address, element index). `like` is any number of the ele
 
 from typing import Any
 
+import numba
 from llvmlite import ir
 from numba import types
 from numba.extending import models, register_model
@@ -108,6 +109,32 @@ def pointer_to(_: Any, address: Any, like: Any) -> Any:
         return builder.inttoptr(args[0], context.get_value_type(pointer))
 
     return pointer(types.int64, like), emit
+
+
+def records_of(dtype: Any) -> Any:
+    """The function `record(address, index)` for a table of this structured type."""
+    kind = numba.from_dtype(dtype)
+
+    def record(_: Any, address: Any, index: Any) -> Any:
+        def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+            at = builder.add(args[0], builder.mul(args[1], args[1].type(dtype.itemsize)))
+            return builder.inttoptr(at, context.get_value_type(kind))
+
+        return kind(types.int64, types.int64), emit
+
+    return intrinsic(record)
+
+
+@intrinsic
+def take_number(_: Any, address: Any) -> Any:
+    """Add one to the int64 there, atomically, and return what it was."""
+
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        word = args[0].type
+        pointer = builder.inttoptr(args[0], word.as_pointer())
+        return builder.atomic_rmw("add", pointer, word(1), "monotonic")
+
+    return types.int64(types.int64), emit
 
 
 @intrinsic

@@ -59,3 +59,17 @@ GATHER_JOB = np.dtype(
         ("step", "i8", MAX_AXES),
     ]
 )
+
+CALL = np.dtype(
+    [
+        ("jobs", "i8"),
+        ("other", "i8"),  # the resampler's axes, or the decoder's functions
+        ("affine", "i8"),
+        ("first", "i8"),  # the kernel counts this up to `stop`
+        ("stop", "i8"),
+        ("base", "i8"),  # is added to the address of decoded pixels
+        ("scratch", "i8"),
+        ("room", "i8"),  # if this is too little, the kernel returns how much it needs
+    ]
+)
+USUAL_SCRATCH = 1 << 17

@@ -7,7 +7,8 @@ import numpy as np
 
 from batonpipe_executor.batch import Array
 
-from .jit import brief_jit, inner_jit, jit
+from .jit import inner_jit, jit
+from .simd import pointer_to
 from .tables import CUBIC, GAUSSIAN, NEAREST_ROW, TRIANGLE
 
 
@@ -38,8 +39,8 @@ def _nearest(axis: Any, firsts: Any, weights: Any) -> None:
             centre = origin + np.float32(pixel + 0.5) * scale
         i = (pixel - axis.start) * axis.step
         if 0 <= i < axis.count:
-            firsts[axis.firsts + i] = min(max(math.floor(centre) - axis.shift, 0), axis.extent - 1)
-            weights[axis.weights + i] = 1
+            firsts[i] = min(max(math.floor(centre) - axis.shift, 0), axis.extent - 1)
+            weights[i] = 1
         centre += scale
 
 
@@ -57,50 +58,56 @@ def _filtered(axis: Any, firsts: Any, weights: Any, row: Any) -> None:
             weight = _weight(axis.filter, abs(pixel - centre) / axis.radius)
             row[min(max(pixel - axis.shift, 0), last) - first] += weight  # Edge pixels repeat.
             total += weight
-        firsts[axis.firsts + i] = first
+        firsts[i] = first
         for tap in range(axis.taps):
-            weights[axis.weights + i * axis.taps + tap] = row[tap] / total
+            weights[i * axis.taps + tap] = row[tap] / total
 
 
-@brief_jit
-def _lay_out(axes: Any) -> tuple[int, int, int, int]:
-    pixels = values = taps = longest = 0
-    for index in range(len(axes)):
-        axis = axes[index]
-        axis.taps = min(max(math.ceil(2 * axis.radius), 1), axis.extent)
-        axis.firsts, axis.weights = pixels, values
-        pixels += (axis.count + 3) // 4 * 4
-        values += (axis.count + 3) // 4 * 4 * axis.taps
-        taps = max(taps, axis.taps)
-        longest = max(longest, max(axis.count, axis.extent) if index % 2 else 0)
-    return pixels, values, taps, longest
+@inner_jit
+def count_taps(axis: Any) -> tuple[int, int]:
+    """Set the axis's taps, and return how many `firsts` and `weights` it needs."""
+    axis.taps = min(max(math.ceil(2 * axis.radius), 1), axis.extent)
+    pixels = (axis.count + 3) // 4 * 4
+    return pixels, pixels * axis.taps
 
 
-def empty_tables(*groups: Array) -> tuple[tuple[Array, Array, Array], int]:
-    """Arguments for `fill_tables` that suit each group of axes, and the longest row of any."""
-    pixels, values, taps, longest = map(max, zip(*map(_lay_out, groups), strict=True))
-    return (np.empty(pixels, np.int32), np.empty(values, np.float32), np.empty(taps)), longest
+@inner_jit
+def fill_axis(axis: Any, firsts: Any, weights: Any, row: Any) -> None:
+    """For each output pixel, the first source pixel and the weights from there on.
+
+    The axis is padded with weightless pixels to a multiple of four. `row` is room for `taps`.
+    """
+    for pixel in range(axis.count, (axis.count + 3) // 4 * 4):
+        firsts[pixel] = 0
+        for tap in range(axis.taps):
+            weights[pixel * axis.taps + tap] = 0
+    if axis.filter <= NEAREST_ROW:
+        _nearest(axis, firsts, weights)
+    else:
+        _filtered(axis, firsts, weights, row)
 
 
 @jit
-def fill_tables(axes: Any, firsts: Any, weights: Any, row: Any) -> None:
-    """For each output pixel of each axis, the first source pixel and the weights from there on.
-
-    Each axis is padded with weightless pixels to a multiple of four.
-    """
+def _fill_tables(axes: Any, firsts: int, weights: int, row: int) -> tuple[int, int, int]:
+    """With addresses of 0, it only places the axes and counts the entries of the three tables."""
+    pixels = values = taps = 0
     for index in range(len(axes)):
         axis = axes[index]
-        for pixel in range(axis.count, (axis.count + 3) // 4 * 4):
-            firsts[axis.firsts + pixel] = 0
-            for tap in range(axis.taps):
-                weights[axis.weights + pixel * axis.taps + tap] = 0
-        if axis.filter <= NEAREST_ROW:
-            _nearest(axis, firsts, weights)
-        else:
-            _filtered(axis, firsts, weights, row)
+        axis.firsts, axis.weights = pixels, values
+        own_pixels, own_values = count_taps(axis)
+        if row:
+            fill_axis(
+                axis,
+                pointer_to(firsts + 4 * pixels, np.int32(0)),
+                pointer_to(weights + 4 * values, np.float32(0)),
+                pointer_to(row, 0.0),
+            )
+        pixels, values, taps = pixels + own_pixels, values + own_values, max(taps, axis.taps)
+    return pixels, values, taps
 
 
 def tap_tables(axes: Array) -> tuple[Array, Array]:
-    tables, _ = empty_tables(axes)
-    fill_tables(axes, *tables)
-    return tables[:2]
+    """`firsts` and `weights` for all the axes, which are told their places in them."""
+    tables = list(map(np.empty, _fill_tables(axes, 0, 0, 0), ("i4", "f4", "f8")))
+    _fill_tables(axes, *(table.ctypes.data for table in tables))
+    return tables[0], tables[1]

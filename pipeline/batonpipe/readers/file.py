@@ -1,19 +1,14 @@
 """The reader of whole files with a label each."""
 
 import os
-import sys
 import time
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from batonpipe_executor.arguments import Unrecorded
-from batonpipe_executor.batch import Array, Sample
-from batonpipe_executor.flight import Flight
+from batonpipe_executor.batch import Array
 from batonpipe_executor.skipping import SKIP_HINT
-from batonpipe_executor.steps import Done, Step
 
 from ..operators import reader
 from .folders import DEFAULT_FILTERS, scan_folder
@@ -21,47 +16,16 @@ from .labels import as_labels, by_position
 from .lists import read_list
 from .names import Names, digest
 from .opening import open_regular, reason
+from .together import TRAITS
 
 MAX_FILE_BYTES = 2**31
 
 _BYTE = np.dtype(np.uint8)
 _ONE_READ = 2**30  # Systems cut a single read short at about twice this.
-_SMALL = 2**25  # Files up to this size are read together, into one block.
 _SLOW_SECONDS = 0.001
 
 
-class _ReadTogether:
-    """The shortcut that reads a chunk's files in one call."""
-
-    name = "read-together"
-
-    def __init__(self, steps: Sequence[Step]) -> None:
-        self.steps = steps
-
-    def __call__(self, flight: Flight, part: Sequence[int]) -> Done | None:
-        (step,), start = self.steps, time.perf_counter()
-        dataset: Any = flight.runtime.state.datasets[step.key]
-        items = flight.draws[step.key].indices[part]
-        files, labels = dataset.read_together(items)
-        good = [number for number, file in enumerate(files) if file is not None]
-        columns = [Sample(files[n]) for n in good], [Sample(labels[n]) for n in good]
-        shapes = [[sample.data.shape for sample in column] for column in columns]
-        end = time.perf_counter()
-        flight.records[step.key].spans.append((start, end, end - start))
-        return Done(
-            [part[number] for number in good],
-            dict(zip(step.outputs, shapes, strict=True)),
-            dict(zip(step.outputs, (_BYTE, labels.dtype), strict=True)),
-            dict(zip(step.outputs, columns, strict=True)),
-        )
-
-
-_TRAITS: Any = (
-    {"shortcut": _ReadTogether} if sys.platform == "linux" and sys.maxsize > 2**32 else {}
-)
-
-
-@reader(name="readers.file", devices=["cpu"], exclusive=["files labels | file_list"], **_TRAITS)
+@reader(name="readers.file", devices=["cpu"], exclusive=["files labels | file_list"], **TRAITS)
 class FileReader:
     """Read each file's bytes, and its label as an array of one element.
 
@@ -113,8 +77,8 @@ class FileReader:
             )
         else:
             raise ValueError("it has nothing to read. Pass file_root, file_list or files.")
-        self._labels = numbers.reshape(-1, 1)
-        self._limit = max_file_bytes
+        self.labels = numbers.reshape(-1, 1)
+        self.limit = max_file_bytes
         self._seconds = 0.0
         """What reading a file has lately taken."""
         self._root = "" if file_root in (None, Path()) else str(file_root)
@@ -131,20 +95,19 @@ class FileReader:
 
     def __call__(self, index: int) -> tuple[Array, Array]:
         path, start = self._path(index), time.perf_counter()
-        content = _read(path) if self._limit == MAX_FILE_BYTES else _read(path, self._limit)
+        content = _read(path) if self.limit == MAX_FILE_BYTES else _read(path, self.limit)
         self._seconds += (time.perf_counter() - start - self._seconds) / 16
-        return np.frombuffer(content, _BYTE), self._labels[index]
+        return np.frombuffer(content, _BYTE), self.labels[index]
 
-    def read_together(self, indices: Array) -> tuple[list[Array | None], Array]:
-        """None stands for a file that has to be read alone, which says what is wrong with it."""
-        from ..kernels.files import read_files
+    def paths(self, indices: list[int]) -> bytes:
+        """For C, each path with a NUL after it. One that C cannot take is left empty."""
+        names = "\0" + "\0".join(map(self._names.__getitem__, indices))
+        if names.isascii() and "\0/" not in names and names.count("\0") == len(indices):
+            return os.fsencode(names.replace("\0", "\0" + self._directory)[1:] + "\0")
+        return b"".join(_encoded(self._path(index)) + b"\0" for index in indices)
 
-        paths = [self._path(index) for index in indices.tolist()]
-        files, seconds = read_files(list(map(_encoded, paths)), min(self._limit, _SMALL))
-        self._seconds += (seconds / len(paths) - self._seconds) / 4
-        labels = self._labels[indices]
-        labels.flags.writeable = False
-        return files, labels
+    def note_time(self, seconds_per_file: float) -> None:
+        self._seconds += (seconds_per_file - self._seconds) / 4
 
     @property
     def is_slow(self) -> bool:
@@ -157,7 +120,7 @@ class FileReader:
         return os.path.join(self._root, self._names[index])
 
     def fingerprint(self) -> str:
-        return digest(self._names, self._labels)
+        return digest(self._names, self.labels)
 
 
 def _encoded(path: str) -> bytes:

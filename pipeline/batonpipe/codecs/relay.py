@@ -1,0 +1,69 @@
+"""The kernel that takes a batch's rows through the decoder and the resampler, one at a time.
+
+Each thread takes the next row that is free, so all end together, and a decoded window is still in
+the processor's cache when it is resampled. Python is needed again only when a turn is over.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from ..kernels.files import now
+from ..kernels.jit import CFunction
+from ..kernels.simd import call_c_long, records_of, take_number
+from ..kernels.tables import CALL, USUAL_SCRATCH
+from .libjpeg import jobs_at
+
+WORK_FIELDS = "next count decodes api jobs axes affine decode resample clock"
+"""What the threads share. `decodes` is 0 if the jobs' sources are decoded already."""
+TURN_FIELDS = "work scratch room nanoseconds row decoding resampling"
+"""One thread's turn, followed by `SPARE_WORDS`. It goes on with `row` unless that is -1."""
+SPARE_WORDS = len(CALL) + 2
+ROW, DECODING, RESAMPLING = 4, 5, 6
+
+FINISHED, TIME_IS_UP, BAD_ROW = 0, -1, -2
+"""What `relay` returns, unless it is the bytes of scratch that it needs."""
+
+_work, _turn = (
+    records_of(np.dtype([(name, "i8") for name in fields.split()]))
+    for fields in (WORK_FIELDS, TURN_FIELDS)
+)
+_call = records_of(CALL)
+_TURN_BYTES, _CALL_BYTES = 8 * len(TURN_FIELDS.split()), CALL.itemsize
+
+
+@CFunction
+def relay(address: int) -> Any:
+    turn, at = _turn(address, 0), address + _TURN_BYTES
+    work, call, clock = _work(turn.work, 0), _call(at, 0), at + _CALL_BYTES
+    began = time = now(work.clock, clock)
+    while time - began < turn.nanoseconds:
+        if turn.row < 0:
+            turn.row = take_number(turn.work)
+        if turn.row >= work.count:
+            return FINISHED
+        call.base, call.scratch, call.room, call.stop = 0, turn.scratch, turn.room, turn.row + 1
+        if work.decodes:
+            job = jobs_at(work.decodes, turn.row)
+            pixels = 3 * job.height * job.width
+            call.base, call.scratch, call.room = (
+                turn.scratch,
+                turn.scratch + pixels,
+                turn.room - pixels,
+            )
+            call.jobs, call.other, call.first = work.decodes, work.api, turn.row
+            needed = call_c_long(work.decode, at, 0, 0) if call.room >= USUAL_SCRATCH else 1
+            if needed:
+                return pixels + needed + USUAL_SCRATCH
+            if job.problem:
+                return BAD_ROW
+        middle = now(work.clock, clock)
+        call.jobs, call.other, call.affine, call.first = work.jobs, work.axes, work.affine, turn.row
+        needed = call_c_long(work.resample, at, 0, 0)
+        if needed:
+            return turn.room - call.room + needed
+        turn.decoding += middle - time
+        time = now(work.clock, clock)
+        turn.resampling += time - middle
+        turn.row = -1
+    return TIME_IS_UP
