@@ -4,6 +4,7 @@ Each thread takes the next row that is free, so all end together, and a decoded 
 the processor's cache when it is resampled. Python is needed again only when a turn is over.
 """
 
+import ctypes
 from typing import Any
 
 import numpy as np
@@ -14,22 +15,26 @@ from ..kernels.simd import call_c_long, records_of, take_number
 from ..kernels.tables import CALL, USUAL_SCRATCH
 from .libjpeg import jobs_at
 
-WORK_FIELDS = "next count decodes api jobs axes affine decode resample clock"
+_WORK = "next count decodes api jobs axes affine decode resample clock"
 """What the threads share. `decodes` is 0 if the jobs' sources are decoded already."""
-TURN_FIELDS = "work scratch room nanoseconds row decoding resampling"
-"""One thread's turn, followed by `SPARE_WORDS`. It goes on with `row` unless that is -1."""
-SPARE_WORDS = len(CALL) + 2
-ROW, DECODING, RESAMPLING = 4, 5, 6
-
+_TURN = "work scratch room nanoseconds row decoding resampling"
 FINISHED, TIME_IS_UP, BAD_ROW = 0, -1, -2
 """What `relay` returns, unless it is the bytes of scratch that it needs."""
 
 _work, _turn = (
-    records_of(np.dtype([(name, "i8") for name in fields.split()]))
-    for fields in (WORK_FIELDS, TURN_FIELDS)
+    records_of(np.dtype([(name, "i8") for name in fields.split()])) for fields in (_WORK, _TURN)
 )
 _call = records_of(CALL)
-_TURN_BYTES, _CALL_BYTES = 8 * len(TURN_FIELDS.split()), CALL.itemsize
+_TURN_BYTES, _CALL_BYTES = 8 * len(_TURN.split()), CALL.itemsize
+
+
+class Turn(ctypes.Structure):
+    """One thread's part. It goes on with `row` unless that is -1."""
+
+    _fields_ = (
+        *((name, ctypes.c_int64) for name in _TURN.split()),
+        ("call_and_clock", ctypes.c_int64 * (len(CALL) + 2)),
+    )
 
 
 @CFunction

@@ -1,5 +1,6 @@
 """A batch of ordinary JPEGs as tables, from which kernels decode and resample it."""
 
+import ctypes
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -22,7 +23,7 @@ from .plain import Sources
 _UINT8 = np.dtype(np.uint8)
 _ROWS_PER_THREAD = 2
 _USUAL_SCRATCH = 1 << 21
-_SHORTEST_TURN, _LONGEST_TURN = 2 * 10**6, 10**8  # ns
+_SHORTEST_TURN, _LONGEST_TURN = 2 * 10**6, 2 * 10**8  # ns. Cancelling waits for the end of one.
 
 
 class Tables(NamedTuple):
@@ -111,33 +112,55 @@ class Rows(Tabular):
         from ..kernels.files import CLOCK, libc
         from ..kernels.resample_cpu import resampler
 
-        tables, libjpeg, relay = self._tables, codec("libjpeg"), codec("relay")
+        tables, libjpeg = self._tables, codec("libjpeg")
         tables.jobs["target"] = buffer.offsets()[tables.indices] + buffer.flat.ctypes.data
         shared = tables.decodes(), libjpeg.load().table, tables.jobs, tables.axes, tables.affine
         addresses = [0 if each is None else each.ctypes.data for each in shared]
-        take_turn, count = relay.relay.call, len(tables.indices)
+        count = len(tables.indices)
         kernels = libjpeg.decode_all.address, resampler(_UINT8, self.dtype).address, libc()[CLOCK]
         work = np.array([0, count, *addresses, *kernels], np.int64)
 
-        def task(nanoseconds: int) -> Task:
-            def run(_alive: Any = (shared, buffer)) -> bool:
-                nonlocal nanoseconds
-                start, turn = time.perf_counter(), np.zeros(7 + relay.SPARE_WORDS, np.int64)
-                outcome, row = _USUAL_SCRATCH, -1
-                while outcome > 0:
-                    scratch = renderer.space.scratch(outcome)
-                    turn[:5] = work.ctypes.data, scratch.ctypes.data, outcome, nanoseconds, row
-                    outcome, row = take_turn(turn.ctypes.data), turn.item(relay.ROW)
-                end, nanoseconds = time.perf_counter(), min(4 * nanoseconds, _LONGEST_TURN)
-                tables.decoder.spans.append((start, end, turn.item(relay.DECODING) * 1e-9))
-                tables.resampler.spans.append((start, end, turn.item(relay.RESAMPLING) * 1e-9))
-                if outcome == relay.BAD_ROW:  # Pillow may get further, or else says what is wrong.
-                    redo([tables.indices.item(row)])
-                return bool(outcome != relay.FINISHED)
-
-            return run
-
         # One thread soon looks up, to get the next batch ready while the others go on with this.
         others = min(renderer.space.threads - 1, count // _ROWS_PER_THREAD - 1)
-        turns = [_SHORTEST_TURN if others > 1 else _LONGEST_TURN] + [_LONGEST_TURN] * others
-        return list(map(task, turns))
+        lengths = [_SHORTEST_TURN if others > 1 else _LONGEST_TURN] + [_LONGEST_TURN] * others
+        alive = shared, buffer
+        return [_Turns(work, each, tables, renderer, redo, alive) for each in lengths]
+
+
+class _Turns:
+    """One thread's task. After a kernel the caches are cold and Python slow, so it does little."""
+
+    def __init__(
+        self,
+        work: Array,
+        nanoseconds: int,
+        tables: Tables,
+        renderer: Renderer,
+        redo: Callable[[Sequence[int]], None],
+        alive: object,
+    ) -> None:
+        self._relay = relay = codec("relay")
+        self._turn = relay.Turn(work=work.ctypes.data, nanoseconds=nanoseconds, row=-1)
+        self._tables, self._space, self._redo = tables, renderer.space, redo
+        self._alive = [None, work, alive]
+        self._grow(_USUAL_SCRATCH)
+
+    def _grow(self, room: int) -> None:
+        self._alive[0] = scratch = self._space.scratch(room)
+        self._turn.scratch, self._turn.room = scratch.ctypes.data, room
+
+    def __call__(self) -> bool:
+        start, relay, turn, tables = time.perf_counter(), self._relay, self._turn, self._tables
+        while (outcome := relay.relay.call(ctypes.addressof(turn))) > 0:
+            self._grow(outcome)
+        end = time.perf_counter()
+        tables.decoder.spans.append((start, end, turn.decoding * 1e-9))
+        tables.resampler.spans.append((start, end, turn.resampling * 1e-9))
+        if outcome == relay.FINISHED:
+            self._alive.clear()
+            return False
+        if outcome == relay.BAD_ROW:  # Pillow may get further, or else says what is wrong.
+            self._redo([tables.indices.item(turn.row)])
+        turn.decoding, turn.resampling, turn.row = 0, 0, -1
+        turn.nanoseconds = min(4 * turn.nanoseconds, _LONGEST_TURN)
+        return True

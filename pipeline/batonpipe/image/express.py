@@ -200,21 +200,25 @@ class Express:
         # Samples of one kind share a template. There is none for the kind -1.
         if not self._size:
             kinds += (outer[:, 2] << _SIDE_BITS | outer[:, 3]) << _FLAG_BITS
-        kinds[(sources.sizes[:, 0] == 0) | (outer[:, 2:].max(axis=1) >> _SIDE_BITS > 0)] = -1
-        found = list(map(self._template, kinds.tolist()))
-        templates = list(filter(None, found))
-        if not templates:
+        kinds[(sources.sizes[:, 0] == 0) | (outer[:, 2] | outer[:, 3] >= 1 << _SIDE_BITS)] = -1
+        listed = kinds.tolist()
+        numbers = {kind: n for n, kind in enumerate(dict.fromkeys(listed))}
+        found, which = list(map(self._template, numbers)), list(map(numbers.__getitem__, listed))
+        if (first := next(filter(None, found), None)) is None:
             return None
-        is_taken = np.array(list(map(bool, found)))
-        tables = self._tables(sources, np.flatnonzero(is_taken), templates, outer, inner, flight)
+        chosen, templates = np.array(which), [each or first for each in found]
+        is_taken = np.array(list(map(bool, found)))[chosen]
+        indices = np.flatnonzero(is_taken)
+        tables = self._tables(sources, indices, templates, chosen, outer, inner, flight)
 
         if sources.kept is not None:
             count(
-                Context(record, 0, np), cache_hits=len(templates), cache_misses=0, cache_evictions=0
+                Context(record, 0, np), cache_hits=len(indices), cache_misses=0, cache_evictions=0
             )
-        first, rows = templates[0], flight.rows
+        rows = flight.rows
         shapes: list[Any] = [rows_of(outer, lambda window: (*window[2:], 3))]
-        shapes += map(list, zip(*[(each or first).shapes for each in found], strict=True))
+        for by_kind in zip(*[each.shapes for each in templates], strict=True):
+            shapes.append(list(map(by_kind.__getitem__, which)))
         dtypes = [_UINT8, *(sample.dtype for sample in first.samples)]
         origin = lambda index: Origin(decoder.node, record, rows[index])  # noqa: E731
         batch = Rows(tables, shapes[-1], dtypes[-1], first.samples[-1].layout, origin)
@@ -237,15 +241,16 @@ class Express:
         sources: Sources,
         indices: Array,
         templates: list[_Template],
+        chosen: Array,
         outer: Array,
         inner: Array,
         flight: Flight,
     ) -> Tables:
         if len(indices) < flight.size:
-            outer, inner = outer[indices], inner[indices]
+            chosen, outer, inner = chosen[indices], outer[indices], inner[indices]
         _, _, *parts, affines = zip(*templates, strict=True)
         windows, jobs, axes = (
-            np.frombuffer(bytearray().join(part), dtype)
+            np.frombuffer(b"".join(part), dtype).take(chosen, axis=0)
             for part, dtype in zip(parts, _PARTS, strict=True)
         )
         if self._size:

@@ -1,4 +1,4 @@
-"""With an empty kernel cache, compiles the resampler in a second process beside the decoder.
+"""With an empty kernel cache, compiles half of the recipe's kernels in a second process.
 
 Numba compiles under the GIL, so a thread would gain nothing. The result arrives through the cache.
 """
@@ -9,7 +9,9 @@ import subprocess
 import sys
 import threading
 
-_SCRIPT = "from batonpipe.kernels.resample_cpu import uncompiled; uncompiled{}.address"
+import numpy as np
+
+_SCRIPT = "from batonpipe.kernels.ahead import compile_now; compile_now{}"
 _PATIENCE_SECONDS = 60
 _started: dict[tuple[str, ...], threading.Thread] = {}
 
@@ -23,6 +25,16 @@ def start(*types: str) -> None:
         with contextlib.suppress(RuntimeError):  # Without a thread, this process compiles it.
             thread.start()
             _started[types] = thread
+
+
+def compile_now(*types: str) -> list[int]:
+    """The kernels that a batch needs last, in that order."""
+    from ..codecs.relay import relay
+    from .batch_windows import random_windows
+    from .resample_cpu import uncompiled
+
+    random_windows(np.ones((2, 4), np.int64), (1.0,) * 4, 1, np.ones(2, np.uint64))
+    return [relay.address, uncompiled(*types).address]
 
 
 def wait() -> None:

@@ -100,11 +100,16 @@ class FileReader:
         return np.frombuffer(content, _BYTE), self.labels[index]
 
     def paths(self, indices: list[int]) -> bytes:
-        """For C, each path with a NUL after it. One that C cannot take is left empty."""
-        names = "\0" + "\0".join(map(self._names.__getitem__, indices))
-        if names.isascii() and "\0/" not in names and names.count("\0") == len(indices):
-            return os.fsencode(names.replace("\0", "\0" + self._directory)[1:] + "\0")
-        return b"".join(_encoded(self._path(index)) + b"\0" for index in indices)
+        """For C, each path with a NUL after it. One that C cannot take names no file."""
+        names, root = self._names, os.fsencode(self._directory)
+        parts = (
+            [_encoded(names[i]) for i in indices]
+            if isinstance(names, tuple)
+            else names.encoded(indices)
+        )
+        if b"\0/" in b"\0".join([b"", *parts]):
+            parts, root = [_encoded(self._path(index)) for index in indices], b""
+        return root + (b"\0" + root).join(parts) + b"\0"
 
     def note_time(self, seconds_per_file: float) -> None:
         self._seconds += (seconds_per_file - self._seconds) / 4

@@ -35,6 +35,10 @@ class PackedNames:
         starts = self._starts
         return self._data[starts[index] : starts[index + 1] - 1].decode(_ENCODING, _ERRORS)
 
+    def encoded(self, indices: Sequence[int]) -> list[bytearray]:
+        data, starts = self._data, self._starts
+        return [data[starts[index] : starts[index + 1] - 1] for index in indices]
+
     def joined(self, start: int, stop: int) -> str:
         return to_text(self._data[self._starts[start] : self._starts[stop] - 1])
 
