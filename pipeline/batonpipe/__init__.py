@@ -1,7 +1,7 @@
 """Fast data preprocessing whose every batch carries its trace and its checkpoint.
 
-The public API is this module's `__all__`, and that of `fn`, `types`, `tensors`, `pipeline`,
-`data_node`, `testing` and the plugins. All other modules are internal.
+The public API is this module's `__all__`, and that of `fn`, `ops`, `types`, `tensors`,
+`pipeline`, `data_node`, `testing` and the plugins. All other modules are internal.
 """
 
 from batonpipe_executor.arguments import PerSample, Unrecorded, Varying
@@ -19,7 +19,7 @@ from batonpipe_executor.random import Random
 from batonpipe_executor.skipping import SkippedSample
 from batonpipe_executor.trace import Context
 
-from . import data_node, fn, pipeline, tensors, types
+from . import data_node, fn, ops, pipeline, tensors, types
 from .data_node import DataNode
 from .mesh import Mesh
 from .operators import per_batch, per_sample, stateful
@@ -48,6 +48,7 @@ __all__ = [
     "Varying",
     "data_node",
     "fn",
+    "ops",
     "per_batch",
     "per_sample",
     "pipeline",

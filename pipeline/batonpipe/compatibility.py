@@ -1,4 +1,4 @@
-"""DALI's arguments that need no code of their own: hints and other spellings.
+"""What DALI has that needs no code of its own: hints, other spellings and older names.
 
 `docs/operators.md` lists the same hints, and a test keeps the two in step.
 """
@@ -27,16 +27,57 @@ PIPELINE_HINTS = """bytes_per_sample concurrency default_cuda_stream_priority en
     exec_async exec_dynamic experimental_exec_dynamic max_streams py_callback_pickler
     py_start_method set_affinity stream_policy"""
 
-_SPELLINGS = {"output_dtype": "dtype", "shuffle_after_epoch_seed": "shuffle_seed"}
+OLD_NAMES = {
+    "audio_decoder": "decoders.audio",
+    "coco_reader": "readers.coco",
+    "coin_flip": "random.coin_flip",
+    "experimental.audio_resample": "audio_resample",
+    "experimental.decoders.image": "decoders.image",
+    "experimental.decoders.image_crop": "decoders.image_crop",
+    "experimental.decoders.image_random_crop": "decoders.image_random_crop",
+    "experimental.decoders.image_slice": "decoders.image_slice",
+    "experimental.equalize": "equalize",
+    "experimental.filter": "filter",
+    "experimental.peek_image_shape": "peek_image_shape",
+    "fast_resize_crop_mirror": "resize_crop_mirror",
+    "file_reader": "readers.file",
+    "image_decoder": "decoders.image",
+    "image_decoder_crop": "decoders.image_crop",
+    "image_decoder_random_crop": "decoders.image_random_crop",
+    "image_decoder_slice": "decoders.image_slice",
+    "normal_distribution": "random.normal",
+    "numpy_reader": "readers.numpy",
+    "tfrecord_reader": "readers.tfrecord",
+    "transform_translation": "transforms.translation",
+    "uniform": "random.uniform",
+}
+"""DALI's earlier names for operators. Each is published once batonpipe has the operator."""
+
+_CAPITALS = {"bbox": "BBox", "tfrecord": "TFRecord"} | {
+    word: word.upper() for word in ("coco", "mfcc", "rms", "roi", "ssd")
+}
+
+SPELLINGS = {"output_dtype": "dtype", "shuffle_after_epoch_seed": "shuffle_seed"}
+
+
+def class_name(operator: str) -> str:
+    """The name in `ops` for a name in `fn`: "readers.coco" gives "readers.COCO"."""
+    *groups, leaf = operator.split(".")
+    words = [_CAPITALS.get(word, word.capitalize()) for word in leaf.split("_")]
+    return ".".join([*groups, "".join(words)])
+
+
+def hints_of(operator: str) -> list[str]:
+    return " ".join(v for k, v in OPERATOR_HINTS.items() if operator.startswith(k)).split()
 
 
 def translate(operator: str, known: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
     """The given arguments without hints, and under the names that the operator knows."""
-    hints = " ".join(v for k, v in OPERATOR_HINTS.items() if operator.startswith(k)).split()
+    hints = hints_of(operator)
     translated: dict[str, Any] = {}
     for spelling, value in given.items():
         if spelling in known or spelling not in hints:
-            other = _SPELLINGS.get(spelling, "")
+            other = SPELLINGS.get(spelling, "")
             name = other if spelling not in known and other in known else spelling
             if name in translated:
                 raise TypeError(f'"{name}" is given twice, under two of its names. Keep one.')

@@ -68,8 +68,11 @@ class DataNode:
 
     def __bool__(self) -> NoReturn:
         raise TypeError(
-            "A DataNode has no value while the graph is written, so it cannot decide an if, and, "
-            "or or not. Combine comparisons with &, | and ~, or pass it as an argument."
+            "A DataNode has no value while the graph is written. To let it decide an if, and, or "
+            "or not per sample, use @pipeline_def(enable_conditionals=True). That converts the "
+            "functions that the graph calls itself, if their source can be read (not in the plain "
+            "REPL, exec or python -c, nor once the file has changed). A node cannot decide a "
+            "while, an assert, a comprehension's filter or bool(); &, | and ~ work everywhere."
         )
 
     def __iter__(self) -> NoReturn:

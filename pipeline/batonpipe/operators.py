@@ -3,14 +3,14 @@
 import difflib
 import functools
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Protocol, TypedDict, TypeVar, Unpack, overload
 
 from batonpipe_executor.arguments import Mark, converter, snapshot
 from batonpipe_executor.graph import Port
 from batonpipe_executor.operator import REQUIRED, Kind, Operator, describe
 
-from . import compatibility, scope, types
+from . import compatibility, input_sets, scope, types
 from .data_node import DataNode
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -59,6 +59,9 @@ class OperatorFunction:
         **arguments: Any,
     ) -> Any:
         operator = self.operator
+        if any(map(input_sets.is_one, inputs)):
+            common = arguments | {"device": device, "preserve": preserve}
+            return input_sets.call(self, operator, inputs, name, common)
         with scope.blaming(operator.name):
             if name is not None and not (isinstance(name, str) and name):
                 raise TypeError(f"name must be a non-empty string, not {name!r}.")
@@ -84,9 +87,7 @@ class OperatorFunction:
                         f'"{name}" is an input, and goes by position. To make it an argument, '
                         "put it after a * in the operator's signature."
                     )
-                close = difflib.get_close_matches(name, known, n=1)
-                advice = f'Did you mean "{close[0]}"?' if close else f"It has {list(known)}."
-                raise TypeError(f'batonpipe has no argument "{name}" for this operator. {advice}')
+                raise unknown_argument(name, known)
             if isinstance(value, DataNode):
                 if not known[name].may_vary:
                     raise TypeError(f'"{name}" cannot vary by sample. Pass a constant.')
@@ -158,14 +159,21 @@ def front_of(operator: Any) -> Callable[[F], F]:
     return mark
 
 
+def unknown_argument(name: str, known: Collection[str]) -> TypeError:
+    close = difflib.get_close_matches(name, known, n=1)
+    advice = f'Did you mean "{close[0]}"?' if close else f"It has {list(known)}."
+    return TypeError(f'batonpipe has no argument "{name}" for this operator. {advice}')
+
+
 def as_node(value: Any) -> DataNode:
     """A node as it is, and anything else as a constant."""
     if isinstance(value, DataNode):
         return value
     if _is_list_of_nodes(value):
         raise TypeError(
-            "it got a list of nodes for one input. Unpack it, as in "
-            "`jpegs, labels = fn.readers.file(...)`, and call the operator once per node."
+            "it got a list of nodes where one is expected. Unpack it, as in "
+            "`jpegs, labels = fn.readers.file(...)`. Several inputs for one call go in a list "
+            "that holds nothing but nodes."
         )
     from .tensor.constant import constant_node
 

@@ -12,7 +12,7 @@ from batonpipe_executor.settings import OnError
 from .compatibility import PIPELINE_HINTS
 from .types import CPU_ONLY_DEVICE_ID
 
-LACKING = {"enable_conditionals": False, "workers": None}
+LACKING = {"debug": False, "workers": None}
 """Features that batonpipe lacks, each with the one value that describes what it does anyway."""
 
 
@@ -22,6 +22,8 @@ def refuse_unknown(arguments: Mapping[str, Any]) -> None:
         if name in LACKING:
             if value != LACKING[name]:
                 raise NotImplementedError(f"batonpipe lacks {name}={value!r}. Leave it out.")
+        elif name == "enable_conditionals":
+            raise TypeError("enable_conditionals is an argument of @pipeline_def. Pass it there.")
         elif name not in hints:
             known = ["batch_size", "num_threads", "device_id", "checkpoint", "seed", *hints]
             close = difflib.get_close_matches(name, known, n=1)

@@ -41,7 +41,7 @@ def test_dalis_manual_protocol_gives_the_same_batches():
         (lambda x: per_sample(name="crop_it")(lambda a: a)(x, image_type=0), TypeError, "no arg"),
         (lambda x: per_sample(lambda a, factor=2: a)(x, factor=3), TypeError, r"after a \*"),
         (lambda x: fn.flip(x, x), TypeError, "2 positional inputs"),
-        (lambda x: fn.flip([x, x]), TypeError, "list of nodes"),
+        (lambda x: fn.flip([x, 1]), TypeError, "list of nodes"),
         (lambda x: fn.cast(x), TypeError, "needs the argument dtype"),
         (lambda x: fn.resize(x, size=3, antialias=x), TypeError, "cannot vary"),
         (lambda x: fn.resize(x, size=[x, x]), TypeError, "one node"),

@@ -18,7 +18,7 @@ from batonpipe_executor.errors import (
 from batonpipe_executor.iteration import IterationData
 
 from .. import options
-from ..pipeline import Pipeline, report
+from ..pipeline.running import Pipeline, report
 from ..tensors import first_samples
 from .epochs import CountedEpochs, Epochs, LastBatchPolicy, Progress, ReaderEpochs, Team
 from .trainers import LightningLoop, join_calling_loop

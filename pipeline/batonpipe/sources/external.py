@@ -1,39 +1,23 @@
 """`external_source`: batches from a Python function or iterable, or fed by hand."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 from batonpipe_executor.arguments import Shared, Unrecorded
 from batonpipe_executor.batch import DType
 from batonpipe_executor.settings import Settings
-from batonpipe_executor.source import Inbox, Source
+from batonpipe_executor.source import Source
 
 from .. import options, scope, types
 from ..operators import front_of, source
 from .callables import parameters, rng_kind, state_owner
+from .feeding import Fed
 from .indexed import Indexed
 from .parallel import ParallelIndexed, ParallelSequential
 from .sequential import Captured, Replayed, Supply, is_generator_function
 from .shaper import Promise, Shaper
 
 _CYCLES = {None: "no", False: "no", True: "quiet", "no": "no", "quiet": "quiet", "raise": "raise"}
-
-
-class Fed(Inbox):
-    """One output of an `external_source` that has no source."""
-
-    def __init__(self, shaper: Shaper, blocking: bool, repeat_last: bool) -> None:
-        super().__init__(blocking, repeat_last)
-        self._shaper = shaper
-
-    def convert(self, data: Any, layout: str | None, wait: bool) -> Any:
-        (promise,) = self._shaper.promises
-        if layout and promise.layout and layout != promise.layout:
-            raise ValueError(f'it declares the layout "{promise.layout}", and is fed "{layout}".')
-        promise = promise._replace(layout=layout or promise.layout)
-        shaper = replace(self._shaper, promises=(promise,), wait=wait or self._shaper.wait)
-        return shaper.convert(data)
 
 
 def _count(arguments: Mapping[str, Any]) -> int:

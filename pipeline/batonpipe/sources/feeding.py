@@ -1,12 +1,82 @@
 """Hands the user's batches to the `external_source`s that wait for them."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from batonpipe_executor.executor import Executor
+from batonpipe_executor.source import Inbox, Pulled, Request, SourceState
 
 from ..data_node import DataNode
-from .external import Fed
+from .shaper import Shaper
+
+
+class Fed(Inbox):
+    """One output of an `external_source` that has no source."""
+
+    def __init__(self, shaper: Shaper, blocking: bool, repeat_last: bool) -> None:
+        super().__init__(blocking, repeat_last)
+        self._shaper = shaper
+        self.demand: _Demand | None = None
+
+    def convert(self, data: Any, layout: str | None, wait: bool) -> Any:
+        (promise,) = self._shaper.promises
+        if layout and promise.layout and layout != promise.layout:
+            raise ValueError(f'it declares the layout "{promise.layout}", and is fed "{layout}".')
+        promise = promise._replace(layout=layout or promise.layout)
+        shaper = replace(self._shaper, promises=(promise,), wait=wait or self._shaper.wait)
+        return shaper.convert(data)
+
+    def has(self, state: SourceState, is_due: bool, timeout: float | None) -> bool:
+        if self.demand is not None:
+            self.demand.ask(state["taken"])
+            if self in self.demand.ended:
+                return True
+        return super().has(state, is_due, timeout)
+
+    def pull(self, request: Request, state: SourceState) -> Pulled:
+        if self.demand is not None and self in self.demand.ended:
+            self.demand.ended.remove(self)
+            return Pulled(None, state)
+        return super().pull(request, state)
+
+    def drop(self) -> None:
+        super().drop()
+        if self.demand is not None and self is self.demand.inboxes[0]:
+            self.demand.served -= 1
+
+    def rebase(self, state: SourceState) -> None:
+        super().rebase(state)
+        if self.demand is not None:
+            self.demand.served = state["taken"] + len(self._batches)
+
+
+@dataclass
+class _Demand:
+    """Calls a function that feeds, once for each iteration, when the engine looks for its data."""
+
+    function: Callable[[], None]
+    inboxes: list[Fed]
+    served: int = 0
+    ended: set[Fed] = field(default_factory=set)
+    """The inboxes that have yet to report the end of the epoch."""
+
+    def ask(self, taken: int) -> None:
+        if taken >= self.served and not self.ended:
+            try:
+                self.function()
+                self.served = taken + 1
+            except StopIteration:
+                self.ended.update(self.inboxes)
+
+
+def feed_on_demand(executor: Executor, function: Callable[[], None]) -> bool:
+    """Have `function` called before each iteration. False if there is nothing for it to feed."""
+    inboxes = [source for source in executor.state.sources.values() if isinstance(source, Fed)]
+    demand = _Demand(function, inboxes)
+    for inbox in inboxes:
+        inbox.demand = demand
+    return bool(inboxes)
 
 
 def feed(

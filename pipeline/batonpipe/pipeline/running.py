@@ -1,15 +1,13 @@
-"""`Pipeline`, which holds a graph and runs it, and `pipeline_def`, which makes one."""
+"""`Pipeline`, which builds its graph, runs it, and keeps its place."""
 
 import contextlib
 import functools
-import inspect
-import secrets
-import sys
 import threading
 import warnings
+import weakref
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, Self, TypeAlias, overload
+from typing import Any, Self
 
 from batonpipe_executor import envelope
 from batonpipe_executor.checkpoint import PathLike, Restorable, as_checkpoint
@@ -17,18 +15,15 @@ from batonpipe_executor.errors import CheckpointError
 from batonpipe_executor.executor import Executor
 from batonpipe_executor.graph import Graph, Node, Port
 from batonpipe_executor.iteration import IterationData
-from batonpipe_executor.settings import Settings
 
-from . import compatibility, cuda, expectations, options, serialization
-from .data_node import DataNode
-from .operators import as_node, as_seed
-from .scope import scopes
-from .sources import feeding
-
-__all__ = ["DataNode", "Pipeline", "pipeline_def"]
+from .. import cuda, expectations, options, serialization
+from ..data_node import DataNode
+from ..scope import scopes
+from ..sources import feeding
+from .writing import Writing
 
 
-class Pipeline:
+class Pipeline(Writing):
     """A graph of operators, and the threads that run it.
 
     Args:
@@ -52,67 +47,16 @@ class Pipeline:
         **hints: DALI's tuning arguments, listed in docs/operators.md. They have no effect.
     """
 
-    def __init__(
-        self,
-        batch_size: int | None = None,
-        num_threads: int | None = None,
-        device_id: int | None = None,
-        seed: int | None = None,
-        exec_pipelined: bool = True,
-        prefetch_queue_depth: int | Mapping[str, int] = 2,
-        exec_async: bool = True,
-        bytes_per_sample: int = 0,
-        set_affinity: bool = False,
-        *,
-        enable_checkpointing: bool = True,
-        checkpoint: Restorable | None = None,
-        strict: bool = True,
-        on_error: str = "raise",
-        max_skipped: int | None = None,
-        timeout: float | None = None,
-        py_num_workers: int = 1,
-        optimize: bool = True,
-        gpu_fallback: bool = False,
-        output_dtype: Any = None,
-        output_ndim: Any = None,
-        output_layout: Any = None,
-        **hints: Any,
-    ) -> None:
-        options.refuse_unknown(hints)
-        given_seed, threads = as_seed(seed), options.threads(num_threads)
-        self._settings = Settings(
-            batch_size=options.at_least(1, "batch_size", batch_size),
-            threads=threads,
-            processes=options.at_least(0, "py_num_workers", py_num_workers),
-            depth=min(options.depth(prefetch_queue_depth), sys.maxsize if exec_pipelined else 1),
-            seed=secrets.randbits(63) if given_seed is None else given_seed,
-            seed_is_given=given_seed is not None,
-            checkpointing=bool(enable_checkpointing),
-            optimize=bool(optimize),
-            on_error=options.on_error(on_error, max_skipped),
-            max_skipped=max_skipped,
-            timeout=options.timeout(timeout, threads),
-        )
-        self._num_threads = num_threads
-        self._strict = strict
-        self._device_id = options.device(device_id)
-        self._gpu_fallback = gpu_fallback
-        self._declared = {
-            "output_dtype": output_dtype,
-            "output_ndim": output_ndim,
-            "output_layout": output_layout,
-        }
-        self._start_from = None if checkpoint is None else as_checkpoint(checkpoint)
-        self._written: list[Node] = []
-        self._outputs: list[DataNode] = []
-        self._executor: Executor | None = None
+    def _begin(self) -> None:
+        super()._begin()
         self._at_entry: list[tuple[list[DataNode], int]] = []
-        self._closed = False
-        self._building = threading.Lock()
+        self._closed = self._must_call_setup = False
+        self._scheduled = 0
+        self._building = threading.RLock()  # A define_graph() that builds gets an error, no hang.
         self.last_iteration: IterationData | None = None
         """The iteration behind the last `run()` or loop step."""
 
-    # Defining the graph
+    # Building
 
     def __enter__(self) -> Self:
         """A block either writes the graph, or uses a finished one and closes it at its end."""
@@ -129,33 +73,11 @@ class Pipeline:
         elif self._executor is not None:
             self._executor.rest()
 
-    @staticmethod
-    def current() -> "Pipeline | None":
-        """The pipeline whose graph is being written in this thread."""
-        return scopes.stack[-1][0] if scopes.stack else None
-
-    def set_outputs(self, *outputs: Any) -> None:
-        """Declare what each iteration returns. Values that are no nodes become constants."""
-        if self._executor is not None:
-            raise RuntimeError("This pipeline is built, so its outputs are fixed. Create another.")
-        try:
-            self._outputs = [as_node(output) for output in outputs]
-        except TypeError as error:
-            raise TypeError(f"An output must be one node or a constant, but {error}") from None
-
     def build(self) -> None:
         """List the datasets, plan the graph and apply `checkpoint=`. Other methods call this."""
         self._built()
 
     start_py_workers = build
-
-    def _ports(self) -> list[Port]:
-        if not self._outputs:
-            raise RuntimeError(
-                "This pipeline has no outputs. Return nodes from its @pipeline_def function, "
-                "or call set_outputs()."
-            )
-        return [output._port for output in self._outputs]
 
     def _built(self) -> Executor:
         if self._executor is None:
@@ -169,6 +91,9 @@ class Pipeline:
         device = cuda.device_for(graph, self._device_id, self._gpu_fallback)
         present = functools.partial(expectations.present, expected)
         executor = Executor(graph, self._settings, device, present)
+        if getattr(self.iter_setup, "__func__", None) is not Pipeline.iter_setup:
+            this = weakref.proxy(self)  # The executor must not keep its pipeline alive.
+            self._must_call_setup = not feeding.feed_on_demand(executor, lambda: this.iter_setup())
         try:
             if self._start_from is not None:
                 report(executor.restore(self._start_from, self._strict))
@@ -179,24 +104,22 @@ class Pipeline:
             executor.close()
         return executor
 
-    def serialize(self, *, filename: PathLike | None = None) -> bytes:
-        """The graph, its Python functions and the pipeline's arguments, but not its place."""
-        settings = self._settings
-        arguments = self._declared | {
-            "batch_size": settings.batch_size,
-            "num_threads": self._num_threads,
-            "device_id": self._device_id,
-            "seed": self.seed,
-            "prefetch_queue_depth": settings.depth,
-            "enable_checkpointing": settings.checkpointing,
-            "on_error": settings.on_error,
-            "max_skipped": settings.max_skipped,
-            "timeout": settings.timeout,
-            "py_num_workers": settings.processes,
-            "optimize": settings.optimize,
-            "gpu_fallback": self._gpu_fallback,
-        }
-        data = serialization.dump(arguments, self._written, self._ports())
+    def serialize(
+        self, define_graph: Callable[[], Any] | None = None, filename: PathLike | None = None
+    ) -> bytes:
+        """The graph, its Python functions and the pipeline's arguments, but not its place.
+
+        `define_graph` is a function that returns the outputs, for a pipeline that has none yet.
+        """
+        if define_graph is not None and (self._outputs or not callable(define_graph)):
+            raise TypeError(
+                "define_graph is a function, for a pipeline that has no outputs yet. "
+                "For a path, use filename=."
+            )
+        if define_graph is not None:
+            self._define(define_graph)
+        ports = self._ports()
+        data = serialization.dump(self._arguments_to_store(), self._written, ports)
         if filename is not None:
             envelope.write_atomically(filename, data)
         return data
@@ -250,6 +173,12 @@ class Pipeline:
         """Queue a copy of a batch for an `external_source` that has no source, from any thread."""
         feeding.feed(self._built(), [(data_node, data)], layout, cuda_stream)
 
+    def iter_setup(self) -> None:
+        """A subclass may call `feed_input` here. It is called once before each iteration.
+
+        `StopIteration` ends the epoch. Checkpoints do not hold the place of what it reads from.
+        """
+
     def __iter__(self) -> Iterator[IterationData]:
         """The rest of the current epoch, as the first reader or a source ends it."""
         executor = self._built()
@@ -268,7 +197,11 @@ class Pipeline:
         self._built().reset()
 
     def _next(self) -> IterationData:
-        self.last_iteration = iteration = self._built().next()
+        executor = self._built()
+        if self._must_call_setup:
+            self.iter_setup()
+        self._scheduled = max(self._scheduled - 1, 0)
+        self.last_iteration = iteration = executor.next()
         return iteration
 
     def close(self) -> None:
@@ -280,8 +213,13 @@ class Pipeline:
     def schedule_run(self) -> None:
         """For DALI's manual protocol. Iterations are scheduled and released without being asked."""
         self.build()
+        self._scheduled += 1
 
-    release_outputs = schedule_run
+    def empty(self) -> bool:
+        """Whether a batch has been taken for every `schedule_run()`."""
+        return not self._scheduled
+
+    release_outputs = build
     share_outputs = outputs = run
 
     # Checkpoints
@@ -359,82 +297,9 @@ class Pipeline:
             return {key: meta["epoch_size_padded"] for key, meta in self.reader_meta().items()}
         return self.reader_meta(name)["epoch_size_padded"]
 
-    @property
-    def batch_size(self) -> int:
-        return self._settings.batch_size
-
-    max_batch_size = batch_size
-
-    @property
-    def num_threads(self) -> int:
-        return self._settings.threads
-
-    @property
-    def py_num_workers(self) -> int:
-        return self._settings.processes
-
-    @property
-    def device_id(self) -> int | None:
-        return self._device_id
-
-    @property
-    def seed(self) -> int | None:
-        return self._settings.seed if self._settings.seed_is_given else None
-
-    @property
-    def prefetch_queue_depth(self) -> int:
-        return self._settings.depth
-
-    @property
-    def num_outputs(self) -> int:
-        return len(self._outputs)
-
-    @property
-    def is_restored_from_checkpoint(self) -> bool:
-        return self._start_from is not None
-
 
 def report(notes: list[str]) -> list[str]:
     if notes:
         lines = "".join(f"\n- {note}." for note in notes)
         warnings.warn(f"The pipeline continues, but not exactly:{lines}", stacklevel=3)
     return notes
-
-
-_Factory: TypeAlias = Callable[..., Pipeline]
-_PIPELINE_ARGUMENTS = {
-    *inspect.signature(Pipeline).parameters.keys() - {"hints"},
-    *compatibility.PIPELINE_HINTS.split(),
-    *options.LACKING,
-}
-_NOT_DALIS = frozenset(
-    {"optimize", "gpu_fallback", "strict", "on_error", "max_skipped", "timeout", *options.LACKING}
-)
-
-
-@overload
-def pipeline_def(fn: Callable[..., Any], **defaults: Any) -> _Factory: ...
-@overload
-def pipeline_def(fn: None = None, **defaults: Any) -> Callable[[Callable[..., Any]], _Factory]: ...
-def pipeline_def(fn: Callable[..., Any] | None = None, **defaults: Any) -> Any:
-    """Turn a function that returns nodes into one that returns a `Pipeline` of them.
-
-    `Pipeline`'s arguments can be given here and, overriding those, in the call. One that the
-    function also names reaches both, unless DALI lacks it: a ported function keeps those to itself.
-    """
-    if fn is None:
-        return functools.partial(pipeline_def, **defaults)
-    function, own = fn, inspect.signature(fn).parameters
-    for_pipeline = _PIPELINE_ARGUMENTS - _NOT_DALIS.intersection(own)
-
-    @functools.wraps(function)
-    def create(*args: Any, **kwargs: Any) -> Pipeline:
-        settings = {name: value for name, value in kwargs.items() if name in for_pipeline}
-        arguments = {k: v for k, v in kwargs.items() if k in own or k not in settings}
-        with Pipeline(**defaults | settings) as pipe:
-            outputs = function(*args, **arguments)
-            if outputs is not None:
-                pipe.set_outputs(*(outputs if isinstance(outputs, tuple | list) else [outputs]))
-        return pipe
-
-    return create

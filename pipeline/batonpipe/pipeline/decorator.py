@@ -1,0 +1,54 @@
+"""`pipeline_def`, which makes a `Pipeline` of what a function returns."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeAlias, overload
+
+from .. import compatibility, options
+from ..conditionals import converted
+from .running import Pipeline
+
+_Factory: TypeAlias = Callable[..., Pipeline]
+_PIPELINE_ARGUMENTS = {
+    *inspect.signature(Pipeline).parameters.keys() - {"hints"},
+    *compatibility.PIPELINE_HINTS.split(),
+    *options.LACKING,
+    "enable_conditionals",
+}
+_NOT_DALIS = frozenset(
+    {"optimize", "gpu_fallback", "strict", "on_error", "max_skipped", "timeout", *options.LACKING}
+)
+
+
+@overload
+def pipeline_def(fn: Callable[..., Any], **defaults: Any) -> _Factory: ...
+@overload
+def pipeline_def(fn: None = None, **defaults: Any) -> Callable[[Callable[..., Any]], _Factory]: ...
+def pipeline_def(fn: Callable[..., Any] | None = None, **defaults: Any) -> Any:
+    """Turn a function that returns nodes into one that returns a `Pipeline` of them.
+
+    `Pipeline`'s arguments can be given here and, overriding those, in the call. One that the
+    function also names reaches both, unless DALI lacks it: a ported function keeps those to itself.
+
+    With `enable_conditionals=True`, a node can decide an `if`, `and`, `or` or `not` for each
+    sample, in the function and in those that it calls.
+    """
+    if fn is None:
+        return functools.partial(pipeline_def, **defaults)
+    function, own = fn, inspect.signature(fn).parameters
+    for_pipeline = _PIPELINE_ARGUMENTS - _NOT_DALIS.intersection(own)
+
+    @functools.wraps(function)
+    def create(*args: Any, **kwargs: Any) -> Pipeline:
+        settings = {name: value for name, value in kwargs.items() if name in for_pipeline}
+        arguments = {k: v for k, v in kwargs.items() if k in own or k not in settings}
+        settings = defaults | settings
+        write = converted(function) if settings.pop("enable_conditionals", False) else function
+        with Pipeline(**settings) as pipe:
+            outputs = write(*args, **arguments)
+            if outputs is not None:
+                pipe.set_outputs(*(outputs if isinstance(outputs, tuple | list) else [outputs]))
+        return pipe
+
+    return create
