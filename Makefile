@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 # The install compiles no module, so those that are used must be cached when they are first imported.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test benchmark
+.PHONY: demo test generate benchmark
 
 demo: $(VENV)/.examples
 	$(BIN)/python examples/kill_and_resume.py $(if $(DATA),"$(DATA)")
@@ -15,6 +15,10 @@ test: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
+
+# The stubs, the operator reference and the list of what DALI has beyond it.
+generate: $(VENV)/.dev
+	$(BIN)/python tools/generate.py
 
 benchmark: $(VENV)/.dev
 	$(if $(DATA),,$(error Name a folder of photos: make benchmark DATA=folder))

@@ -30,6 +30,7 @@ def test_the_wheel_is_pure_and_runs_beside_a_users_own_pipeline_py(tmp_path):
     site = tmp_path / "site"
     zipfile.ZipFile(wheel).extractall(site)
     assert (site / "batonpipe/kernels/pixels.cu").exists()
+    assert {p.name for p in site.glob("batonpipe/*.pyi")} == {"fn.pyi", "ops.pyi"}
     assert {p.name for p in site.glob("*[!o]")} == {"batonpipe", "batonpipe_executor"}
 
     (tmp_path / "pipeline.py").write_text(USERS_SCRIPT)
