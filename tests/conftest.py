@@ -8,6 +8,8 @@ import pytest
 from hypothesis import settings
 
 from batonpipe import cuda
+from batonpipe.codecs import nvjpeg
+from support.card import SimulatedEngine
 from support.pictures import write_photos
 from support.simulator import SimulatedDevice
 
@@ -39,17 +41,38 @@ def simulate(monkeypatch):
     def install(**options):
         device = SimulatedDevice(**options)
         monkeypatch.setattr(cuda, "open_device", lambda _: device)
+        monkeypatch.setattr(nvjpeg, "open_engine", SimulatedEngine)
         return device
 
     return install
 
 
 def pytest_addoption(parser):
-    parser.addoption("--real-gpu", action="store_true", help="run the GPU tests on a real card")
+    parser.addoption(
+        "--real-gpu", action="store_true", help="run only the GPU tests, on a real card"
+    )
 
 
 @pytest.fixture
-def gpu(request):
+def card(request):
+    """A GPU with its decoders, which on a real one may round otherwise than the CPU."""
     if request.config.getoption("--real-gpu"):
         return cuda.open_device(None)
     return request.getfixturevalue("simulate")()
+
+
+@pytest.fixture
+def gpu(request, card, monkeypatch):
+    """A GPU that gives the CPU's bytes."""
+
+    def absent(*_):
+        raise ImportError
+
+    if request.config.getoption("--real-gpu"):
+        monkeypatch.setattr(nvjpeg, "open_engine", absent)
+    return card
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--real-gpu"):
+        items[:] = [item for item in items if "card" in item.fixturenames]

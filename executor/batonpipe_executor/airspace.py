@@ -8,10 +8,10 @@ from collections import deque
 
 from .errors import OperatorError
 from .flight import Flight, Runtime
+from .gpu import Gpu
 from .scheduler import InlineScheduler, Scheduler, ThreadScheduler
 from .stages import fly
 from .state import State
-from .workspace import Gpu
 
 _log = logging.getLogger("batonpipe")
 _JOIN_SECONDS = 1.0
@@ -85,12 +85,14 @@ class Airspace:
         self.halt()
         if self._scheduler.join(max(0, (self._halted_at or 0) + _JOIN_SECONDS - time.monotonic())):
             self.discard()
+            for memos in self._runtime.memos.values():
+                memos.clear()
+            if self._runtime.gpu:
+                self._runtime.gpu.close()
         else:
             _log.warning("Closing leaves a thread behind until it returns: %s.", self._busy()[0])
         for pool in self._pools:
             pool.clear()
-        for memos in self._runtime.memos.values():
-            memos.clear()
 
     def _busy(self) -> tuple[str, OperatorError]:
         """What the threads work on for the oldest flight that has any, in words and as fields."""
@@ -129,7 +131,7 @@ def _abandon(
     scheduler.stop()
     if (alive := state()) is not None:
         alive.close()  # A thread may be waiting for one of its processes.
-    if gpu is not None and flights:
+    if gpu is not None and (flights or gpu.retired):
         # The flights' buffers must outlive the work that is still queued on them.
         def drain() -> None:
             scheduler.join(None)

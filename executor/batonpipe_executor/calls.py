@@ -104,7 +104,9 @@ def _call(flight: Flight, step: Step, indices: Sequence[int]) -> Sequence[Batch]
     function = operator.batch_form or operator.implementation
     if operator.kind is Kind.STATEFUL:
         function = flight.runtime.state.instances[step.key]
-    result = function(*[_input(flight, step, slot, indices) for slot in step.inputs], **arguments)
+    inputs = [_input(flight, step, slot, indices) for slot in step.inputs]
+    with flight.timed(step):
+        result = function(*inputs, **arguments)
     results = split_outputs(result, len(step.outputs))
     outputs = [space.adopt_batch(as_batch(each, size, space.xp)) for each in results]
     # The next iteration may change a stateful operator's arrays while this one still reads them.
@@ -128,6 +130,6 @@ def _copy(flight: Flight, step: Step, indices: Sequence[int]) -> Sequence[Batch]
     device, (slot,) = flight.device, step.inputs
     assert device is not None
     source = pack_now(flight, slot, _input(flight, step, slot, indices))
-    if step.work is Work.UPLOAD:
-        return [PackedBatch(device.upload(source.buffer), source.layout, device.xp)]
-    return [PackedBatch(device.download(source.buffer), source.layout, np)]
+    copy, xp = (device.upload, device.xp) if step.work is Work.UPLOAD else (device.download, np)
+    device.record = flight.records[step.key]
+    return [PackedBatch(copy(source.buffer), source.layout, xp)]

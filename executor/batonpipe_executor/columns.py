@@ -6,6 +6,8 @@ Even a few microseconds per sample under the GIL limit how many cores a process 
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
+import numpy as np
+
 from .batch import Array, Batch, DType, Shape
 
 if TYPE_CHECKING:
@@ -49,9 +51,14 @@ class Tabular(Batch):
     __slots__ = ("_dtype", "_shapes", "column")
 
     def __init__(
-        self, column: Column[Any], shapes: Sequence[Shape], dtype: DType, layout: str = ""
+        self,
+        column: Column[Any],
+        shapes: Sequence[Shape],
+        dtype: DType,
+        layout: str = "",
+        xp: Any = np,
     ) -> None:
-        super().__init__((), layout)
+        super().__init__((), layout, xp)
         self._arrays = self.column = column  # type: ignore[assignment]
         self._shapes, self._dtype = shapes, dtype
 

@@ -7,14 +7,16 @@ batch. The same description drives a CPU kernel or one launch on the device.
 
 import itertools
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from .batch import Array, DType, Shape
+from .gpu import DeviceSpace
 from .graph import Node
 from .trace import Record
-from .workspace import DeviceSpace, HostSpace
+from .workspace import HostSpace
 
 
 class Origin(NamedTuple):
@@ -48,6 +50,8 @@ class RenderError(Exception):
     def __init__(self, item: Deferred, whole_call: bool = False) -> None:
         self.origin = item.origin
         self.whole_call = whole_call
+        self.others: Sequence[RenderError] = ()
+        """Further bad items of the same call."""
 
 
 class Renderer:
@@ -88,7 +92,8 @@ class Renderer:
     def _render(self, kind: type[Deferred], items: Sequence[Any], into: Sequence[Array]) -> None:
         start, charged_before = time.perf_counter(), self._charged
         try:
-            kind.render(items, into, self)
+            with self.charging(items[0].origin.record if items[0].origin else None):
+                kind.render(items, into, self)
         except RenderError:
             raise
         except Exception as error:
@@ -96,6 +101,18 @@ class Renderer:
         end = time.perf_counter()
         if items[0].origin is not None:
             self.charge(items[0].origin.record, start, end, self._charged - charged_before)
+
+    @contextmanager
+    def charging(self, record: Record | None) -> Iterator[None]:
+        """Count this block's time on the device for that operator."""
+        outer = self.gpu.record if self.gpu else None
+        try:
+            if self.gpu:
+                self.gpu.record = record or outer
+            yield
+        finally:
+            if self.gpu:
+                self.gpu.record = outer
 
     def charge(self, record: Record, start: float, end: float, less: float = 0.0) -> None:
         self._charged += end - start - less

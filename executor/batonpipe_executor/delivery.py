@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 from .checkpoint import Checkpoint
 from .cursors import Draw
-from .device import Device
+from .device import Device, Event
 from .flight import Flight
 from .iteration import IterationData
 from .memory import Buffer, PackedBatch
@@ -18,12 +18,13 @@ from .trace import Trace
 
 @dataclass(frozen=True)
 class Output:
-    """A finished output. `device` is None on the host, and `name` gives a sample's name."""
+    """`name` gives a sample's name. On a `device`, the output is finished once `ready` is."""
 
     buffer: Buffer
     layout: str
     device: Device | None
     name: Callable[[int], str]
+    ready: Event | None = None
 
 
 Presenter: TypeAlias = Callable[[list[Output]], tuple[Any, ...]]
@@ -36,19 +37,18 @@ def deliver(
     skipped: tuple[SkippedSample, ...],
 ) -> IterationData:
     plan, state = flight.runtime.plan, flight.runtime.state
-    if flight.ready is not None:
-        flight.ready.synchronize()
+    if flight.device and flight.ready:
+        flight.device.gpu.retired.append((flight.ready, flight.device.in_use))
+        flight.device.gpu.make_room()
     outputs = []
     for port, slot in zip(plan.graph.outputs, plan.outputs, strict=True):
         batch = flight.values[slot]
         assert isinstance(batch, PackedBatch)
-        device = None
-        if flight.device and batch.buffer.lease and plan.is_on_device(slot):
-            device = flight.device.device
-            batch.buffer.lease.block.delivered = True
+        device = flight.device.device if flight.device and plan.is_on_device(slot) else None
         readers = plan.graph.readers_of(port.node)
         origin = (state.datasets[readers[0]], flight.draws[readers[0]]) if readers else None
-        outputs.append(Output(batch.buffer, batch.layout, device, partial(_sample_name, origin)))
+        name = partial(_sample_name, origin)
+        outputs.append(Output(batch.buffer, batch.layout, device, name, flight.ready))
     presented = present(outputs)
     flight.values.clear()
     for record in flight.records.values():
@@ -57,7 +57,7 @@ def deliver(
         index=flight.index,
         epoch=flight.draw.epoch,
         outputs=presented,
-        trace=Trace(plan.headings, flight.records),
+        trace=Trace(plan.headings, flight.records, flight.rows),
         checkpoint=checkpoint,
         _draw=flight.draw,
         _rows=range(flight.size) if flight.size == flight.full_size else flight.rows,

@@ -11,6 +11,9 @@ from .batch import Array, DType
 
 
 class Event(Protocol):
+    @property
+    def done(self) -> bool: ...
+
     def synchronize(self) -> None:
         """Block the host until the stream has passed this event."""
 
@@ -54,7 +57,8 @@ class Device(Protocol):
     id: int
     xp: Any
 
-    def allocate(self, nbytes: int) -> Allocation: ...
+    def allocate(self, nbytes: int) -> Allocation:
+        """It raises `MemoryError` if there is no room."""
 
     def allocate_pinned(self, nbytes: int) -> Allocation: ...
 
@@ -72,7 +76,16 @@ class Device(Protocol):
     def new_stream(self) -> Stream:
         """A stream that does not synchronise with the default stream."""
 
-    def default_stream(self) -> Stream: ...
+    def foreign_stream(self, handle: int) -> tuple[Stream, bool]:
+        """A consumer's stream by its DLPack number, and whether it is sure to outlive the call."""
+
+    def seconds_between(self, start: Any, end: Any) -> float:
+        """Of two events that have passed."""
+
+    def free_memory(self) -> int: ...
+
+    def trim(self, stream: Stream) -> None:
+        """Give back what the array module keeps for later use in this stream."""
 
     def using(self, stream: Stream) -> AbstractContextManager[object]:
         """Make this device and stream current in the calling thread. The calls below need that."""

@@ -11,6 +11,7 @@ from .delivery import Presenter, deliver
 from .device import Device
 from .errors import CheckpointError, OperatorError
 from .flight import Flight, Runtime
+from .gpu import Gpu
 from .graph import Graph
 from .intake import Intake, Mark, Pull
 from .iteration import IterationData
@@ -18,7 +19,7 @@ from .plan import Plan
 from .settings import Settings
 from .skipping import NothingLeftError, SkippedSample
 from .state import State
-from .workspace import Gpu, HostSpace
+from .workspace import HostSpace
 
 T = TypeVar("T")
 
@@ -49,7 +50,7 @@ class Executor:
         self.plan = Plan(graph, device is not None, settings.optimize)
         self.state = State(graph, settings)
         self._intake = Intake(self.state.nodes, self.state.sources, settings)
-        gpu = Gpu(device) if device else None
+        gpu = Gpu(device, settings) if device else None
         self._runtime = Runtime(self.plan, self.state, settings, HostSpace(settings.threads), gpu)
         self._air = Airspace(self._runtime)
         self._busy = False
@@ -62,6 +63,9 @@ class Executor:
     @property
     def epoch(self) -> int:
         return self.place.cursors[self.state.leader][0]
+
+    def explain(self) -> str:
+        return self.plan.explain(self._runtime.gpu)
 
     # Running
 

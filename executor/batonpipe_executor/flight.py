@@ -3,7 +3,7 @@
 import copy
 import threading
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -18,6 +18,7 @@ from .cursors import Draw
 from .deferred import RenderError
 from .device import Event
 from .errors import OperatorError, explain
+from .gpu import DeviceSpace, Gpu
 from .graph import Node
 from .intake import Pull
 from .plan import Plan
@@ -27,7 +28,9 @@ from .skipping import SKIP_HINT, SkippedSample, is_samples_fault
 from .state import State
 from .steps import Step
 from .trace import Record
-from .workspace import DeviceSpace, Gpu, HostSpace
+from .workspace import HostSpace
+
+_UNTIMED = nullcontext()
 
 
 @dataclass(frozen=True)
@@ -153,6 +156,13 @@ class Flight:
             return list(map(self.runtime.state.datasets[key].name, items))
         return [""] * len(indices)
 
+    def timed(self, step: Step) -> AbstractContextManager[None]:
+        """Count what this block queues on the device for the step."""
+        if self.device is None or not step.on_device:
+            return _UNTIMED
+        self.device.record = self.records[step.key]
+        return self.device.timed()
+
     @contextmanager
     def working_on(self, node: Node, rows: Sequence[int] = ()) -> Iterator[None]:
         """Leave word for the message that a timeout gives."""
@@ -174,6 +184,8 @@ class Flight:
         if origin is None or failure.whole_call:
             raise self.error(origin.node if origin else fallback, None, cause) from cause
         self.fail(origin.node, origin.sample, cause)
+        for other in failure.others:
+            self.fail_to_render(other, fallback)
 
     def drop_failed(self) -> None:
         """Take the bad samples out of everything or, where that is not allowed, raise the first."""

@@ -49,7 +49,8 @@ class Lowering:
         kind, values = node.operator.kind, [self.slots[port] for port in node.inputs]
         if kind is Kind.COPY:
             return self._copy(node, Work.DOWNLOAD if node.device == "cpu" else Work.UPLOAD, values)
-        on_device = self._use_device and node.device == "gpu" and kind is not Kind.SOURCE
+        on_device = node.device == "gpu" or (node.device == "mixed" and bool(node.operator.on_card))
+        on_device &= self._use_device and kind is not Kind.SOURCE
         if on_device and node.operator.through_host:
             on_device = False
             for index, port in enumerate(node.inputs):

@@ -5,16 +5,15 @@ import math
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from .batch import Array, Batch, DType, Shape, read_only
-from .device import Allocation
+from .device import Allocation, Stream
 
 _SMALLEST = 1 << 16
-_IDLE_ITERATIONS = 8
 
 
 @dataclass(slots=True)
@@ -22,10 +21,9 @@ class Block:
     allocation: Allocation
     size: int
     last_used: int = 0
-    delivered: bool = False
-    """The user had it, and may have queued work on it in the default stream."""
-    on_foreign_stream: bool = False
-    """The user also exported it to some other stream."""
+    readers: dict[int, Stream] = field(default_factory=dict)
+    """The user's streams that may have work queued on it."""
+    unknown_readers: int = 0
 
 
 class Lease:
@@ -60,8 +58,10 @@ class HostAllocation:
 class Pool:
     """Blocks in powers of two. Fresh memory costs a page fault per 4 KiB, reused memory none."""
 
-    def __init__(self, allocate: Callable[[int], Allocation]) -> None:
+    def __init__(self, allocate: Callable[[int], Allocation], patience: int = 8) -> None:
         self._allocate = allocate
+        self._patience = patience
+        """For how many iterations it keeps an idle block."""
         self._lock = threading.Lock()
         self._free: dict[int, list[Block]] = {}
         self._returned: deque[Block] = deque()
@@ -73,12 +73,20 @@ class Pool:
         size = max(_SMALLEST, 1 << (nbytes - 1).bit_length())
         with self._lock:
             self._collect()
-            free = self._free.get(size)
+            free = self._free.get(size) or self._free.get(2 * size)
             block = free.pop() if free else None
             returned = self._returned
-        block = block or Block(self._allocate(size), size)
+        block = block or Block(self._fresh(size), size)
         self._loaned[id(block)] = block
         return Lease(block, returned)
+
+    def _fresh(self, size: int) -> Allocation:
+        try:
+            return self._allocate(size)
+        except MemoryError:
+            with self._lock:
+                self._free.clear()
+        return self._allocate(size)
 
     def tick(self) -> None:
         """Count one iteration, and give back what has long been idle."""
@@ -86,7 +94,7 @@ class Pool:
             self._clock += 1
             self._collect()
             for free in self._free.values():
-                free[:] = [b for b in free if self._clock - b.last_used <= _IDLE_ITERATIONS]
+                free[:] = [b for b in free if self._clock - b.last_used <= self._patience]
 
     def clear(self) -> None:
         """Give back all free blocks. Those on loan are freed with the last of their leases."""
@@ -122,9 +130,10 @@ class Buffer:
 
     def offsets(self) -> Array:
         """Where each sample begins, in bytes."""
+        size = self.flat.dtype.itemsize
         if self.is_dense:
-            return np.arange(len(self.shapes)) * (self.flat.nbytes // len(self.shapes))
-        return np.cumsum([0, *map(math.prod, self.shapes[:-1])]) * self.flat.itemsize
+            return np.arange(len(self.shapes)) * (math.prod(self.shapes[0]) * size)
+        return np.cumsum([0, *map(math.prod, self.shapes[:-1])]) * size
 
     def arrays(self) -> list[Array]:
         if self.is_dense:

@@ -95,6 +95,8 @@ class Operator:
     """For its arguments and one input's type, what it does to each value of a host array."""
     through_host: bool = False
     """Whether, placed on the device, it is the host that computes it, between two copies."""
+    on_card: Callable[[Any], str] | None = None
+    """If "mixed" means that it renders on the device itself: from the `Gpu`, words on how."""
     merges: bool = False
     """Whether it joins two branches, and so gets None as the data of the one not taken."""
     is_built_in: bool = False

@@ -37,7 +37,8 @@ def pack(flight: Flight, slot: int) -> Iterator[Wave]:
     """
     batch = flight.values[slot]
     buffer = _allocate(flight, slot, batch)
-    if batch.xp is np and (is_deferred(batch) or buffer.flat.nbytes >= _WORTH_SHARING_BYTES):
+    is_large = batch.xp is np and (is_deferred(batch) or buffer.flat.nbytes >= _WORTH_SHARING_BYTES)
+    if is_large or isinstance(batch, Tabular):
         yield _wave(flight, slot, batch, buffer)
     else:
         _fill_whole(flight, slot, batch, buffer)
@@ -61,10 +62,12 @@ def _wave(flight: Flight, slot: int, batch: Batch, buffer: Buffer) -> Wave:
 
     rest, tasks = list(range(len(batch))), list[Task]()
     if isinstance(batch, Tabular):
-        renderer = Renderer(flight.space(False))
+        renderer = Renderer(flight.space(batch.xp is not np))
         if prepared := batch.prepare(buffer, renderer, fill):
             rest, tasks = sorted(batch.column.assigned), [partial(run, each) for each in prepared]
-    parts = chunks(flight, _RENDERED_PER_TASK, len(rest))
+    parts = chunks(
+        flight, *((_RENDERED_PER_TASK, len(rest)) if batch.xp is np else (len(rest), len(rest), 1))
+    )
     return Wave([*(partial(fill, rest[p.start : p.stop]) for p in parts), *tasks], bulk=bool(tasks))
 
 

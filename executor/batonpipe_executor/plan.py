@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from .arguments import Mark
+from .gpu import Gpu
 from .graph import Graph
 from .lowering import Lowering
 from .operator import Kind
@@ -58,9 +59,7 @@ class Plan:
         found: dict[Step | None, Shortcut] = {}
         for step in reversed(steps):
             rule, readers = step.node.operator.shortcut, self._readers
-            if rule is None or step.work is not Work.SAMPLES or step.on_device:
-                continue
-            if step.is_constant or step.guard:
+            if rule is None or step.work is not Work.SAMPLES or step.is_constant or step.guard:
                 continue
             if step.node.operator.kind is Kind.READER:
                 feeds_one = any(each in found for slot in step.outputs for each in readers[slot])
@@ -84,7 +83,8 @@ class Plan:
                 or step.inputs[:1] != chain[-1].outputs
             ):
                 break
-            if Mark.LAZY not in step.node.operator.input(0).marks or step.guard:
+            is_lazy = Mark.LAZY in step.node.operator.input(0).marks
+            if not is_lazy or step.guard or step.on_device != first.on_device:
                 break
             chain.append(step)
         return chain
@@ -130,7 +130,7 @@ class Plan:
         chain += self._fused[consumer.key]
         self._fused.update(dict.fromkeys(chain, chain))
 
-    def explain(self) -> str:
+    def explain(self, gpu: Gpu | None) -> str:
         lines, rules = [], [f"share-equal: {key} is {twin}" for key, twin in self.twins.items()]
         for number, stage in enumerate(self.stages, 1):
             how = "per sample" if stage.is_region else "per batch"
@@ -154,6 +154,8 @@ class Plan:
                     line += f", fused with {', '.join(partners)}"
                     if self._fused[step.key][0] == step.key:
                         rules.append(f"fuse: {', '.join(self._fused[step.key])}")
+                if gpu and step.on_device and step.node.operator.on_card:
+                    line += f": {step.node.operator.on_card(gpu)}"
                 lines.append(line)
         return "\n".join([*lines, "rules:" if rules else "rules: none", *(f"  {r}" for r in rules)])
 

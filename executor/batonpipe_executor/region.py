@@ -119,7 +119,8 @@ class Region:
                 if not offsets:
                     values.update(dict.fromkeys(step.outputs, [_ABSENT] * len(part)))
                     continue
-                outputs = self._call(step, part, offsets, values)
+                with flight.timed(step):
+                    outputs = self._call(step, part, offsets, values)
                 values.update(zip(step.outputs, outputs, strict=True))
                 part = self._survivors(part, values)
                 for slot in step.outputs:

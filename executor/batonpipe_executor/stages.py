@@ -44,7 +44,7 @@ def fly(flight: Flight) -> Iterator[Wave]:
         with flight.device.active():
             for slot in plan.outputs:
                 flight.values[slot] = pack_now(flight, slot, flight.values[slot])
-            flight.ready = flight.device.record()
+            flight.ready = flight.device.gpu.compute.record()
 
 
 def _run_constant(flight: Flight, stage: Stage) -> Iterator[Wave]:

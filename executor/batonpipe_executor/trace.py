@@ -1,13 +1,20 @@
 """What each operator did in one iteration. A trace holds no buffers."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeVar
 
 from .batch import DType, Shape
+from .device import Device, Event
 
 T = TypeVar("T")
+
+
+class DeviceSpan(NamedTuple):
+    device: Device
+    start: Event
+    end: Event
 
 
 @dataclass(frozen=True)
@@ -31,6 +38,16 @@ class OperatorTrace:
     dtypes: tuple[DType | None, ...]
     values: Mapping[str, Any]
     fused_with: tuple[str, ...]
+    _device_spans: Sequence[DeviceSpan] = field(default=(), repr=False, compare=False)
+
+    @property
+    def device_seconds(self) -> float:
+        """Its time on the GPU, between events. Asking waits for them; the pipeline never does."""
+        total = 0.0
+        for device, start, end in self._device_spans:
+            end.synchronize()
+            total += device.seconds_between(start, end)
+        return total
 
 
 @dataclass(frozen=True)
@@ -54,10 +71,16 @@ class Record:
     def __init__(self, memos: list[Any]) -> None:
         self.spans: list[tuple[float, float, float]] = []  # start, end, own time
         self.values: dict[str, Any] = {}
+        self.by_row: dict[str, dict[int, Any]] = {}
+        self.device_spans: list[DeviceSpan] = []
         self.counts: list[Mapping[str, int]] = []
         """Amounts that add up to further values."""
         self.memos = memos
         """The same list in all iterations, for what the operator keeps between them."""
+
+    def note_rows(self, name: str, pairs: Iterable[tuple[int, Any]]) -> None:
+        """Note values by row, for those who do not know the samples' present places."""
+        self.by_row.setdefault(name, {}).update(pairs)
 
     def note_all(self, name: str, values: Sequence[Any]) -> None:
         self.values[name], self.by_sample = values, True
@@ -115,7 +138,10 @@ def memo(context: Context, make: Callable[[], T]) -> T:
 class Trace(Mapping[str, OperatorTrace]):
     """The operators of one iteration by key, in the order written."""
 
-    def __init__(self, headings: Mapping[str, Heading], records: Mapping[str, Record]) -> None:
+    def __init__(
+        self, headings: Mapping[str, Heading], records: Mapping[str, Record], rows: Sequence[int]
+    ) -> None:
+        self._rows = rows
         self._headings = headings
         self._records = records
 
@@ -135,7 +161,9 @@ class Trace(Mapping[str, OperatorTrace]):
             shapes=tuple(map(tuple, record.shapes)),
             dtypes=tuple(record.dtypes),
             values={k: list(v) if record.by_sample else v for k, v in record.values.items()}
+            | {k: list(map(v.get, self._rows)) for k, v in record.by_row.items()}
             | totals,
+            _device_spans=record.device_spans,
         )
 
     def __iter__(self) -> Iterator[str]:

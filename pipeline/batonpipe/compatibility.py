@@ -12,7 +12,7 @@ OPERATOR_HINTS = {
         skip_cached_images tensor_init_bytes""",
     "decoders.image": """affine cache_batch_copy cache_debug cache_threshold cache_type
         device_memory_padding device_memory_padding_jpeg2k host_memory_padding
-        host_memory_padding_jpeg2k hw_decoder_load hybrid_huffman_threshold jpeg_fancy_upsampling
+        host_memory_padding_jpeg2k hybrid_huffman_threshold jpeg_fancy_upsampling
         memory_stats preallocate_height_hint preallocate_width_hint split_stages
         use_chunk_allocator""",
     "resize": "minibatch_size temp_buffer_hint image_type",

@@ -1,9 +1,10 @@
-"""The engine's `Device` on CuPy. This is the only module that touches CUDA."""
+"""The engine's `Device` on CuPy. Only this module and `codecs/nvjpeg.py` touch CUDA."""
 
 import contextlib
 import functools
+import sys
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from .types import CPU_ONLY_DEVICE_ID
 
 # Contracting a multiply and an add rounds once instead of twice, and would differ from the CPU.
 COMPILER_OPTIONS = ("--std=c++17", "--fmad=false")
+_OUT_OF_MEMORY, _DEFAULT_STREAM = 2, 1  # cudaErrorMemoryAllocation, cudaStreamLegacy
 
 
 class NoGpuError(RuntimeError):
@@ -59,6 +61,25 @@ def compiler_options(kernel: Kernel) -> tuple[str, ...]:
     return (*COMPILER_OPTIONS, *(f"-D{name}={value}" for name, value in kernel.defines))
 
 
+class _Stream(NamedTuple):
+    """Any library's stream. `owner` is CuPy's object, where it is one of CuPy's."""
+
+    cuda: Any
+    device_id: int
+    ptr: int
+    owner: Any
+
+    def record(self) -> Any:
+        with self.cuda.Device(self.device_id):
+            event = self.cuda.Event(block=True)  # Waiting for it leaves the core to others.
+            self.cuda.runtime.eventRecord(event.ptr, self.ptr)
+        return event
+
+    def wait_event(self, event: Any) -> None:
+        with self.cuda.Device(self.device_id):
+            self.cuda.runtime.streamWaitEvent(self.ptr, event.ptr)
+
+
 class CupyDevice:
     """Memory bypasses CuPy's pools, which reuse a block without regard to other streams."""
 
@@ -68,12 +89,29 @@ class CupyDevice:
         self._cuda = cupy.cuda
 
     def allocate(self, nbytes: int) -> Any:
-        with self._cuda.Device(self.id):
+        with self._cuda.Device(self.id), self._out_of("GPU", nbytes):
             return self._cuda.Memory(nbytes)
 
     def allocate_pinned(self, nbytes: int) -> Any:
-        with self._cuda.Device(self.id):
+        with self._cuda.Device(self.id), self._out_of("pinned", nbytes):
             return self._cuda.PinnedMemory(nbytes, self._cuda.runtime.hostAllocPortable)
+
+    @contextlib.contextmanager
+    def _out_of(self, kind: str, nbytes: int) -> Iterator[None]:
+        try:
+            yield
+        except self._cuda.runtime.CUDARuntimeError as error:
+            if error.status != _OUT_OF_MEMORY:
+                raise
+            raise MemoryError(f"there is no room for {nbytes:,} bytes of {kind} memory") from error
+
+    def free_memory(self) -> int:
+        with self._cuda.Device(self.id):
+            return int(self._cuda.runtime.memGetInfo()[0])
+
+    def trim(self, stream: Any) -> None:
+        with self._cuda.Device(self.id):
+            self.xp.get_default_memory_pool().free_all_blocks(stream.owner)
 
     def array(self, address: int, count: int, dtype: DType, owner: object) -> Array:
         memory = self._cuda.UnownedMemory(address, count * dtype.itemsize, owner, self.id)
@@ -95,14 +133,27 @@ class CupyDevice:
 
     def new_stream(self) -> Any:
         with self._cuda.Device(self.id):
-            return self._cuda.Stream(non_blocking=True)
+            stream = self._cuda.Stream(non_blocking=True)
+        return _Stream(self._cuda, self.id, stream.ptr, stream)
 
-    def default_stream(self) -> Any:
-        return self._cuda.Stream.null
+    def foreign_stream(self, handle: int) -> tuple[Any, bool]:
+        # Recording an event in a stream that has been destroyed may crash. CuPy's lives as long as
+        # its object, and torch never destroys those of its own pool.
+        own, torch = self._cuda.get_current_stream(self.id), sys.modules.get("torch")
+        lasts = handle == _DEFAULT_STREAM or (
+            handle > 2 and handle == own.ptr and type(own) is self._cuda.Stream
+        )
+        if not lasts and torch is not None and torch.cuda.is_initialized():
+            theirs = torch.cuda.current_stream(self.id)
+            lasts = theirs.cuda_stream == handle != theirs.stream_id  # Equal for an external one.
+        return _Stream(self._cuda, self.id, handle, own), lasts
+
+    def seconds_between(self, start: Any, end: Any) -> float:
+        return float(self._cuda.get_elapsed_time(start, end)) / 1000
 
     @contextlib.contextmanager
     def using(self, stream: Any) -> Iterator[None]:
-        with self._cuda.Device(self.id), stream:
+        with self._cuda.Device(self.id), stream.owner:
             yield
 
     def copy(self, target: int, source: int, nbytes: int, stream: Any) -> None:
@@ -119,7 +170,7 @@ class CupyDevice:
         stream: Any,
     ) -> None:
         pointers = tuple(np.uint64(address) for address in addresses)
-        with stream:
+        with stream.owner:
             _compiled(self.xp, kernel)(grid, block, pointers)
 
     def synchronize(self) -> None:

@@ -12,13 +12,14 @@ import numpy as np
 
 from batonpipe_executor.batch import Array, Shape
 from batonpipe_executor.delivery import Output
-from batonpipe_executor.memory import Buffer
+from batonpipe_executor.device import Device
+from batonpipe_executor.memory import Block, Buffer
 
 from .types import DALIDataType, to_dali_type
 
 __all__ = ["TensorCPU", "TensorGPU", "TensorListCPU", "TensorListGPU"]
 
-_DEFAULT_STREAMS = (None, 0, 1)  # How DLPack spells the legacy default stream.
+_NO_STREAM, _DEFAULT_STREAM, _DLPACK_CPU = -1, 1, (1, 0)  # As DLPack spells them.
 
 
 class _Tensor:
@@ -74,35 +75,59 @@ class TensorCPU(_Tensor):
 
 
 class TensorGPU(_Tensor):
-    """One finished array on the GPU, which any stream may read through DLPack."""
+    """One array on the GPU. Through DLPack it is the reader's stream that waits for it."""
+
+    @property
+    def _device(self) -> Device:
+        assert self._output.device is not None
+        return self._output.device
+
+    @property
+    def _block(self) -> Block:
+        assert self._output.buffer.lease is not None
+        return self._output.buffer.lease.block
 
     def as_cpu(self) -> TensorCPU:
-        assert self._output.device is not None
-        array = self._output.device.to_host(self._array)
+        self._wait()
+        array = self._device.to_host(self._array)
         return TensorCPU(array, self._layout, self._source, _on_host(self._output, array))
 
     def device_id(self) -> int:
-        assert self._output.device is not None
-        return self._output.device.id
+        return self._device.id
 
     def data_ptr(self) -> int:
-        assert self._output.device is not None
-        self._note_stream(-1)
-        return self._output.device.address(self._array)
+        """This waits on the host, and so does reusing the memory. DLPack needs neither."""
+        self._lend(_NO_STREAM)
+        return self._device.address(self._array)
 
     @property
     def __cuda_array_interface__(self) -> Any:
-        self._note_stream(-1)
+        self._lend(_NO_STREAM)
         return self._array.__cuda_array_interface__
 
     def __dlpack__(self, *, stream: int | None = None, **options: Any) -> Any:
-        self._note_stream(stream)
-        return self._array.__dlpack__(stream=stream, **options)
+        if options.get("dl_device") == _DLPACK_CPU:
+            self._wait()
+            return self._array.__dlpack__(stream=stream, **options)
+        self._lend(stream or _DEFAULT_STREAM)
+        return self._array.__dlpack__(stream=_NO_STREAM, **options)
 
-    def _note_stream(self, stream: int | None) -> None:
-        """Remember where the memory may still be read after its last reference is dropped."""
-        if stream not in _DEFAULT_STREAMS and self._output.buffer.lease is not None:
-            self._output.buffer.lease.block.on_foreign_stream = True
+    def _wait(self) -> None:
+        assert self._output.ready is not None
+        self._output.ready.synchronize()
+
+    def _lend(self, handle: int) -> None:
+        """Order a reader behind the batch, and note where the memory may be read after its end."""
+        lasts = False
+        if handle == _NO_STREAM:
+            self._wait()
+        else:
+            stream, lasts = self._device.foreign_stream(handle)
+            stream.wait_event(self._output.ready)
+        if lasts:
+            self._block.readers[handle] = stream
+        else:
+            self._block.unknown_readers += 1
 
 
 _T = TypeVar("_T", TensorCPU, TensorGPU)

@@ -25,12 +25,19 @@ from .device_arrays import POISON, ArrayModule, DeviceArray
 class Event:
     def __init__(self, stream):
         self.stream = stream
-        self.passed = False
+        self.done = False
+
+    def reach(self):
+        while not self.done:
+            self.stream.step()
 
     def synchronize(self):
         with self.stream.device.lock:
-            while not self.passed:
-                self.stream.step()
+            self.stream.device.host_waits += not self.done
+            self.reach()
+
+    def arrive(self):
+        self.done, self.time = True, self.stream.device.clock
 
 
 class Stream:
@@ -38,6 +45,7 @@ class Stream:
         self.device = device
         self.queue = deque()
         device.streams.append(self)
+        self.ptr = 0 if len(device.streams) == 1 else 100 + len(device.streams)
 
     def enqueue(self, work):
         with self.device.lock:
@@ -49,11 +57,11 @@ class Stream:
 
     def record(self):
         event = Event(self)
-        self.enqueue(lambda: setattr(event, "passed", True))
+        self.enqueue(event.arrive)
         return event
 
     def wait_event(self, event):
-        self.enqueue(event.synchronize)
+        self.enqueue(event.reach)
 
 
 class Allocation:
@@ -68,13 +76,18 @@ class Allocation:
 
 
 class SimulatedDevice:
-    def __init__(self, seed=0, eagerness=0.0):
-        self.id = 0
+    def __init__(
+        self, seed=0, eagerness=0.0, id=0, backends=("HW_GPU_ONLY", "HYBRID_CPU_GPU"), skew=0
+    ):
+        self.backends, self.skew, self.refuses = backends, skew, lambda backend, file: False
+        self.id = id
+        self.room = 2**36
+        """Lower it to make allocations fail."""
         self.xp = ArrayModule(self)
         self.lock = threading.RLock()
         self.streams, self.blocks, self.launches = [], [], []
-        self.copied_bytes = 0
-        self._default = Stream(self)
+        self.copied_bytes = self.host_waits = self.device_waits = self.clock = 0
+        self.default = Stream(self)
         self._local = threading.local()
         self._random, self._eagerness = random.Random(seed), eagerness
 
@@ -91,7 +104,15 @@ class SimulatedDevice:
                     stream.step()
 
     def allocate(self, nbytes):
+        if nbytes > self.room:
+            raise MemoryError(f"there is no room for {nbytes:,} bytes of GPU memory")
         return Allocation(self, nbytes, pinned=False)
+
+    def free_memory(self):
+        return self.room
+
+    def trim(self, stream):
+        assert stream in self.streams
 
     def allocate_pinned(self, nbytes):
         return Allocation(self, nbytes, pinned=True)
@@ -122,8 +143,13 @@ class SimulatedDevice:
     def new_stream(self):
         return Stream(self)
 
-    def default_stream(self):
-        return self._default
+    def foreign_stream(self, handle):
+        """A stream is known to last while it is the current one, as CuPy's and torch's are."""
+        stream = next(each for each in self.streams if (each.ptr or 1) == handle)
+        return stream, stream in (self.default, getattr(self._local, "stream", None))
+
+    def seconds_between(self, start, end):
+        return end.time - start.time
 
     @contextlib.contextmanager
     def using(self, stream):
@@ -141,7 +167,16 @@ class SimulatedDevice:
             )
             assert to_pinned != from_pinned
             self.copied_bytes += nbytes
-            stream.enqueue(lambda: np.copyto(to, origin))
+            self.work(stream, lambda: np.copyto(to, origin))
+
+    def work(self, stream, action):
+        """Each copy, launch and decode takes one second of the simulated clock."""
+
+        def run():
+            action()
+            self.clock += 1
+
+        stream.enqueue(run)
 
     def launch(self, kernel, grid, block, addresses, stream):
         assert self.current
@@ -161,9 +196,10 @@ class SimulatedDevice:
                 library.run_grid(function, *sizes, pointers, backwards)
 
         self.launches.append(kernel.name)
-        stream.enqueue(run)
+        self.work(stream, run)
 
     def synchronize(self):
+        self.device_waits += 1
         for stream in list(self.streams):
             stream.record().synchronize()
 

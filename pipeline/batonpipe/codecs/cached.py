@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from batonpipe_executor.batch import Array, Shape
+from batonpipe_executor.batch import Array, Shape, read_only
 from batonpipe_executor.deferred import Renderer, RenderError
 from batonpipe_executor.trace import Context, count, memo
 
 from ..kernels.resampled import Croppable
 from .cache import Cache, Policy
-from .encoded import Encoded, open_image
+from .encoded import Encoded, codec, open_image
 
 
 @dataclass(slots=True, eq=False)
@@ -23,7 +23,7 @@ class _ToKeep(Croppable):
 
     whole: Encoded
     part: Encoded
-    keep: Callable[[Array, float], None]
+    keep: Callable[[Array, float, int], None]
 
     def window(self, starts: Shape, shape: Shape) -> "_ToKeep | None":
         part = self.part.window(starts, shape)
@@ -33,21 +33,31 @@ class _ToKeep(Croppable):
 
     @classmethod
     def render(cls, items: Sequence[Any], into: Sequence[Array], renderer: Renderer) -> None:
-        for item, target in zip(items, into, strict=True):
-            part, start = item.part, time.thread_time()
-            part.origin = item.origin
-            try:
-                pixels = np.empty(item.whole.shape, item.dtype)
-                Encoded.render([item.whole], [pixels], renderer)
-            except (
-                RenderError,
-                MemoryError,
-            ):  # The part may decode all the same, as without a cache.
-                Encoded.render([part], [target], renderer)
-                continue
-            pixels.flags.writeable = False
-            item.keep(pixels, time.thread_time() - start)
-            target[...] = pixels[part.top :, part.left :][: part.shape[0], : part.shape[1]]
+        # The card wants a batch, and on the host each image's own time is worth knowing.
+        step = len(items) if renderer.gpu else 1
+        for at in range(0, len(items), step):
+            _decode_and_keep(items[at : at + step], into[at : at + step], renderer)
+
+
+def _decode_and_keep(items: Sequence[_ToKeep], into: Sequence[Array], renderer: Renderer) -> None:
+    clock = time.perf_counter if renderer.gpu else time.thread_time
+    start, space = clock(), renderer.space
+    for item in items:
+        item.part.origin = item.whole.origin = item.origin
+    try:
+        wholes = [space.xp.empty(item.whole.shape, item.dtype) for item in items]
+        Encoded.render([item.whole for item in items], wholes, renderer)
+    except (RenderError, MemoryError):  # The parts may decode all the same, as without a cache.
+        return Encoded.render([item.part for item in items], into, renderer)
+    seconds, windows = (clock() - start) / sum(whole.size for whole in wholes), []
+    for item, whole in zip(items, wholes, strict=True):
+        part = item.part
+        item.keep(read_only(whole), seconds * whole.size, space.address(whole))
+        windows.append(whole[part.top :, part.left :][: part.shape[0], : part.shape[1]])
+    if renderer.gpu:
+        codec("mixed").copy_windows(windows, into, renderer.gpu)
+    else:
+        into[0][...] = windows[0]
 
 
 def open_cached(
@@ -72,7 +82,7 @@ def open_cached(
     if not cache.wants(math.prod(image.shape) * image.dtype.itemsize, kind):
         return image
 
-    def keep(pixels: Array, seconds: float) -> None:
-        count(context, cache_evictions=cache.put(key, pixels, seconds, kind, pixels.ctypes.data))
+    def keep(pixels: Array, seconds: float, address: int) -> None:
+        count(context, cache_evictions=cache.put(key, pixels, seconds, kind, address))
 
     return _ToKeep(image.shape, image.dtype, image, image, keep)

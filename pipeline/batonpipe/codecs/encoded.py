@@ -31,6 +31,7 @@ class Request(NamedTuple):
     orientation: int
     fast_idct: bool
     indices: bool
+    hardware_share: float
 
 
 @dataclass(slots=True, eq=False)
@@ -54,18 +55,25 @@ class Encoded(Croppable):
 
     @classmethod
     def render(cls, items: Sequence[Any], into: Sequence[Array], renderer: Renderer) -> None:
-        for item, target, pixels in zip(items, into, _decode_jpegs(items, into), strict=True):
-            if pixels is target:
-                continue
-            if isinstance(pixels, Exception):
-                raise RenderError(item) from pixels
-            try:
-                target[...] = _finish(item, _decode_whole(item) if pixels is None else pixels)
-            except Exception as error:
-                raise RenderError(item) from error
-            finally:
-                if pixels is None:
-                    heap.release_after(item.request.header.height * item.request.header.width)
+        if renderer.gpu:
+            codec("mixed").decode_on_device(items, into, renderer.gpu)
+        else:
+            decode_on_host(items, into)
+
+
+def decode_on_host(items: Sequence[Encoded], into: Sequence[Array]) -> None:
+    for item, target, pixels in zip(items, into, _decode_jpegs(items, into), strict=True):
+        if pixels is target:
+            continue
+        if isinstance(pixels, Exception):
+            raise RenderError(item) from pixels
+        try:
+            target[...] = _finish(item, _decode_whole(item) if pixels is None else pixels)
+        except Exception as error:
+            raise RenderError(item) from error
+        finally:
+            if pixels is None:
+                heap.release_after(item.request.header.height * item.request.header.width)
 
 
 def open_image(
@@ -76,8 +84,11 @@ def open_image(
     fast_idct: bool,
     indices: bool,
     max_pixels: int,
+    hardware_share: float = 0.0,
     min_size: int | None = None,
 ) -> Encoded:
+    if not 0 <= hardware_share <= 1:
+        raise ValueError(f"hw_decoder_load is a share from 0 to 1, not {hardware_share}.")
     if min_size is not None and (min_size < 1 or indices):
         raise ValueError("min_size must be at least 1, and would blur palette_indices.")
     if data.dtype != np.uint8 or len(data.shape) != 1:
@@ -102,7 +113,7 @@ def open_image(
     orientation = header.orientation if adjust_orientation else 1
     size = (header.width, header.height) if transposes(orientation) else header[:2]
     channels = 1 if indices or space is GRAY else header.channels if space is ANY_DATA else 3
-    request = Request(data, header, space, orientation, fast_idct, indices)
+    request = Request(data, header, space, orientation, fast_idct, indices, hardware_share)
     return Encoded((*size, channels), dtype, request)
 
 
@@ -125,7 +136,7 @@ def _decode_jpegs(items: Sequence[Encoded], into: Sequence[Array]) -> list[Any]:
     jobs = []
     for index in chosen:
         item, pixels = items[index], into[index]
-        data, header, space, orientation, fast_idct, _ = item.request
+        data, header, space, orientation, fast_idct, *_ = item.request
         window, size = item.stored, len(data)
         if header.is_suspect:
             window, size = Window(0, 0, header.height, header.width), header.scan_end
@@ -153,7 +164,7 @@ def _decode_jpegs(items: Sequence[Encoded], into: Sequence[Array]) -> list[Any]:
 
 
 def _decode_whole(item: Encoded) -> Array:
-    data, header, space, _, _, indices = item.request
+    data, header, space, _, _, indices, _ = item.request
     content = codec("jpeg").for_pillow(data, header) if header.scan_end else data.tobytes()
     if indices:
         pixels = codec("pillow").decode_indices(content)

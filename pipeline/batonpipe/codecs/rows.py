@@ -4,6 +4,7 @@ import ctypes
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,6 +36,8 @@ class Tables(NamedTuple):
     jobs: Array
     axes: Array
     affine: Array
+    rows: Sequence[int]
+    """Of the flight, by index."""
     decoder: Record
     resampler: Record
 
@@ -46,7 +49,13 @@ class Tables(NamedTuple):
             kept: Array = sources.kept[index]
             return kept[top : top + height, left : left + width]
         how = given["output_type"], _UINT8, False, given["use_fast_idct"], False
-        image = open_image(sources.files[index], *how, given["max_pixels"], given["min_size"])
+        image = open_image(
+            sources.files[index],
+            *how,
+            given["max_pixels"],
+            given["hw_decoder_load"],
+            given["min_size"],
+        )
         image.origin = origin
         return image.window((top, left), (height, width, 3))
 
@@ -85,7 +94,8 @@ class Row(Deferred):
         jobs["source"] = list(map(renderer.space.address, sources))
         jobs["source_row"] = [source.strides[0] for source in sources]
         jobs["target"] = list(map(renderer.space.address, into))
-        run_tables(jobs, axes.reshape(-1), tables.affine, _UINT8, into[0].dtype, renderer)
+        with renderer.charging(tables.resampler):
+            run_tables(jobs, axes.reshape(-1), tables.affine, _UINT8, into[0].dtype, renderer)
 
 
 class Rows(Tabular):
@@ -97,23 +107,28 @@ class Rows(Tabular):
         shapes: list[Shape],
         dtype: DType,
         layout: str,
+        xp: Any,
         origin: Callable[[int], Origin],
     ) -> None:
         def row(index: int) -> Row:
             number = int(tables.indices.searchsorted(index))
             return Row(shapes[index], dtype, tables, number, origin=origin(index))
 
-        super().__init__(Column(len(shapes), row), shapes, dtype, layout)
+        super().__init__(Column(len(shapes), row), shapes, dtype, layout, xp)
         self._tables = tables
 
     def prepare(
         self, buffer: Buffer, renderer: Renderer, redo: Callable[[Sequence[int]], None]
     ) -> list[Task]:
+        tables, libjpeg = self._tables, codec("libjpeg")
+        tables.jobs["target"] = buffer.offsets()[tables.indices] + renderer.space.address(
+            buffer.flat
+        )
+        if renderer.gpu:
+            return [partial(codec("rows_on_device").render, tables, self.dtype, renderer, redo)]
         from ..kernels.files import CLOCK, libc
         from ..kernels.resample_cpu import resampler
 
-        tables, libjpeg = self._tables, codec("libjpeg")
-        tables.jobs["target"] = buffer.offsets()[tables.indices] + buffer.flat.ctypes.data
         shared = tables.decodes(), libjpeg.load().table, tables.jobs, tables.axes, tables.affine
         addresses = [0 if each is None else each.ctypes.data for each in shared]
         count = len(tables.indices)

@@ -9,10 +9,12 @@ from batonpipe_executor.batch import DType, Sample
 from batonpipe_executor.random import Random
 from batonpipe_executor.trace import Context
 
+from ..codecs import card
 from ..codecs.cache import Policy
 from ..codecs.cached import open_cached
 from ..codecs.encoded import MAX_PIXELS, open_image
 from ..kernels.convert import saturate
+from ..kernels.resampled import Croppable
 from ..kernels.view import arrange
 from ..operators import per_sample
 from ..tensor.windows import SLICE_RULES, Floats, Ints, bound, slice_window
@@ -20,12 +22,11 @@ from ..types import RGB, DALIImageType
 from .express import express
 from .windows import CROP_RULE, DEFAULT_AREA, DEFAULT_RATIO, Rounding, crop_window, random_window
 
-_DEVICES = ("cpu", "mixed")
-_EXPRESS: Any = {"shortcut": express}
+_TRAITS: Any = {"devices": ("cpu", "mixed"), "on_card": card.report}
 _UINT8, _INT64 = np.dtype(np.uint8), np.dtype(np.int64)
 
 
-@per_sample(name="decoders.image", devices=_DEVICES, **_EXPRESS)
+@per_sample(name="decoders.image", **_TRAITS | {"shortcut": express})
 def image(
     encoded: Sample,
     *,
@@ -36,6 +37,7 @@ def image(
     palette_indices: bool = False,
     max_pixels: Unrecorded[int] = MAX_PIXELS,
     min_size: int | None = None,
+    hw_decoder_load: Unrecorded[float] = 0.65,
     cache_size: Unrecorded[float] = 0.0,
     cache_policy: Unrecorded[Policy] = "score",
     context: Context,
@@ -50,13 +52,18 @@ def image(
 
     With `min_size`, a JPEG comes at 1/2, 1/4 or 1/8 of its size if its shorter side keeps that many
     pixels. `cache_size` keeps up to that many MiB of decoded images, chosen by `cache_policy`.
+
+    With `device="mixed"`, the card decodes JPEGs and holds the cache. `hw_decoder_load` is the
+    share of the files that goes to its hardware decoder, if it has one.
     """
     how = output_type, dtype, adjust_orientation, use_fast_idct, palette_indices, max_pixels
-    pixels = open_cached(encoded.data, (*how, min_size), cache_size, cache_policy, context)
+    pixels = open_cached(
+        encoded.data, (*how, hw_decoder_load, min_size), cache_size, cache_policy, context
+    )
     return Sample(pixels, "HWC")
 
 
-@per_sample(name="decoders.image_crop", devices=_DEVICES, exclusive=[CROP_RULE])
+@per_sample(name="decoders.image_crop", exclusive=[CROP_RULE], **_TRAITS)
 def image_crop(
     encoded: Sample,
     *,
@@ -74,18 +81,19 @@ def image_crop(
     use_fast_idct: bool = False,
     palette_indices: bool = False,
     max_pixels: Unrecorded[int] = MAX_PIXELS,
+    hw_decoder_load: Unrecorded[float] = 0.65,
     cache_size: Unrecorded[float] = 0.0,
     cache_policy: Unrecorded[Policy] = "score",
     context: Context,
 ) -> Sample:
     """`decoders.image` followed by `crop`."""
     how = output_type, dtype, adjust_orientation, use_fast_idct, palette_indices, max_pixels
-    pixels = open_cached(encoded.data, how, cache_size, cache_policy, context)
+    pixels = open_cached(encoded.data, (*how, hw_decoder_load), cache_size, cache_policy, context)
     sizes, positions = (crop_d, crop_h, crop_w), (crop_pos_z, crop_pos_y, crop_pos_x)
     return _part(pixels, *crop_window(pixels.shape, "HWC", crop, sizes, positions, rounding))
 
 
-@per_sample(name="decoders.image_random_crop", devices=_DEVICES, **_EXPRESS)
+@per_sample(name="decoders.image_random_crop", **_TRAITS | {"shortcut": express})
 def image_random_crop(
     encoded: Sample,
     *,
@@ -99,6 +107,7 @@ def image_random_crop(
     palette_indices: bool = False,
     max_pixels: Unrecorded[int] = MAX_PIXELS,
     min_size: int | None = None,
+    hw_decoder_load: Unrecorded[float] = 0.65,
     cache_size: Unrecorded[float] = 0.0,
     cache_policy: Unrecorded[Policy] = "score",
     context: Context,
@@ -106,17 +115,19 @@ def image_random_crop(
 ) -> Sample:
     """`decoders.image` of a window chosen as in `random_resized_crop`, noted in the trace."""
     how = output_type, dtype, adjust_orientation, use_fast_idct, palette_indices, max_pixels
-    pixels = open_cached(encoded.data, (*how, min_size), cache_size, cache_policy, context)
+    pixels = open_cached(
+        encoded.data, (*how, hw_decoder_load, min_size), cache_size, cache_policy, context
+    )
     height, width, channels = pixels.shape
     window = random_window(height, width, random_area, random_aspect_ratio, num_attempts, rng)
     context.note("window", window)
     top, left, rows, columns = window
-    if isinstance(pixels, np.ndarray):
+    if not isinstance(pixels, Croppable):
         return Sample(pixels[top : top + rows, left : left + columns], "HWC")
     return Sample(pixels.window((top, left), (rows, columns, channels)), "HWC")
 
 
-@per_sample(name="decoders.image_slice", devices=_DEVICES, exclusive=SLICE_RULES)
+@per_sample(name="decoders.image_slice", exclusive=SLICE_RULES, **_TRAITS)
 def image_slice(
     encoded: Sample,
     anchor: HostSample | None = None,
@@ -138,13 +149,14 @@ def image_slice(
     use_fast_idct: bool = False,
     palette_indices: bool = False,
     max_pixels: Unrecorded[int] = MAX_PIXELS,
+    hw_decoder_load: Unrecorded[float] = 0.65,
     cache_size: Unrecorded[float] = 0.0,
     cache_policy: Unrecorded[Policy] = "score",
     context: Context,
 ) -> Sample:
     """`decoders.image` followed by `slice`."""
     how = output_type, dtype, adjust_orientation, use_fast_idct, palette_indices, max_pixels
-    pixels = open_cached(encoded.data, how, cache_size, cache_policy, context)
+    pixels = open_cached(encoded.data, (*how, hw_decoder_load), cache_size, cache_policy, context)
     window = slice_window(
         *(Sample(pixels, "HWC"), anchor, shape_input, (normalized_anchor, normalized_shape)),
         *(axes, axis_names),

@@ -76,6 +76,7 @@ def express(chain: Sequence[Step]) -> "Express | None":
     decoder, *rest = chain
     given = decoder.node.constants
     is_plain = given.get("output_type", RGB) in (RGB, BGR) and given.get("dtype", _UINT8) == _UINT8
+    is_plain &= 0 <= given.get("hw_decoder_load", 0) <= 1
     if not rest or not is_plain or given.get("palette_indices"):
         return None
     for number, step in enumerate(rest):
@@ -170,7 +171,7 @@ class Express:
     def warm_up(self) -> None:
         """Start on the resampler if that has never been compiled."""
         template = self._template((1024 << _SIDE_BITS | 1024) << _FLAG_BITS)
-        if template is not None:
+        if template is not None and not self.steps[0].on_device:
             ahead.start(_UINT8.name, template.samples[-1].dtype.name)
 
     def __call__(self, flight: Flight) -> Generator[Wave, None, Done | None]:
@@ -221,7 +222,14 @@ class Express:
             shapes.append(list(map(by_kind.__getitem__, which)))
         dtypes = [_UINT8, *(sample.dtype for sample in first.samples)]
         origin = lambda index: Origin(decoder.node, record, rows[index])  # noqa: E731
-        batch = Rows(tables, shapes[-1], dtypes[-1], first.samples[-1].layout, origin)
+        batch = Rows(
+            tables,
+            shapes[-1],
+            dtypes[-1],
+            first.samples[-1].layout,
+            flight.space(decoder.on_device).xp,
+            origin,
+        )
         end = time.perf_counter()
         for step, drawn, own in zip(self.steps, self._drawn, (outer, inner), strict=False):
             if drawn:
@@ -263,4 +271,4 @@ class Express:
         axes["extent"] = windows[:, 2:]
         windows[:, :2] += outer[:, :2] + axes["shift"]
         records = [flight.records[step.key] for step in (self.steps[0], self._heaviest)]
-        return Tables(sources, indices, windows, jobs, axes, affines[0], *records)
+        return Tables(sources, indices, windows, jobs, axes, affines[0], flight.rows, *records)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from batonpipe_executor.batch import Array, DType, Shape
-from batonpipe_executor.workspace import DeviceSpace
+from batonpipe_executor.gpu import DeviceSpace
 
 from . import launch
 from .convert import saturate

@@ -7,7 +7,7 @@ import numpy as np
 
 from batonpipe_executor.batch import Array, DType
 from batonpipe_executor.device import Kernel
-from batonpipe_executor.workspace import DeviceSpace
+from batonpipe_executor.gpu import DeviceSpace
 
 C_TYPES = {
     "bool": "bool",

@@ -17,37 +17,63 @@ struct ResampleJob {
     float low, high;
 };
 
+// A byte as a float without the conversion unit, which has an eighth of the adder's rate.
+__device__ inline float as_float(u8 value) { return __uint_as_float(0x4B000000u | value) - 8388608.0f; }
+template <typename Type> __device__ inline float as_float(Type value) { return float(widen(value)); }
+
+// Some channels of one output pixel. They share the weights, and stay in registers.
+template <int COUNT>
+__device__ inline void resample_channels(const ResampleJob& job, const SOURCE* corner, TARGET* target,
+                                         const float* row_weights, int row_taps,
+                                         const float* column_weights, int column_taps,
+                                         const float* means) {
+    const int channels = job.channels;
+    float values[COUNT], blended[COUNT];
+    for (int c = 0; c < COUNT; ++c) values[c] = -0.0f;
+    // Rows first and in this order, because the CPU kernel adds them so.
+    for (int column = 0; column < column_taps; ++column, corner += channels) {
+        const SOURCE* pixel = corner;
+        for (int c = 0; c < COUNT; ++c) blended[c] = -0.0f;
+        for (int row = 0; row < row_taps; ++row, pixel += job.source_row) {
+            const float weight = row_weights[row];
+            for (int c = 0; c < COUNT; ++c) blended[c] += as_float(pixel[c]) * weight;
+        }
+        const float weight = column_weights[column];
+        for (int c = 0; c < COUNT; ++c) values[c] += blended[c] * weight;
+    }
+    for (int c = 0; c < COUNT; ++c) {
+        float value = values[c];
+        if (job.low < job.high) value = fminf(fmaxf(rintf(value), job.low), job.high) + 0.0f;
+        value = (value - means[c]) * means[channels + c];
+        target[c * (job.target_channel ? job.target_channel : 1)] = Narrow<TARGET>::from(value);
+    }
+}
+
 extern "C" __global__ void resample(const ResampleJob* jobs, const Axis* axes, const float* affine,
                                     const i32* firsts, const float* weights) {
     const ResampleJob job = jobs[blockIdx.x];
     const Axis &down = axes[2 * blockIdx.x], &across = axes[2 * blockIdx.x + 1];
     const u32 height = down.count, width = across.count, pixels = job.planes * height * width;
     const int channels = job.channels, row_taps = down.taps, column_taps = across.taps;
-    const i64 channel_step = job.target_channel ? job.target_channel : 1;
-    const i64 pixel_step = job.target_channel ? 1 : channels;
+    const i32 *tops = firsts + down.firsts, *lefts = firsts + across.firsts;
+    const float *all_rows = weights + down.weights, *all_columns = weights + across.weights;
 
     for (u32 item = first_item(); item < pixels; item += item_stride()) {
-        const u32 x = item % width, y = item / width % height, plane = item / width / height;
-        const float* row_weights = weights + down.weights + i64(y) * row_taps;
-        const float* column_weights = weights + across.weights + i64(x) * column_taps;
-        const SOURCE* corner = job.source + plane * job.source_plane +
-                               firsts[down.firsts + y] * job.source_row +
-                               i64(firsts[across.firsts + x]) * channels;
-        TARGET* target = job.target + plane * job.target_plane + y * job.target_row + x * pixel_step;
-
-        for (int channel = 0; channel < channels; ++channel) {
-            // Rows first and in this order, because the CPU kernel adds them so.
-            float value = -0.0f;
-            for (int column = 0; column < column_taps; ++column) {
-                const SOURCE* top = corner + i64(column) * channels + channel;
-                float blended = -0.0f;
-                for (int row = 0; row < row_taps; ++row)
-                    blended += float(widen(top[row * job.source_row])) * row_weights[row];
-                value += blended * column_weights[column];
-            }
-            if (job.low < job.high) value = fminf(fmaxf(rintf(value), job.low), job.high) + 0.0f;
-            value = (value - affine[job.affine + channel]) * affine[job.affine + channels + channel];
-            target[channel * channel_step] = Narrow<TARGET>::from(value);
+        const u32 line = item / width, x = item - line * width;
+        const u32 plane = line < height ? 0 : line / height, y = line - plane * height;
+        const float *rows = all_rows + i64(y) * row_taps, *columns = all_columns + i64(x) * column_taps;
+        const SOURCE* corner = job.source + plane * job.source_plane + tops[y] * job.source_row +
+                               i64(lefts[x]) * channels;
+        TARGET* target = job.target + plane * job.target_plane + y * job.target_row +
+                         i64(x) * (job.target_channel ? 1 : channels);
+        const float* means = affine + job.affine;
+        if (channels == 3) {
+            resample_channels<3>(job, corner, target, rows, row_taps, columns, column_taps, means);
+            continue;
+        }
+        for (int c = 0; c < channels; ++c) {
+            TARGET* own = target + c * (job.target_channel ? job.target_channel : 1);
+            resample_channels<1>(job, corner + c, own, rows, row_taps, columns, column_taps, means + c);
         }
     }
 }

@@ -154,7 +154,7 @@ class Pipeline(Writing):
     def run(self, cuda_stream: Any = None, **inputs: Any) -> tuple[Any, ...]:
         """The next batch: one `TensorListCPU` or `TensorListGPU` per output.
 
-        It is finished when this returns, and so ready on `cuda_stream` as on any other.
+        Every way of reading a GPU batch waits for it, in `cuda_stream` as in any other.
         `inputs` are fed first, by name. Where a source ends the epoch, this raises
         `StopIteration` until `reset()`.
         """
@@ -264,7 +264,7 @@ class Pipeline(Writing):
 
     def explain(self) -> str:
         """The stages that each iteration passes through, and which operators are fused."""
-        return self._built().plan.explain()
+        return self._built().explain()
 
     def reader_meta(self, name: str | None = None) -> dict[str, Any]:
         """The size and sharding of the named reader or, without a name, of each reader."""

@@ -1,6 +1,8 @@
 """Iterators that yield a dict of JAX arrays, on one device or laid out over several."""
 
 import functools
+import threading
+from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,7 +12,7 @@ import numpy as np
 from batonpipe_executor.iteration import IterationData
 
 from ..pipeline import Pipeline, pipeline_def
-from ..tensors import TensorListCPU
+from ..tensors import TensorGPU, TensorListCPU
 from .base_iterator import BaseIterator, LastBatchPolicy
 
 __all__ = ["DALIGenericIterator", "GenericIterator", "LastBatchPolicy", "data_iterator"]
@@ -94,12 +96,29 @@ class GenericIterator(BaseIterator):
 
 def _import(batch: Any) -> Any:
     if not isinstance(batch, TensorListCPU):
-        return jax.numpy.from_dlpack(batch.as_tensor(), copy=True)
+        return _copy_on_device(batch.as_tensor())
     array = batch.as_array()
     narrow = jax.dtypes.canonicalize_dtype(array.dtype)
     if narrow != array.dtype and narrow.kind in "iu" and (array.astype(narrow) != array).any():
         raise OverflowError(f"An output does not fit JAX's {narrow}. Turn jax_enable_x64 on.")
     return array
+
+
+_copying: deque[tuple[TensorGPU, Any]] = deque()
+_lock = threading.Lock()
+
+
+def _copy_on_device(tensor: TensorGPU) -> Any:
+    """JAX reads in streams that it does not name, so the batch is held until its copy is ready."""
+    with _lock:
+        while _copying and (_copying[0][1].is_deleted() or _copying[0][1].is_ready()):
+            held, copy = _copying.popleft()
+            held._block.unknown_readers -= not copy.is_deleted()
+    before = tensor._block.unknown_readers
+    copy = jax.numpy.array(jax.numpy.from_dlpack(tensor), copy=True)
+    tensor._block.unknown_readers = before + 1
+    _copying.append((tensor, copy))
+    return copy
 
 
 def _split(sharding: Any) -> tuple[dict[Any, int], int]:
