@@ -8,6 +8,9 @@ from batonpipe_executor.batch import Array, DType
 
 _FLOAT32 = struct.Struct("f")
 
+LARGE = 4096
+"""From this many values in a sample on, the work outweighs the Python around a kernel."""
+
 
 def saturate(values: Array, dtype: DType) -> Array:
     """A host array in another type. NaN becomes 0 in an integer type."""
@@ -32,6 +35,51 @@ def saturate(values: Array, dtype: DType) -> Array:
     too_large = whole >= float(limits.max + 1)
     safe = np.where(too_large | np.isnan(whole), 0, np.maximum(whole, limits.min)).astype(dtype)
     return np.where(too_large, dtype.type(limits.max), safe)
+
+
+def contiguous(array: Array) -> Array:
+    """A host array as kernels read it: the same one if it is aligned and has no gaps."""
+    if array.flags.c_contiguous and array.flags.aligned:
+        return array
+    copy = np.empty(array.shape, array.dtype)
+    copy_into(copy, array)
+    return copy
+
+
+def copy_into(target: Array, source: Array) -> None:
+    """`target[...] = source` for equal shapes, without NumPy's slow loop over very short rows."""
+    is_short = source.size >= LARGE and source.shape[-1] <= 4 and source.ndim > 1
+    if is_short and any(a.strides[-2] != a.shape[-1] * a.strides[-1] for a in (source, target)):
+        for channel in range(source.shape[-1]):
+            target[..., channel] = source[..., channel]
+    else:
+        target[...] = source
+
+
+def saturate_into(target: Array, source: Array) -> None:
+    """`target[...] = saturate(source, target.dtype)`, in one pass for the common types."""
+    dtype = target.dtype
+    if source.dtype == dtype or (source.dtype.kind != "f" and _holds(dtype, source.dtype)):
+        copy_into(target, source)
+    elif source.dtype == np.float32 and source.size >= LARGE and _is_within_int32(dtype):
+        from .tensors_cpu import round_floats
+
+        source, limits = contiguous(source), np.iinfo(dtype)
+        whole = target if target.flags.c_contiguous else np.empty(target.shape, dtype)
+        addresses = source.ctypes.data, whole.ctypes.data
+        round_floats(*addresses, source.size, limits.min, limits.max, dtype.type(0))
+        if whole is not target:
+            copy_into(target, whole)
+    else:
+        copy_into(target, saturate(source, dtype))
+
+
+def _holds(dtype: DType, integers: DType) -> bool:
+    return dtype.char in "fd" or bool(np.can_cast(integers, dtype))
+
+
+def _is_within_int32(dtype: DType) -> bool:
+    return dtype.kind in "iu" and bool(np.can_cast(dtype, np.int32))
 
 
 def single(value: float) -> float:

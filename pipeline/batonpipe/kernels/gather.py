@@ -12,7 +12,7 @@ from batonpipe_executor.batch import Array, DType, Shape
 from batonpipe_executor.gpu import DeviceSpace
 
 from . import launch
-from .convert import saturate
+from .convert import saturate, saturate_into
 from .tables import GATHER_JOB, MAX_AXES
 
 
@@ -105,7 +105,7 @@ def gather_on_host(source: Array, how: Arrangement, target: Array) -> None:
             for values in (how.mean, how.scale)
         )
         source = np.asarray((saturate(source, np.dtype(np.float32)) - mean) * scale)
-    target[...] = saturate(np.asarray(np.trunc(source)) if how.truncates else source, target.dtype)
+    saturate_into(target, np.asarray(np.trunc(source)) if how.truncates else source)
 
 
 def _fill_values(values: Sequence[float], dtype: DType) -> Array:

@@ -11,10 +11,12 @@ import numpy as np
 from batonpipe_executor.batch import Array, DType
 from batonpipe_executor.deferred import Deferred, Renderer
 
+from .convert import LARGE, contiguous, saturate_into
 from .gather import Arrangement, Border, gather_on_device, gather_on_host
 from .resampled import SOURCE_TYPES, TARGET_TYPES, Axis, Croppable, Pass, Resampled, run_passes
 
 _SMALLEST_PASS = 1024  # Below this many values, NumPy is done before the kernel is set up.
+_CHANNELS_BY_ORDER: dict[tuple[int, ...], int] = {(2, 0, 1): -1, (1, 2, 0): 0}
 _LONGEST_AXIS = 1 << 15  # Its tables grow with an axis, and its float32 indices fail at 2**23.
 
 
@@ -27,6 +29,8 @@ class View(Deferred):
     def render(cls, items: Sequence[Any], into: Sequence[Array], renderer: Renderer) -> None:
         passes, others = [], []
         for view, target in zip(items, into, strict=True):
+            if not renderer.gpu and _render_directly(view, target):
+                continue
             if (fused := as_pass(view, target)) is not None:
                 passes.append(fused)
             elif 0 not in view.shape:
@@ -59,6 +63,27 @@ def arrange(
             return data
     origin = data.origin if isinstance(data, Resampled) else None
     return View(how.shape, dtype, data, how, origin=origin)
+
+
+def _render_directly(view: View, target: Array) -> bool:
+    """A plain cast or a change between HWC and CHW, for which a resampling pass is too much."""
+    source, how = view.source, view.how
+    if not isinstance(source, np.ndarray):
+        return False
+    whole = Arrangement.identity(source.shape)
+    if how == whole and view.dtype != np.float16:  # NumPy is slow to round to that.
+        saturate_into(target, source)
+        return True
+    channels = _CHANNELS_BY_ORDER.get(how.axes)
+    if channels is None or source.shape[channels] != 3 or source.size < LARGE:
+        return False
+    if view.dtype != source.dtype or how != whole.transposed(how.axes):
+        return False
+    from .tensors_cpu import transpose_three
+
+    source, word = contiguous(source), np.dtype(f"u{source.itemsize}").type(0)
+    transpose_three(source.ctypes.data, target.ctypes.data, source.size // 3, channels < 0, word)
+    return True
 
 
 def _only_moves(view: View) -> bool:
