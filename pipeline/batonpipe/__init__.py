@@ -1,6 +1,6 @@
 """Fast data preprocessing whose every batch carries its trace and its checkpoint.
 
-The public API is this module's `__all__`, and that of `fn`, `ops`, `types`, `tensors`,
+The public API is this module's `__all__`, and that of `fn`, `ops`, `math`, `types`, `tensors`,
 `pipeline`, `data_node`, `testing` and the plugins. All other modules are internal.
 """
 
@@ -19,8 +19,8 @@ from batonpipe_executor.random import Random
 from batonpipe_executor.skipping import SkippedSample
 from batonpipe_executor.trace import Context
 
-from . import data_node, fn, ops, pipeline, tensors, types
-from .data_node import DataNode
+from . import data_node, fn, math, ops, pipeline, tensors, types
+from .data_node import DataNode, newaxis
 from .mesh import Mesh
 from .operators import per_batch, per_sample, stateful
 from .pipeline import Pipeline, pipeline_def
@@ -48,6 +48,8 @@ __all__ = [
     "Varying",
     "data_node",
     "fn",
+    "math",
+    "newaxis",
     "ops",
     "per_batch",
     "per_sample",

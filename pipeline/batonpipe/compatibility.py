@@ -19,6 +19,7 @@ OPERATOR_HINTS = {
     "random_resized_crop": "minibatch_size temp_buffer_hint",
     "crop": "image_type",
     "slice": "image_type",
+    "io.file.read": "dont_use_mmap use_o_direct",
     "external_source": "use_copy_kernel",
 }
 """By the start of an operator's name, the arguments that tune DALI and have no effect here."""

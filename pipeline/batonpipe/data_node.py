@@ -1,6 +1,7 @@
 """The symbolic value that operators return while a graph is being written."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from batonpipe_executor.graph import Port
@@ -8,7 +9,22 @@ from batonpipe_executor.operator import COPY
 
 from . import scope
 
-__all__ = ["DataNode"]
+__all__ = ["DataNode", "newaxis"]
+
+
+@dataclass(frozen=True)
+class NewAxis:
+    """In a subscript, inserts an axis of extent 1. `newaxis("C")` also names it in the layout."""
+
+    name: str | None = None
+
+    def __call__(self, name: str | None = None) -> "NewAxis":
+        if name is not None and not (isinstance(name, str) and len(name) == 1):
+            raise ValueError(f"The name of an axis is one letter, not {name!r}.")
+        return NewAxis(name)
+
+
+newaxis = NewAxis()
 
 
 def _method(operation: str, reflected: bool = False) -> Callable[..., "DataNode"]:
@@ -58,6 +74,8 @@ class DataNode:
     __and__, __rand__ = _method("and"), _method("and", True)
     __or__, __ror__ = _method("or"), _method("or", True)
     __xor__, __rxor__ = _method("xor"), _method("xor", True)
+    __lshift__, __rlshift__ = _method("lshift"), _method("lshift", True)
+    __rshift__, __rrshift__ = _method("rshift"), _method("rshift", True)
     __lt__, __le__, __gt__, __ge__ = _method("lt"), _method("le"), _method("gt"), _method("ge")
     __eq__, __ne__ = _method("eq"), _method("ne")  # type: ignore[assignment]
     __neg__, __abs__, __invert__ = _method("neg"), _method("abs"), _method("invert")
@@ -78,8 +96,30 @@ class DataNode:
     def __iter__(self) -> NoReturn:
         raise TypeError(f"{self._port.node} has a single output here, which cannot be unpacked.")
 
-    def __getitem__(self, _: Any) -> NoReturn:
-        raise NotImplementedError("batonpipe lacks subscripts on nodes. Use fn.slice.")
+    def __getitem__(self, index: Any) -> "DataNode":
+        """Index each sample with integers, slices and `newaxis`. Any number may be a node."""
+        from .tensor.subscript import subscript
+
+        return subscript(self, index if isinstance(index, tuple) else (index,))
 
     def __repr__(self) -> str:
         return f"DataNode(output {self._port.output} of {self._port.node}, on the {self.device})"
+
+    def shape(self, *, dtype: Any = None, device: str = "cpu") -> "DataNode":
+        """Each sample's extents, as int64 or `dtype`. The samples stay on their device."""
+        from .tensor.properties import shapes
+
+        node: DataNode = shapes(self, dtype=dtype, device=device)
+        return node
+
+    def source_info(self, *, device: str = "cpu") -> "DataNode":
+        """The name of the file that each sample came from, as bytes."""
+        return self.property("source_info", device=device)
+
+    # This comes last, because it hides the decorator of the same name.
+    def property(self, key: str, *, device: str = "cpu") -> "DataNode":
+        """Each sample's "source_info" or "layout", as bytes."""
+        from .tensor.properties import get_property
+
+        node: DataNode = get_property(self, key=key, device=device)
+        return node

@@ -1,89 +1,52 @@
-"""Arithmetic, comparisons and logic on nodes, with DALI's type promotion and C's division."""
+"""Arithmetic, comparisons, logic and mathematical functions on nodes."""
 
-import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from batonpipe_executor.batch import Array, Batch, DType, Sample
-from batonpipe_executor.flight import SampleError
 
 from ..data_node import DataNode
+from ..kernels.joined import Written
 from ..operators import OperatorFunction, as_node, per_sample
 from ..types import ScalarConstant
+from .constant import constant_node
+from .elementwise import COMPARISONS, DIVISIONS, FUNCTIONS, OPERATIONS, compute, working_type
+from .forms import by_rows, one_by_one
 
-_COMPARISONS = {
-    "eq": "equal",
-    "ne": "not_equal",
-    "lt": "less",
-    "le": "less_equal",
-    "gt": "greater",
-    "ge": "greater_equal",
-}
-_BITWISE = {"and": "bitwise_and", "or": "bitwise_or", "xor": "bitwise_xor", "invert": "invert"}
-_FUNCTIONS = {
-    "add": "add",
-    "sub": "subtract",
-    "mul": "multiply",
-    "truediv": "true_divide",
-    "floordiv": "true_divide",  # As in DALI, // does not round floats.
-    "mod": "fmod",
-    "pow": "power",
-    "neg": "negative",
-    "abs": "absolute",
-    **_COMPARISONS,
-    **_BITWISE,
-}
+_SIDES = "left", "middle", "right"
+_WORTH_DEFERRING = 1 << 14
 
 
-def promote(left: DType, right: DType) -> DType:
-    """Any float beats any integer, and mixing signs gives a signed type wide enough for both."""
-    if (left.kind == "f") != (right.kind == "f"):
-        return left if left.kind == "f" else right
-    promoted = np.promote_types(left, right)
-    return np.dtype(np.int64) if promoted.kind == "f" and left.kind != "f" else promoted
+def _operands(operation: str, arrays: Sequence[Array], scalars: Mapping[str, Any]) -> list[Array]:
+    """The scalars in their places, and the arrays in the others."""
+    if operation != "clamp":
+        given = scalars.get("left"), *arrays, scalars.get("right")
+        return [each for each in given if each is not None]
+    rest = iter(arrays)
+    return [next(rest) if scalars.get(side) is None else scalars[side] for side in _SIDES]
 
 
-@functools.cache
-def _working_type(operation: str, *types: DType) -> DType | None:
-    """The type in which to compute, or None to compare integers as they are, which is exact."""
-    dtype = functools.reduce(promote, types)
-    if operation in _COMPARISONS:
-        return dtype if dtype.kind == "f" else None
-    if operation in _BITWISE:
-        if dtype.kind == "f":
-            raise TypeError("bitwise operations need integers or booleans. Use fn.cast first.")
-    elif dtype.kind == "b" and operation != "mul":
-        raise TypeError("booleans can only be multiplied, compared or masked. Use fn.cast first.")
-    return np.dtype(np.float32) if operation == "truediv" and dtype.kind != "f" else dtype
+def _result(operation: str, xp: Any, operands: Sequence[Array]) -> Any:
+    """For one sample. A large one of the host is computed straight into its batch."""
+    if xp is not np or max([each.size for each in operands]) < _WORTH_DEFERRING:
+        return compute(operation, xp, operands)
+    dtype = working_type(operation, *[each.dtype for each in operands])
+    if dtype is None or operation in COMPARISONS:
+        dtype = np.dtype(bool)
+    elif dtype.kind != "f" and operation in DIVISIONS:
+        return compute(operation, xp, operands)  # It can fail, and must then name its sample.
+    shape = np.broadcast_shapes(*[each.shape for each in operands])
+    if len(shape) > 1 and shape[-1] <= 16:
+        operands = [_along_rows(each, shape[-2]) for each in operands]
+    return Written(shape, dtype, lambda out: compute(operation, np, operands, out))
 
 
-def _compute(operation: str, xp: Any, arrays: Sequence[Array], left: Any, right: Any) -> Array:
-    operands = [each for each in (left, *arrays, right) if each is not None]
-    dtype = _working_type(operation, *[each.dtype for each in operands])
-    with np.errstate(all="ignore"):
-        if dtype is not None:
-            operands = [each if each.dtype == dtype else each.astype(dtype) for each in operands]
-            if dtype.kind != "f" and operation in ("floordiv", "mod", "pow"):
-                return _on_integers(operation, xp, *operands)
-        return getattr(xp, _FUNCTIONS[operation])(*operands)
-
-
-def _on_integers(operation: str, xp: Any, left: Array, right: Array) -> Array:
-    zero = left.dtype.type(0)
-    if operation == "pow":
-        power = xp.power(left, xp.maximum(right, zero))
-        return xp.where(xp.less(right, zero), zero, power)
-    if isinstance(right, np.ndarray | np.generic) and not right.all():
-        raise ValueError("it divides an integer by zero. Use / or keep the divisor from 0.")
-    # Not by fmod, which CuPy computes in double and so gets wrong for 64-bit integers.
-    remainder = xp.remainder(left, right)
-    signs_differ = xp.not_equal(xp.less(left, zero), xp.less(right, zero))
-    was_floored = xp.logical_and(signs_differ, xp.not_equal(remainder, zero)).astype(left.dtype)
-    if operation == "mod":
-        return xp.subtract(remainder, xp.multiply(was_floored, right))
-    return xp.add(xp.floor_divide(left, right), was_floored)
+def _along_rows(operand: Array, length: int) -> Array:
+    """Values by channel, repeated for a row of pixels: NumPy is slow to broadcast short rows."""
+    is_by_channel = operand.size > 1 and operand.size == operand.shape[-1]
+    return np.tile(operand.ravel(), (length, 1)) if is_by_channel else operand
 
 
 def _layout(parts: Sequence[Sample | Batch], ndim: int) -> str:
@@ -96,34 +59,48 @@ def _layout(parts: Sequence[Sample | Batch], ndim: int) -> str:
 
 
 def _define(operation: str) -> OperatorFunction:
-    def on_sample(*samples: Sample, left: Any = None, right: Any = None) -> Sample:
-        result = _compute(operation, samples[0].xp, [s.data for s in samples], left, right)
+    def on_two(*samples: Sample, left: Any = None, right: Any = None) -> Sample:
+        return on_sample(samples, {"left": left, "right": right})
+
+    def on_three(
+        *samples: Sample, left: Any = None, middle: Any = None, right: Any = None
+    ) -> Sample:
+        return on_sample(samples, {"left": left, "middle": middle, "right": right})
+
+    def on_sample(samples: Sequence[Sample], scalars: Mapping[str, Any]) -> Sample:
+        operands = _operands(operation, [sample.data for sample in samples], scalars)
+        result = _result(operation, samples[0].xp, operands)
         return Sample(result, _layout(samples, len(result.shape)))
 
-    def on_batch(*batches: Batch, left: Any = None, right: Any = None) -> Batch:
+    def on_batch(*batches: Batch, **scalars: Any) -> Batch:
         xp = batches[0].xp
         dense: list[Array] = [batch.dense for batch in batches if batch.dense is not None]
-        if len(dense) == len(batches):
+        if len(dense) == len(batches) and (xp is not np or not any(map(_has_large, dense))):
             if len(dense) > 1:
                 shape = np.broadcast_shapes(*[array.shape[1:] for array in dense])
                 dense = [_with_axes(array, len(shape)) for array in dense]
-            result = _compute(operation, xp, dense, left, right)
+            result = compute(operation, xp, _operands(operation, dense, scalars))
             return Batch(result, _layout(batches, len(result.shape) - 1))
-        results = []
-        for index, arrays in enumerate(zip(*[batch.arrays for batch in batches], strict=True)):
-            try:
-                results.append(_compute(operation, xp, arrays, left, right))
-            except ValueError as error:
-                raise SampleError(index) from error
+
+        def on_rows(*rows: Sample) -> Sample:
+            result = compute(operation, np, _operands(operation, [r.data for r in rows], scalars))
+            return Sample(result, _layout(rows, result.ndim))
+
+        if (joined := by_rows(on_rows, *batches)) is not None:
+            return joined
+        results = one_by_one(
+            lambda *arrays: _result(operation, xp, _operands(operation, arrays, scalars)),
+            *[batch.arrays for batch in batches],
+        )
         return Batch(results, _layout(batches, len(results[0].shape)))
 
     def pointwise(given: Mapping[str, Any], dtype: DType) -> Callable[[Array], Array]:
-        left, right = given.get("left"), given.get("right")
-        types = [each.dtype for each in (left, dtype.type(0), right) if each is not None]
-        if dtype.kind != "f" or _working_type(operation, *types) != dtype:
-            return lambda array: _compute(operation, np, [array], left, right)
-        function = getattr(np, _FUNCTIONS[operation])
-        before, after = ([] if n is None else [np.asarray(n.astype(dtype))] for n in (left, right))
+        types = [each.dtype for each in _operands(operation, [dtype.type(0)], given)]
+        is_plain = operation in FUNCTIONS and dtype.kind == "f"
+        if not is_plain or working_type(operation, *types) != dtype:
+            return lambda array: compute(operation, np, _operands(operation, [array], given))
+        function, sides = getattr(np, FUNCTIONS[operation]), (given.get("left"), given.get("right"))
+        before, after = ([] if n is None else [np.asarray(n.astype(dtype))] for n in sides)
         return lambda array: function(*before, array, *after)
 
     traits: Any = {
@@ -131,8 +108,12 @@ def _define(operation: str) -> OperatorFunction:
         "batch_form": on_batch,
         "pointwise": pointwise,
     }
-    function: OperatorFunction = per_sample(**traits)(on_sample)
+    function: OperatorFunction = per_sample(**traits)(on_three if operation == "clamp" else on_two)
     return function
+
+
+def _has_large(batch: Array) -> bool:
+    return bool(batch.size >= _WORTH_DEFERRING * len(batch))
 
 
 def _with_axes(batch: Array, ndim: int) -> Array:
@@ -140,19 +121,23 @@ def _with_axes(batch: Array, ndim: int) -> Array:
     return batch.reshape((size, *[1] * (ndim - len(shape)), *shape))
 
 
-_OPERATORS = {operation: _define(operation) for operation in _FUNCTIONS}
+_OPERATORS = {operation: _define(operation) for operation in OPERATIONS}
 
 
 def combine(operation: str, *operands: Any) -> DataNode:
     """The node for an expression. Scalars become arguments, and need no batch of their own."""
     nodes, scalars = [], {}
-    for side, operand in zip(("left", "right"), operands, strict=False):
+    sides = _SIDES if operation == "clamp" else _SIDES[::2]
+    for side, operand in zip(sides, operands, strict=False):
         if isinstance(operand, int | float | np.generic):
             operand = ScalarConstant(operand)
         if isinstance(operand, ScalarConstant):
             scalars[side] = _typed(operand)
         else:
             nodes.append(as_node(operand))
+    if not nodes:  # A function of numbers alone.
+        first = scalars.pop("left")
+        nodes.append(constant_node(first, first.dtype))
     node: DataNode = _OPERATORS[operation](*nodes, **scalars)
     return node
 

@@ -1,4 +1,4 @@
-"""The operator that changes the number type."""
+"""The operators that change the number type, or nothing."""
 
 from typing import Any
 
@@ -8,6 +8,7 @@ from batonpipe_executor.batch import Batch, DType, Sample
 from ..kernels.gather import Arrangement
 from ..kernels.view import arrange
 from ..operators import per_sample
+from .forms import stackable
 
 
 def _converted(data: Any, dtype: DType) -> Any:
@@ -24,3 +25,15 @@ def _cast_batch(batch: Batch, *, dtype: DType) -> Batch:
 def cast(data: LazySample, *, dtype: DType) -> Sample:
     """Convert to another type, rounding to the nearest value and clamping to the type's range."""
     return data.with_data(_converted(data.data, dtype))
+
+
+@per_sample(batch_form=lambda data, like: _cast_batch(data, dtype=like.dtype))
+def cast_like(data: Sample, like: Sample) -> Sample:
+    """Convert to the type of the second input, as `cast` does."""
+    return data.with_data(_converted(data.data, like.dtype))
+
+
+@stackable()
+def copy(data: Sample) -> Sample:
+    """The same samples. As an output of the pipeline, they have memory of their own."""
+    return data

@@ -1,23 +1,54 @@
-"""The node behind `types.Constant`, and behind any value that stands where a node is expected."""
+"""`fn.constant`, `types.Constant`, and any value that stands where a node is expected."""
 
 import math
 from typing import Any
 
 import numpy as np
 
-from batonpipe_executor.batch import Batch
+from batonpipe_executor.batch import Batch, DType
 from batonpipe_executor.trace import Context
 
 from ..data_node import DataNode
 from ..kernels.convert import saturate
 from ..operators import per_batch
 from ..types import NO_TYPE, ScalarConstant
+from .windows import Floats, Ints
 
 
-@per_batch(name="constant", independent=True)
-def _constant(*, value: Any, layout: str = "", context: Context) -> Batch:
-    """Repeat one array for every sample."""
-    return Batch(np.broadcast_to(value, (context.batch_size, *value.shape)), layout)
+@per_batch(independent=True, exclusive=["fdata | idata | value"])
+def constant(
+    *,
+    fdata: Floats | None = None,
+    idata: Ints | None = None,
+    value: Any = None,
+    dtype: DType | None = None,
+    shape: Ints | None = None,
+    layout: str = "",
+    context: Context,
+) -> Batch:
+    """Give every sample the same values: the floats `fdata`, the integers `idata`, or `value`.
+
+    The two lists become float32 and int32, and the array `value` keeps its type, unless there is a
+    `dtype`. The values are arranged in `shape`, which a single one fills, and get `layout`.
+    """
+    if value is not None:
+        array = np.asarray(value)
+    elif fdata is not None:
+        array = saturate(np.array(fdata, np.float64), np.dtype(np.float32))
+    elif idata is not None:
+        array = np.array(idata, np.int64)
+        array = _narrowed(array) if dtype is None else array
+    else:
+        raise ValueError("it has no values. Pass fdata or idata.")
+    array = array if dtype is None else saturate(array, dtype)
+    array = array if shape is None else _shaped(array, shape)
+    return Batch(np.broadcast_to(array, (context.batch_size, *array.shape)), layout)
+
+
+def _shaped(array: Any, shape: Ints) -> Any:
+    if array.size not in (1, math.prod(shape)) or min(shape, default=0) < 0:
+        raise ValueError(f"A constant of {array.size} values cannot have the shape {shape}.")
+    return np.full(shape, array.ravel()[0]) if array.size == 1 else array.reshape(shape)
 
 
 def constant_node(
@@ -36,11 +67,8 @@ def constant_node(
         raise TypeError(f"it got {value!r:.60}, which is neither a node nor made of numbers.")
     array = _narrowed(array) if dtype is None else saturate(array, np.dtype(dtype))
     if shape is not None:
-        shape = tuple(np.atleast_1d(shape).tolist())
-        if array.size not in (1, math.prod(shape)):
-            raise ValueError(f"A constant of {array.size} values cannot have the shape {shape}.")
-        array = np.full(shape, array.ravel()[0]) if array.size == 1 else array.reshape(shape)
-    node: DataNode = _constant(value=np.asarray(array), layout=layout, device=device, **options)
+        array = _shaped(array, tuple(np.atleast_1d(shape).tolist()))
+    node: DataNode = constant(value=np.asarray(array), layout=layout, device=device, **options)
     return node
 
 
