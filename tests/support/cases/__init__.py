@@ -48,7 +48,9 @@ def operator_names(module=fn, prefix=""):
     for name in module.__all__:
         value = getattr(module, name)
         yield from (
-            operator_names(value, f"{name}.") if hasattr(value, "__all__") else [prefix + name]
+            operator_names(value, f"{prefix}{name}.")
+            if hasattr(value, "__all__")
+            else [prefix + name]
         )
 
 
