@@ -17,6 +17,7 @@ OPERATOR_HINTS = {
         use_chunk_allocator""",
     "resize": "minibatch_size temp_buffer_hint image_type",
     "random_resized_crop": "minibatch_size temp_buffer_hint",
+    "fast_resize_crop_mirror": "minibatch_size temp_buffer_hint",
     "crop": "image_type",
     "slice": "image_type",
     "io.file.read": "dont_use_mmap use_o_direct",

@@ -21,6 +21,10 @@ from ..types import DALIInterpType
 from .sizes import Mode, output_sizes
 from .windows import DEFAULT_AREA, DEFAULT_RATIO, image_layout, random_window
 
+SIZE_RULES = (
+    "size | resize_x resize_y resize_z | resize_shorter | resize_longer",
+    "mode | resize_shorter | resize_longer",
+)
 _FLOAT32 = np.dtype(np.float32)
 _FILTERS = {  # with their radii at a scale of 1
     types.INTERP_NN: (tables.NEAREST, 0.0),
@@ -55,10 +59,7 @@ class Filters(NamedTuple):
 
 
 @per_sample(
-    exclusive=[
-        "size | resize_x resize_y resize_z | resize_shorter | resize_longer",
-        "mode | resize_shorter | resize_longer",
-    ],
+    exclusive=SIZE_RULES,
     outputs=lambda arguments: 1 + arguments.get("save_attrs", False),
 )
 def resize(
@@ -94,9 +95,34 @@ def resize(
     input's or FLOAT. `save_attrs` adds the input's spatial shape as a second output.
     """
     layout = image_layout(image.layout, len(image.shape))
+    first, counts, spans = plan_resize(
+        *(image.shape, layout, size, (resize_z, resize_y, resize_x), resize_shorter, resize_longer),
+        *(mode, max_size, (roi_start, roi_end, roi_relative), subpixel_scale),
+    )
+    filters = Filters(interp_type, min_filter, mag_filter, antialias)
+    axes = [filters.axis(*span, count) for span, count in zip(spans, counts, strict=True)]
+    result = Sample(resample(image.data, first, counts, axes, dtype), layout)
+    extents = image.shape[first : first + len(counts)]
+    return (result, np.array(extents, np.int32)) if save_attrs else result
+
+
+def plan_resize(
+    shape: Ints,
+    layout: str,
+    size: Floats | None,
+    by_axis: tuple[float | None, float | None, float | None],
+    resize_shorter: float | None,
+    resize_longer: float | None,
+    mode: Mode,
+    max_size: Floats | None,
+    roi: tuple[Floats | None, Floats | None, bool],
+    subpixel_scale: bool,
+) -> tuple[int, list[int], list[tuple[float, float]]]:
+    """The first spatial axis, and for each the output's length and the span that it shows."""
+    resize_z, resize_y, resize_x = by_axis
     ndim = 3 if "D" in layout else 2
     first = layout.index("W") + 1 - ndim
-    extents = image.shape[first : first + ndim]
+    extents = shape[first : first + ndim]
 
     asked: Sequence[float]
     if resize_shorter is not None:
@@ -112,14 +138,13 @@ def resize(
     else:
         asked = (resize_z or 0.0, resize_y or 0.0, resize_x or 0.0)[-ndim:]
 
-    spans = _region(extents, roi_start, roi_end, roi_relative)
+    spans = _region(extents, *roi)
     limits = None if max_size is None else _per_axis("max_size", max_size, ndim)
     sizes = output_sizes(asked, [abs(end - start) for start, end in spans], mode, limits)
-    filters = Filters(interp_type, min_filter, mag_filter, antialias)
     if mode in ("default", "stretch") or not any(asked):
         # DALI does not flip an axis whose size is left open, even if its region is reversed.
         spans = [s if a else (min(s), max(s)) for s, a in zip(spans, asked, strict=True)]
-    counts, axes = [], []
+    counts, shown = [], []
     for (start, end), exact, extent in zip(spans, sizes, extents, strict=True):
         if exact < 0:
             start, end, exact = end, start, -exact
@@ -130,9 +155,8 @@ def resize(
             centre, stretch = (start + end) / 2, min(count / exact, 10)
             start, end = (single(centre + (edge - centre) * stretch) for edge in (start, end))
         counts.append(count)
-        axes.append(filters.axis(start, end, count))
-    result = Sample(_resample(image.data, first, counts, axes, dtype), layout)
-    return (result, np.array(extents, np.int32)) if save_attrs else result
+        shown.append((start, end))
+    return first, counts, shown
 
 
 @per_sample
@@ -166,7 +190,7 @@ def random_resized_crop(
     filters = Filters(interp_type, min_filter, mag_filter, antialias)
     down = filters.axis(window.top, window.top + window.height, counts[0])
     across = filters.axis(window.left, window.left + window.width, counts[1])
-    return Sample(_resample(image.data, first, counts, [down, across], dtype), layout)
+    return Sample(resample(image.data, first, counts, [down, across], dtype), layout)
 
 
 def _per_axis(name: str, values: tuple[Any, ...], ndim: int) -> tuple[Any, ...]:
@@ -194,7 +218,7 @@ def _region(
     return spans
 
 
-def _resample(
+def resample(
     data: Any, first: int, counts: Sequence[int], axes: Sequence[Axis], dtype: DType | None
 ) -> Resampled:
     dtype = data.dtype if dtype is None else dtype
