@@ -1,0 +1,100 @@
+"""A deferred array that one kernel computes from one source, on either device.
+
+A kernel has the same name in `<family>.cu` and in `<family>_cpu.py`. It takes a table of jobs and
+a table of constants, and on the host also a number of each of the two element types.
+"""
+
+import functools
+import importlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from batonpipe_executor.batch import Array, DType
+from batonpipe_executor.deferred import Deferred, Renderer
+
+from . import launch
+from .gather import Arrangement
+from .view import arrange
+
+UINT8, FLOAT32 = np.dtype(np.uint8), np.dtype(np.float32)
+_NO_CONSTANTS = np.zeros(1, np.float32)
+
+
+def job_type(*fields: Any) -> DType:
+    """Every job starts with two addresses and the number of items that the GPU's threads share."""
+    return np.dtype([("source", "i8"), ("target", "i8"), ("count", "i8"), *fields], align=True)
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    family: str
+    name: str
+    job: DType
+
+    @functools.cached_property
+    def on_host(self) -> Any:
+        return getattr(importlib.import_module(f".{self.family}_cpu", __package__), self.name)
+
+
+@dataclass(slots=True, eq=False)
+class Mapped(Deferred):
+    source: Any
+    program: Program
+    fields: tuple[Any, ...]
+    """Of its job, from `count` on."""
+    constants: Array = None
+    types: tuple[DType, DType] | None = None
+    """What the kernel takes the source and the target for, if not for what they are."""
+
+    @classmethod
+    def render(cls, items: Sequence[Any], into: Sequence[Array], renderer: Renderer) -> None:
+        placed = list(place(items, into, renderer))
+        groups: dict[Any, tuple[Array, list[tuple[Any, ...]]]] = {}
+        for item, source, addresses in placed:
+            key = item.program, item.types or (source.dtype, item.dtype), id(item.constants)
+            groups.setdefault(key, (item.constants, []))[1].append((*addresses, *item.fields))
+        for (program, types, _), (constants, rows) in groups.items():
+            with np.errstate(over="ignore"):
+                jobs = np.array(rows, program.job)
+            constants = _NO_CONSTANTS if constants is None else constants
+            if renderer.gpu:
+                kernel = launch.kernel(f"{program.family}.cu", program.name, *types)
+                launch.launch(renderer.gpu, kernel, int(jobs["count"].max()), jobs, constants)
+            else:
+                program.on_host(jobs, constants, types[0].type(), types[1].type())
+
+
+def place(
+    items: Sequence[Any], into: Sequence[Array], renderer: Renderer
+) -> Iterator[tuple[Any, Array, tuple[int, int]]]:
+    """Each item that is not empty, its contiguous source, and where source and target lie.
+
+    The source may be a copy, which the caller must hold until the kernel has been called.
+    """
+    gpu, sources = renderer.gpu, renderer.compute([item.source for item in items])
+    for item, source, target in zip(items, sources, into, strict=True):
+        if 0 in item.shape:
+            continue
+        if gpu:
+            source = source if source.flags.c_contiguous else gpu.xp.ascontiguousarray(source)
+            yield item, source, (gpu.device.address(source), gpu.device.address(target))
+        else:
+            source = source if source.flags.c_contiguous and source.flags.aligned else source.copy()
+            yield item, source, (source.ctypes.data, target.ctypes.data)
+
+
+def working_type(dtype: DType) -> DType:
+    """Kernels read and write bytes and float32. Other types are converted around them."""
+    return UINT8 if dtype == UINT8 else FLOAT32
+
+
+def converted(data: Any, dtype: DType) -> Any:
+    return data if data.dtype == dtype else arrange(data, Arrangement.identity(data.shape), dtype)
+
+
+def as_bits(dtype: DType) -> DType:
+    """For kernels that only move values, all types of one size are the same."""
+    return np.dtype(f"u{dtype.itemsize}")
