@@ -1,0 +1,107 @@
+"""The host's kernels for `noise.py`. `noise.cu` takes the same steps."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from .jit import inner_jit, jit
+from .narrow import narrow
+from .simd import pointer_to, same_bits
+
+_STEP, _FIRST, _SECOND = map(
+    np.uint64, (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB)
+)
+_1, _11, _27, _30, _31, _32 = map(np.uint64, (1, 11, 27, 30, 31, 32))
+
+
+@inner_jit
+def _word(key: Any, index: Any) -> Any:
+    """A word of the SplitMix64 sequence that starts at `key`."""
+    word = key + np.uint64(index + 1) * _STEP
+    word = (word ^ (word >> _30)) * _FIRST
+    word = (word ^ (word >> _27)) * _SECOND
+    return word ^ (word >> _31)
+
+
+@inner_jit
+def _uniform(word: Any) -> Any:
+    return np.int64(word >> _11) * 2.0**-53
+
+
+@jit
+def gaussian(jobs: Any, quantiles: Any, like: Any, _: Any) -> None:
+    table = pointer_to(quantiles.ctypes.data, np.float32(0))
+    for n in range(len(jobs)):
+        job = jobs[n]
+        source, target = pointer_to(job.source, like), pointer_to(job.target, like)
+        key, mean, stddev = job.key, job.mean, job.stddev
+        for i in range(job.count):
+            word = _word(key, i)
+            # A float's exponent and leading bits are the step, and its other bits the fraction.
+            place = same_bits(np.float32(np.int64(word >> _32 | _1))) - (127 << 23)
+            step, fraction = place >> 17, np.float32(place & 0x1FFFF) * np.float32(2.0**-17)
+            size = table[step] + (table[step + 1] - table[step]) * fraction
+            normal = np.float64(-size if word & _1 else size)
+            target[i] = narrow(source[i] + (mean + stddev * normal), like)
+
+
+@inner_jit
+def _poisson(rate: float, word: Any) -> Any:
+    if not rate > 0:
+        return 0.0
+    if rate > 1e15:
+        return rate
+    if rate < 16:
+        rest, term, events = _uniform(word), math.exp(-rate), 0.0
+        while rest >= term and events < 100:
+            rest -= term
+            events += 1
+            term *= rate / events
+        return events
+    # Hörmann's transformed rejection with squeeze.
+    b = 0.931 + 2.53 * math.sqrt(rate)
+    a, drawn = -0.059 + 0.02483 * b, 0
+    while True:
+        u, v = _uniform(_word(word, drawn)) - 0.5, _uniform(_word(word, drawn + 1))
+        drawn += 2
+        edge = 0.5 - abs(u)
+        events = np.floor((2 * a / edge + b) * u + rate + 0.43)
+        if edge >= 0.07 and v <= 0.9277 - 3.6224 / (b - 2):
+            return events
+        if events >= 0 and (edge >= 0.013 or v <= edge):
+            height = v * (1.1239 + 1.1328 / (b - 3.4)) / (a / (edge * edge) + b)
+            if math.log(height) <= events * math.log(rate) - rate - math.lgamma(events + 1):
+                return events
+
+
+@jit
+def shot(jobs: Any, _: Any, like: Any, __: Any) -> None:
+    for n in range(len(jobs)):
+        job = jobs[n]
+        source, target = pointer_to(job.source, like), pointer_to(job.target, like)
+        key, factor = job.key, job.factor
+        for i in range(job.count):
+            target[i] = narrow(_poisson(source[i] / factor, _word(key, i)) * factor, like)
+
+
+@jit
+def speckle(jobs: Any, _: Any, like: Any, __: Any) -> None:
+    for n in range(len(jobs)):
+        job = jobs[n]
+        source, target = pointer_to(job.source, like), pointer_to(job.target, like)
+        key, channels, inner, noise_below = job.key, job.channels, job.inner, job.noise_below
+        for i in range(job.count):
+            target[i] = source[i]
+        for pixel in range(job.count // channels):
+            draw = _word(key, pixel) >> _11
+            if draw < noise_below:
+                first = (
+                    pixel * channels
+                    if inner == 1
+                    else pixel + pixel // inner * inner * (channels - 1)
+                )
+                for channel in range(channels):
+                    target[first + channel * inner] = (
+                        job.salt if draw < job.salt_below else job.pepper
+                    )
