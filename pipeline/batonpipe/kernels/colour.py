@@ -11,7 +11,17 @@ from batonpipe_executor.batch import Array, DType
 from batonpipe_executor.deferred import Deferred, Renderer
 
 from . import launch
-from .mapped import UINT8, Mapped, Program, as_bits, converted, job_type, place, working_type
+from .mapped import (
+    UINT8,
+    Mapped,
+    Program,
+    as_bits,
+    borrow,
+    converted,
+    job_type,
+    place,
+    working_type,
+)
 
 SCALE_JOB = job_type(("gain", "f4"), ("offset", "f4"))
 MIX_JOB = job_type(("centre", "f4", 3), ("matrix", "f4", 9), ("offset", "f4", 3))
@@ -99,7 +109,7 @@ class Equalized(Deferred):
             return
         entries = 256 * jobs["channels"]
         firsts, total = np.cumsum(entries) - entries, int(entries.sum())
-        counts, tables = gpu.adopt(np.zeros(total, np.uint32)), renderer.scratch(total)
+        counts, tables = gpu.adopt(np.zeros(total, np.uint32)), borrow(renderer, total)
         jobs["counts"] = gpu.device.address(counts) + 4 * firsts
         jobs["tables"] = gpu.device.address(tables) + firsts
         sizes = jobs["count"]

@@ -13,7 +13,7 @@ from batonpipe_executor.deferred import Deferred, Renderer
 
 from . import launch
 from .gather import Border
-from .mapped import FLOAT32, UINT8, converted, place, working_type
+from .mapped import FLOAT32, UINT8, borrow, converted, place, working_type
 
 _NAMES = """source target addend reads_floats writes_floats weights
     count planes planes_per_filter channels border rounds_to_even
@@ -55,7 +55,7 @@ class Correlated(Deferred):
         ]
         # The host takes one sample after another, so they share temporaries that stay in its cache.
         # Its last vector of an addend may reach past the end.
-        scratch = renderer.scratch((sum(needs) if gpu else max(needs)) + 4 * BLOCK)
+        scratch = borrow(renderer, (sum(needs) if gpu else max(needs)) + 4 * BLOCK)
         free = gpu.device.address(scratch) if gpu else scratch.ctypes.data
         stages: dict[int, list[Shape]] = {}
         weights: list[float] = []
@@ -79,7 +79,7 @@ class Correlated(Deferred):
             else:
                 from .correlate_cpu import correlate
 
-                room = renderer.scratch(max(_room(*row[-15:]) for row in rows))
+                room = borrow(renderer, max(_room(*row[-15:]) for row in rows))
                 correlate(jobs, table.ctypes.data, room.ctypes.data)
 
 

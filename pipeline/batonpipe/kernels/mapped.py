@@ -98,3 +98,8 @@ def converted(data: Any, dtype: DType) -> Any:
 def as_bits(dtype: DType) -> DType:
     """For kernels that only move values, all types of one size are the same."""
     return np.dtype(f"u{dtype.itemsize}")
+
+
+def borrow(renderer: Renderer, nbytes: int) -> Array:
+    """Bytes of the renderer's device, for a kernel's temporaries."""
+    return renderer.space.empty([(nbytes,)], UINT8).flat
