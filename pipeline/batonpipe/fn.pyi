@@ -19,7 +19,14 @@ _Input: TypeAlias = DataNode | types.ScalarConstant | _Numbers
 _DType: TypeAlias = types.DALIDataType | DTypeLike
 _Path: TypeAlias = str | os.PathLike[str]
 
-class _CastHints(TypedDict, total=False):
+class _BatchPermutationHints(TypedDict, total=False):
+    bytes_per_sample_hint: Any
+
+class _BbFlipHints(TypedDict, total=False):
+    bytes_per_sample_hint: Any
+    seed: Any
+
+class _BrightnessHints(TypedDict, total=False):
     bytes_per_sample_hint: Any
     output_dtype: Any
     seed: Any
@@ -41,7 +48,6 @@ class _DecodersImageHints(TypedDict, total=False):
     device_memory_padding_jpeg2k: Any
     host_memory_padding: Any
     host_memory_padding_jpeg2k: Any
-    hw_decoder_load: Any
     hybrid_huffman_threshold: Any
     jpeg_fancy_upsampling: Any
     memory_stats: Any
@@ -63,7 +69,6 @@ class _DecodersImageRandomCropHints(TypedDict, total=False):
     device_memory_padding_jpeg2k: Any
     host_memory_padding: Any
     host_memory_padding_jpeg2k: Any
-    hw_decoder_load: Any
     hybrid_huffman_threshold: Any
     jpeg_fancy_upsampling: Any
     memory_stats: Any
@@ -73,11 +78,20 @@ class _DecodersImageRandomCropHints(TypedDict, total=False):
     split_stages: Any
     use_chunk_allocator: Any
 
-class _FlipHints(TypedDict, total=False):
+class _FastResizeCropMirrorHints(TypedDict, total=False):
     bytes_per_sample_hint: Any
+    minibatch_size: Any
+    output_dtype: Any
     seed: Any
+    temp_buffer_hint: Any
 
-class _RandomCoinFlipHints(TypedDict, total=False):
+class _IoFileReadHints(TypedDict, total=False):
+    bytes_per_sample_hint: Any
+    dont_use_mmap: Any
+    seed: Any
+    use_o_direct: Any
+
+class _RandomBetaHints(TypedDict, total=False):
     bytes_per_sample_hint: Any
     output_dtype: Any
 
@@ -87,7 +101,7 @@ class _RandomResizedCropHints(TypedDict, total=False):
     output_dtype: Any
     temp_buffer_hint: Any
 
-class _ReadersFileHints(TypedDict, total=False):
+class _ReadersCOCOHints(TypedDict, total=False):
     bytes_per_sample_hint: Any
     dont_use_mmap: Any
     initial_fill: Any
@@ -106,6 +120,146 @@ class _ResizeHints(TypedDict, total=False):
     seed: Any
     temp_buffer_hint: Any
 
+def batch_permutation(
+    *,
+    allow_repetitions: bool | int | None = False,
+    no_fixed_points: bool | int | None = False,
+    seed: int | None = None,
+    name: str | None = None,
+    device: str | None = None,
+    preserve: bool | None = False,
+    **hints: Unpack[_BatchPermutationHints],
+) -> DataNode:
+    """Give each sample the index of a random sample of the batch, for `permute_batch`.
+
+    Each index occurs once, unless `allow_repetitions` is set. With `no_fixed_points`, no sample
+    gets its own, except in a batch of one.
+    """
+
+@overload
+def bb_flip(
+    boxes: _Input,
+    /,
+    *,
+    horizontal: int | DataNode | None = 1,
+    vertical: int | DataNode | None = 0,
+    ltrb: bool | int | None = False,
+    name: str | None = None,
+    device: str | None = None,
+    preserve: bool | None = False,
+    **hints: Unpack[_BbFlipHints],
+) -> DataNode:
+    """Mirror float32 boxes whose coordinates are shares of the image's size.
+
+    Args:
+        horizontal: Anything but 0 swaps left and right.
+        vertical: Anything but 0 swaps top and bottom.
+        ltrb: The boxes are [left, top, right, bottom], and not [x, y, width, height].
+    """
+
+@overload
+def bb_flip(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+@overload
+def bbox_paste(
+    boxes: _Input,
+    /,
+    *,
+    ratio: float | DataNode,
+    paste_x: float | DataNode | None = 0.5,
+    paste_y: float | DataNode | None = 0.5,
+    ltrb: bool | int | None = False,
+    name: str | None = None,
+    device: str | None = None,
+    preserve: bool | None = False,
+    **hints: Unpack[_BbFlipHints],
+) -> DataNode:
+    """Move relative float32 boxes to where `paste` puts their image on a larger canvas.
+
+    Args:
+        ratio: The canvas's size over the image's, at least 1.
+        paste_x: Where the image lies, from 0 at the canvas's left edge to 1 at its right edge.
+        paste_y: The same from top to bottom.
+        ltrb: The boxes are [left, top, right, bottom], and not [x, y, width, height].
+    """
+
+@overload
+def bbox_paste(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+@overload
+def box_encoder(
+    boxes: _Input,
+    labels: _Input,
+    /,
+    *,
+    anchors: _Many[float],
+    criteria: float | None = 0.5,
+    offset: bool | int | None = False,
+    scale: float | None = 1.0,
+    means: _Many[float] | None = (0.0, 0.0, 0.0, 0.0),
+    stds: _Many[float] | None = (1.0, 1.0, 1.0, 1.0),
+    name: str | None = None,
+    device: str | None = None,
+    preserve: bool | None = False,
+    **hints: Unpack[_BbFlipHints],
+) -> list[DataNode]:
+    """Give each anchor a box and a label, as targets for a detector such as SSD.
+
+    The inputs are float32 boxes as [left, top, right, bottom], and their int32 labels. Each box
+    takes the anchor that it overlaps most, and each other anchor takes the box that it overlaps
+    most, if that is more than `criteria`. Ties go to the later one. The outputs hold, for each
+    anchor, its box as [centre x, centre y, width, height], and the label. An anchor without a box
+    gets itself and the label 0.
+
+    Args:
+        anchors: Left, top, right and bottom of each anchor, in one flat list or an array.
+        criteria: The intersection over union, from 0 to 1, that a match must exceed.
+        offset: Give each box relative to its anchor: the shift of the centre over the anchor's
+            size, and the logarithm of the ratio of sizes. An anchor without a box gets zeros.
+        scale: With `offset`, multiplies boxes and anchors first.
+        means: With `offset`, subtracted from the four numbers.
+        stds: With `offset`, what they are then divided by.
+    """
+
+@overload
+def box_encoder(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+@overload
+def brightness(
+    image: _Input,
+    /,
+    *,
+    brightness: float | DataNode | None = 1.0,
+    brightness_shift: float | DataNode | None = 0.0,
+    dtype: _DType | None = None,
+    name: str | None = None,
+    device: str | None = None,
+    preserve: bool | None = False,
+    **hints: Unpack[_BrightnessHints],
+) -> DataNode:
+    """Multiply by `brightness`, and add `brightness_shift` times the output's full scale.
+
+    That scale is 1 for floats, and else the largest value of `dtype`, by default the input's type.
+    """
+
+@overload
+def brightness(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+@overload
+def brightness_contrast(
+    image: _Input,
+    /,
+    *,
+    brightness: float | DataNode | None = 1.0,
+    brightness_shift: float | DataNode | None = 0.0,
+    contrast: float | DataNode | None = 1.0,
+    contrast_center: float | DataNode | None = None,
+    dtype: _DType | None = None,
+    name: str | None = None,
+    device: str | None = None,
+    preserve: bool | None = False,
+    **hints: Unpack[_BrightnessHints],
+) -> DataNode:
+    """Do what `contrast` does and then what `brightness` does, rounding only once."""
+
+@overload
+def brightness_contrast(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
 @overload
 def cast(
     data: _Input,
@@ -115,12 +269,194 @@ def cast(
     name: str | None = None,
     device: str | None = None,
     preserve: bool | None = False,
-    **hints: Unpack[_CastHints],
+    **hints: Unpack[_BrightnessHints],
 ) -> DataNode:
     """Convert to another type, rounding to the nearest value and clamping to the type's range."""
 
 @overload
 def cast(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+@overload
+def cast_like(
+    data: _Input,
+    like: _Input,
+    /,
+    *,
+    name: str | None = None,
+    device: str | None = None,
+    preserve: bool | None = False,
+    **hints: Unpack[_BbFlipHints],
+) -> DataNode:
+    """Convert to the type of the second input, as `cast` does."""
+
+@overload
+def cast_like(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+@overload
+def cat(
+    first: _Input,
+    /,
+    *others: _Input,
+    axis: int | None = 0,
+    axis_name: str | None = None,
+    name: str | None = None,
+    device: str | None = None,
+    preserve: bool | None = False,
+    **hints: Unpack[_BbFlipHints],
+) -> DataNode:
+    """Join the inputs along the axis that `axis` numbers or `axis_name` names.
+
+    They agree in type and in all other extents, except that inputs without values are passed
+    over. The output has the first input's layout.
+    """
+
+@overload
+def cat(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+@overload
+def color_space_conversion(
+    image: _Input,
+    /,
+    *,
+    image_type: types.DALIImageType,
+    output_type: types.DALIImageType,
+    name: str | None = None,
+    device: str | None = None,
+    preserve: bool | None = False,
+    **hints: Unpack[_BbFlipHints],
+) -> DataNode:
+    """Convert uint8 pixels from `image_type` to `output_type`: RGB, BGR, YCbCr or GRAY.
+
+    GRAY has one channel. YCbCr is that of ITU-R BT.601, with luma from 16 to 235.
+    """
+
+@overload
+def color_space_conversion(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+@overload
+def color_twist(
+    image: _Input,
+    /,
+    *,
+    hue: float | DataNode | None = 0.0,
+    saturation: float | DataNode | None = 1.0,
+    brightness: float | DataNode | None = 1.0,
+    contrast: float | DataNode | None = 1.0,
+    image_type: types.DALIImageType | None = types.RGB,
+    dtype: _DType | None = None,
+    name: str | None = None,
+    device: str | None = None,
+    preserve: bool | None = False,
+    **hints: Unpack[_BrightnessHints],
+) -> DataNode:
+    """Change the hue, saturation, contrast and brightness of RGB pixels in one step.
+
+    `hue` turns the colours by that many degrees around the grey axis. The others are factors:
+    `saturation` scales the distance from that axis, `contrast` the distance from 128 (from 0.5
+    in a float image), and `brightness` the result. `dtype` is the output's type, by default the
+    input's. An `image_type` other than RGB only gives a warning, since DALI does not use it.
+    """
+
+@overload
+def color_twist(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+def constant(
+    *,
+    fdata: _Many[float] | None = None,
+    idata: _Many[int] | None = None,
+    value: Any = None,
+    dtype: _DType | None = None,
+    shape: _Many[int] | None = None,
+    layout: str | None = "",
+    name: str | None = None,
+    device: str | None = None,
+    preserve: bool | None = False,
+    **hints: Unpack[_BrightnessHints],
+) -> DataNode:
+    """Give every sample the same values: the floats `fdata`, the integers `idata`, or `value`.
+
+    The two lists become float32 and int32, and the array `value` keeps its type, unless there is a
+    `dtype`. The values are arranged in `shape`, which a single one fills, and get `layout`.
+    """
+
+@overload
+def contrast(
+    image: _Input,
+    /,
+    *,
+    contrast: float | DataNode | None = 1.0,
+    contrast_center: float | DataNode | None = None,
+    dtype: _DType | None = None,
+    name: str | None = None,
+    device: str | None = None,
+    preserve: bool | None = False,
+    **hints: Unpack[_BrightnessHints],
+) -> DataNode:
+    """Multiply each value's distance from `contrast_center` by `contrast`.
+
+    By default the centre is 0.5 for floats, and else half of the input type's positive range, such
+    as 128. `dtype` is the output's type, by default the input's.
+    """
+
+@overload
+def contrast(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+@overload
+def coord_flip(
+    points: _Input,
+    /,
+    *,
+    flip_x: bool | int | DataNode | None = True,
+    flip_y: bool | int | DataNode | None = False,
+    flip_z: bool | int | DataNode | None = False,
+    center_x: float | DataNode | None = 0.5,
+    center_y: float | DataNode | None = 0.5,
+    center_z: float | DataNode | None = 0.5,
+    layout: str | None = "",
+    name: str | None = None,
+    device: str | None = None,
+    preserve: bool | None = False,
+    **hints: Unpack[_BbFlipHints],
+) -> DataNode:
+    """Mirror float32 points of one to three coordinates: `flip_x` makes x `2 * center_x - x`.
+
+    `layout` gives the order of the coordinates, by default "x", "xy" or "xyz".
+    """
+
+@overload
+def coord_flip(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+@overload
+def coord_transform(
+    points: _Input,
+    /,
+    *,
+    M: Any = None,
+    T: Any = None,
+    MT: Any = None,
+    dtype: _DType | None = types.FLOAT,
+    name: str | None = None,
+    device: str | None = None,
+    preserve: bool | None = False,
+    **hints: Unpack[_BrightnessHints],
+) -> DataNode:
+    """Map each point or colour `p`, which lies along the last axis, to `M @ p + T`.
+
+    `M` has a column for each coordinate of the input and a row for each of the output; a single
+    number scales. `T` has a value per row, or one for all. `MT` is both, with `T` as its last
+    column, as `fn.transforms` makes it. For a layout that starts with "F", each may have a first
+    axis of frames. `dtype` is FLOAT or the input's, to which values are rounded and clamped.
+    """
+
+@overload
+def coord_transform(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+@overload
+def copy(
+    data: _Input,
+    /,
+    *,
+    name: str | None = None,
+    device: str | None = None,
+    preserve: bool | None = False,
+    **hints: Unpack[_BbFlipHints],
+) -> DataNode:
+    """The same samples. As an output of the pipeline, they have memory of their own."""
+
+@overload
+def copy(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
 @overload
 def crop(
     image: _Input,
@@ -187,6 +523,69 @@ def crop_mirror_normalize(
 
 @overload
 def crop_mirror_normalize(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+@overload
+def equalize(
+    image: _Input,
+    /,
+    *,
+    name: str | None = None,
+    device: str | None = None,
+    preserve: bool | None = False,
+    **hints: Unpack[_BbFlipHints],
+) -> DataNode:
+    """Spread the levels of a uint8 image evenly, in each channel and each frame on its own."""
+
+@overload
+def equalize(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+@overload
+def erase(
+    data: _Input,
+    /,
+    *,
+    anchor: _Many[float] | DataNode | None = (),
+    shape: _Many[float] | DataNode | None = (),
+    axes: _Many[int] | None = (),
+    axis_names: str | None = "",
+    fill_value: _Many[float] | DataNode | None = (0.0,),
+    centered_anchor: bool | int | None = False,
+    normalized: bool | int | None = False,
+    normalized_anchor: bool | int | None = False,
+    normalized_shape: bool | int | None = False,
+    name: str | None = None,
+    device: str | None = None,
+    preserve: bool | None = False,
+    **hints: Unpack[_BbFlipHints],
+) -> DataNode:
+    """Overwrite regions with `fill_value`, which is one value or one for each channel.
+
+    `anchor` and `shape` list the regions one after another, each with a value for the axes in
+    `axis_names`, or else in `axes`, or else for all but "C". A region spans the other axes, and may
+    reach outside. Its anchor is its first corner, by default 0, or with `centered_anchor` its
+    middle. `normalized_anchor` and `normalized_shape` count in fractions of the extents, and
+    `normalized` sets both.
+    """
+
+@overload
+def erase(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+@overload
+def expand_dims(
+    data: _Input,
+    /,
+    *,
+    axes: _Many[int],
+    new_axis_names: str | None = "",
+    name: str | None = None,
+    device: str | None = None,
+    preserve: bool | None = False,
+    **hints: Unpack[_BbFlipHints],
+) -> DataNode:
+    """Insert axes of extent 1, which get the places `axes` of the output.
+
+    `new_axis_names` has a letter for each. Without it, the output has no layout.
+    """
+
+@overload
+def expand_dims(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
 def external_source(
     source: Any = None,
     num_outputs: int | None = None,
@@ -229,6 +628,79 @@ def external_source(
     """
 
 @overload
+def fast_resize_crop_mirror(
+    image: _Input,
+    /,
+    *,
+    size: _Many[float] | DataNode | None = None,
+    resize_x: float | DataNode | None = None,
+    resize_y: float | DataNode | None = None,
+    resize_z: float | DataNode | None = None,
+    resize_shorter: float | DataNode | None = None,
+    resize_longer: float | DataNode | None = None,
+    mode: str | None = "default",
+    max_size: _Many[float] | None = None,
+    roi_start: _Many[float] | DataNode | None = None,
+    roi_end: _Many[float] | DataNode | None = None,
+    roi_relative: bool | int | None = False,
+    subpixel_scale: bool | int | None = True,
+    crop: _Many[float] | DataNode | None = None,
+    crop_d: float | DataNode | None = 0.0,
+    crop_h: float | DataNode | None = 0.0,
+    crop_w: float | DataNode | None = 0.0,
+    crop_pos_x: float | DataNode | None = 0.5,
+    crop_pos_y: float | DataNode | None = 0.5,
+    crop_pos_z: float | DataNode | None = 0.5,
+    rounding: str | None = "round",
+    mirror: int | DataNode | None = 0,
+    interp_type: types.DALIInterpType | DataNode | None = types.INTERP_LINEAR,
+    min_filter: types.DALIInterpType | DataNode | None = None,
+    mag_filter: types.DALIInterpType | DataNode | None = None,
+    antialias: bool | int | None = False,
+    dtype: _DType | None = None,
+    name: str | None = None,
+    device: str | None = None,
+    preserve: bool | None = False,
+    **hints: Unpack[_FastResizeCropMirrorHints],
+) -> DataNode:
+    """Resize as `resize` does, crop the result as `crop` does, and mirror it, in one pass.
+
+    The arguments are those of the two. `mirror` is a sum of 1 for the width, 2 for the height
+    and 4 for the depth. A window larger than the resized image shows what lies around the ROI,
+    and then repeats the edge. `fast_resize_crop_mirror` is the same without `antialias`.
+    """
+
+@overload
+def fast_resize_crop_mirror(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+@overload
+def filter(
+    image: _Input,
+    filter: _Input,
+    fill_value: _Input | None = None,
+    /,
+    *,
+    anchor: _Many[int] | DataNode | None = (-1,),
+    border: str | None = "reflect_101",
+    mode: str | None = "same",
+    dtype: _DType | None = None,
+    name: str | None = None,
+    device: str | None = None,
+    preserve: bool | None = False,
+    **hints: Unpack[_BrightnessHints],
+) -> DataNode:
+    """Correlate each channel of an image or volume with the second input, a float32 filter.
+
+    `anchor` is the filter's index that lies on the output pixel, where -1 is an axis's middle.
+    `border` says what is outside: "reflect_101" (cb|abc|ba), "reflect_1001" (ba|abc|cb), "wrap",
+    "clamp", or "constant", which is the scalar third input or else 0. With `mode` "valid" in place
+    of "same", the output shrinks to where the filter lies inside. A sequence may have a filter and
+    a fill for each frame, along a first axis "F". The output has the input's type, unless `dtype`
+    is FLOAT.
+    """
+
+@overload
+def filter(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+@overload
 def flip(
     image: _Input,
     /,
@@ -239,12 +711,370 @@ def flip(
     name: str | None = None,
     device: str | None = None,
     preserve: bool | None = False,
-    **hints: Unpack[_FlipHints],
+    **hints: Unpack[_BbFlipHints],
 ) -> DataNode:
     """Mirror each sample along its width, its height, its depth if it has one, or several."""
 
 @overload
 def flip(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+@overload
+def full(
+    fill_value: _Input,
+    /,
+    *,
+    shape: _Many[int] | DataNode | None = None,
+    layout: str | None = "",
+    name: str | None = None,
+    device: str | None = None,
+    preserve: bool | None = False,
+    **hints: Unpack[_BbFlipHints],
+) -> DataNode:
+    """The input, broadcast to `shape` or else to a scalar, with `layout`."""
+
+@overload
+def full(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+@overload
+def full_like(
+    data_like: _Input,
+    fill_value: _Input,
+    /,
+    *,
+    name: str | None = None,
+    device: str | None = None,
+    preserve: bool | None = False,
+    **hints: Unpack[_BbFlipHints],
+) -> DataNode:
+    """`fill_value`, broadcast to the first input's shape and cast to its type, with its layout."""
+
+@overload
+def full_like(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+@overload
+def gaussian_blur(
+    image: _Input,
+    /,
+    *,
+    sigma: _Many[float] | DataNode | None = (0.0,),
+    window_size: _Many[int] | DataNode | None = (0,),
+    dtype: _DType | None = None,
+    name: str | None = None,
+    device: str | None = None,
+    preserve: bool | None = False,
+    **hints: Unpack[_BrightnessHints],
+) -> DataNode:
+    """Blur along the one to three axes that are neither channels nor frames, mirroring the edges.
+
+    `sigma` and the odd `window_size` hold one value, or one for each of those axes, and either may
+    be 0 or left out. The window's radius is then `ceil(3 * sigma)`, or sigma is
+    `0.3 * (radius - 1) + 0.8`. The output has the input's type, unless `dtype` is FLOAT.
+    """
+
+@overload
+def gaussian_blur(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+@overload
+def get_property(
+    data: _Input,
+    /,
+    *,
+    key: str,
+    name: str | None = None,
+    device: str | None = None,
+    preserve: bool | None = False,
+    **hints: Unpack[_BbFlipHints],
+) -> DataNode:
+    """A text about each sample, as bytes: by `key`, the file that it came from, or its layout."""
+
+@overload
+def get_property(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+@overload
+def grid_mask(
+    image: _Input,
+    /,
+    *,
+    tile: int | DataNode | None = 100,
+    ratio: float | DataNode | None = 0.5,
+    angle: float | DataNode | None = 0.0,
+    shift_x: float | DataNode | None = 0.0,
+    shift_y: float | DataNode | None = 0.0,
+    name: str | None = None,
+    device: str | None = None,
+    preserve: bool | None = False,
+    **hints: Unpack[_BbFlipHints],
+) -> DataNode:
+    """Set a grid of squares to 0: one every `tile` pixels, each `ratio` of that wide.
+
+    The grid is turned by `angle`, in radians, about the top left corner, and then moved along its
+    own axes by `shift_x` and `shift_y` pixels.
+    """
+
+@overload
+def grid_mask(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+@overload
+def hsv(
+    image: _Input,
+    /,
+    *,
+    hue: float | DataNode | None = 0.0,
+    saturation: float | DataNode | None = 1.0,
+    value: float | DataNode | None = 1.0,
+    dtype: _DType | None = types.UINT8,
+    name: str | None = None,
+    device: str | None = None,
+    preserve: bool | None = False,
+    **hints: Unpack[_BrightnessHints],
+) -> DataNode:
+    """Turn RGB pixels by `hue` degrees around the grey axis, and scale `saturation` and `value`.
+
+    This is a linear map, close to the same change in true HSV. The output has the type `dtype`,
+    which is uint8 by default whatever the input's.
+    """
+
+@overload
+def hsv(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+@overload
+def hue(
+    image: _Input,
+    /,
+    *,
+    hue: float | DataNode | None = 0.0,
+    image_type: types.DALIImageType | None = types.RGB,
+    dtype: _DType | None = None,
+    name: str | None = None,
+    device: str | None = None,
+    preserve: bool | None = False,
+    **hints: Unpack[_BrightnessHints],
+) -> DataNode:
+    """Turn RGB pixels by `hue` degrees. `image_type` and `dtype` are as in `color_twist`."""
+
+@overload
+def hue(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+@overload
+def jpeg_compression_distortion(
+    image: _Input,
+    /,
+    *,
+    quality: int | DataNode | None = 50,
+    name: str | None = None,
+    device: str | None = None,
+    preserve: bool | None = False,
+    **hints: Unpack[_BbFlipHints],
+) -> DataNode:
+    """Give a uint8 RGB image, or each frame, the artefacts of JPEG with halved chroma.
+
+    `quality` is clamped to the range from 1, the worst, to 100. The CPU does the work, even for
+    images on the GPU.
+    """
+
+@overload
+def jpeg_compression_distortion(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+@overload
+def laplacian(
+    image: _Input,
+    /,
+    *,
+    window_size: _Many[int] | DataNode | None = (3,),
+    smoothing_size: _Many[int] | DataNode | None = None,
+    scale: _Many[float] | DataNode | None = None,
+    normalized_kernel: bool | int | None = False,
+    dtype: _DType | None = None,
+    name: str | None = None,
+    device: str | None = None,
+    preserve: bool | None = False,
+    **hints: Unpack[_BrightnessHints],
+) -> DataNode:
+    """Add up the second derivatives along the axes that are neither channels nor frames.
+
+    Each derivative has a window of `window_size`, is smoothed along the other axes by windows of
+    their `smoothing_size` (by default its own size; 1 is no smoothing), and is multiplied by
+    `scale`. These three hold one value, or one for each axis; sizes are odd and at most 31.
+    `normalized_kernel` chooses the scales that make the result independent of the sizes.
+    The output has the input's type, unless `dtype` is FLOAT.
+    """
+
+@overload
+def laplacian(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+@overload
+def lookup_table(
+    data: _Input,
+    /,
+    *,
+    keys: _Many[int] | None = (),
+    values: _Many[float] | None = (),
+    default_value: float | None = 0.0,
+    dtype: _DType | None = types.FLOAT,
+    name: str | None = None,
+    device: str | None = None,
+    preserve: bool | None = False,
+    **hints: Unpack[_BrightnessHints],
+) -> DataNode:
+    """Replace each integer that is among `keys` by its partner in `values`.
+
+    Keys lie between 0 and 65535, and of a repeated one the last counts. All other integers become
+    `default_value`. The values are float32, rounded and clamped to the output's type `dtype`.
+    """
+
+@overload
+def lookup_table(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+@overload
+def multi_paste(
+    images: _Input,
+    /,
+    *more: _Input,
+    in_ids: _Many[int] | DataNode | None = None,
+    in_anchors: Any = None,
+    in_anchors_rel: Any = None,
+    shapes: Any = None,
+    shapes_rel: Any = None,
+    out_anchors: Any = None,
+    out_anchors_rel: Any = None,
+    output_size: _Many[int] | DataNode | None = None,
+    dtype: _DType | None = None,
+    name: str | None = None,
+    device: str | None = None,
+    preserve: bool | None = False,
+    **hints: Unpack[_BrightnessHints],
+) -> DataNode:
+    """Paste regions of HWC images or FHWC sequences onto a black canvas, each over the last.
+
+    A sample's regions come from the samples of the batch that `in_ids` numbers or, without that,
+    from the same sample of each input. `in_anchors`, `shapes` and `out_anchors` hold a row (y, x)
+    for each region, or such a table for each frame: where it starts in its image (by default 0),
+    its size (to the image's end), and where it goes (0). The `_rel` forms are fractions of the
+    image or the canvas. `output_size=(height, width)` is needed unless all images have one size.
+    Values are rounded and clamped to `dtype`.
+    """
+
+@overload
+def multi_paste(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+@overload
+def normalize(
+    data: _Input,
+    /,
+    *,
+    axes: _Many[int] | None = None,
+    axis_names: str | None = None,
+    batch: bool | int | None = False,
+    mean: Any = None,
+    stddev: Any = None,
+    ddof: int | None = 0,
+    epsilon: float | None = 0.0,
+    scale: float | None = 1.0,
+    shift: float | None = 0.0,
+    dtype: _DType | None = types.FLOAT,
+    name: str | None = None,
+    device: str | None = None,
+    preserve: bool | None = False,
+    **hints: Unpack[_BrightnessHints],
+) -> DataNode:
+    """Compute `scale * (value - mean) / stddev + shift`, rounded and clamped to `dtype`.
+
+    `mean` and `stddev` are numbers, or arrays with the sample's axes and extent 1 along those that
+    are reduced. One that is not given is found along `axes` or `axis_names`: by default the axes
+    that the other one reduces, or all. With `batch`, it is found over all samples together.
+    The variance is a sum divided by the count less `ddof`, and has `epsilon` added. Where the
+    deviation is 0, the output is `shift`.
+    """
+
+@overload
+def normalize(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+@overload
+def one_hot(
+    classes: _Input,
+    /,
+    *,
+    num_classes: int | None = 0,
+    axis: int | None = None,
+    axis_name: str | None = None,
+    on_value: float | None = 1.0,
+    off_value: float | None = 0.0,
+    dtype: _DType | None = types.FLOAT,
+    name: str | None = None,
+    device: str | None = None,
+    preserve: bool | None = False,
+    **hints: Unpack[_BrightnessHints],
+) -> DataNode:
+    """Replace each number by `num_classes` values of `dtype`: `on_value` at that index.
+
+    The others are `off_value`, as are all for a number out of range. They lie along a new axis,
+    which is `axis` of the output or the last, and `axis_name` in the layout. Without `axis`, a
+    batch in which each sample has one value counts as scalars.
+    """
+
+@overload
+def one_hot(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+def ones(
+    *,
+    shape: _Many[int] | DataNode | None = None,
+    dtype: _DType | None = types.INT32,
+    layout: str | None = "",
+    name: str | None = None,
+    device: str | None = None,
+    preserve: bool | None = False,
+    **hints: Unpack[_BrightnessHints],
+) -> DataNode:
+    """Ones of `dtype`: a scalar, or an array with `shape` and `layout`."""
+
+@overload
+def ones_like(
+    data_like: _Input,
+    /,
+    *,
+    dtype: _DType | None = None,
+    name: str | None = None,
+    device: str | None = None,
+    preserve: bool | None = False,
+    **hints: Unpack[_BrightnessHints],
+) -> DataNode:
+    """Ones with the input's shape and layout, and its type unless there is a `dtype`."""
+
+@overload
+def ones_like(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+@overload
+def pad(
+    data: _Input,
+    /,
+    *,
+    axes: _Many[int] | DataNode | None = None,
+    axis_names: str | None = "",
+    shape: _Many[int] | DataNode | None = None,
+    align: _Many[int] | DataNode | None = None,
+    fill_value: float | DataNode | None = 0.0,
+    name: str | None = None,
+    device: str | None = None,
+    preserve: bool | None = False,
+    **hints: Unpack[_BbFlipHints],
+) -> DataNode:
+    """Append `fill_value` along `axes` or `axis_names`, by default all, up to the batch's largest.
+
+    `shape` gives least extents for those axes in place of the largest, which -1 keeps; nothing is
+    cut. Extents then grow to multiples of `align`. Both have one value, or one per padded axis.
+    """
+
+@overload
+def pad(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+@overload
+def paste(
+    image: _Input,
+    /,
+    *,
+    ratio: float | DataNode,
+    fill_value: _Many[int],
+    paste_x: float | DataNode | None = 0.5,
+    paste_y: float | DataNode | None = 0.5,
+    min_canvas_size: float | DataNode | None = 0.0,
+    n_channels: int | None = 3,
+    name: str | None = None,
+    device: str | None = None,
+    preserve: bool | None = False,
+    **hints: Unpack[_BbFlipHints],
+) -> DataNode:
+    """Put each HWC image on a canvas with sides `ratio` times its own, or `min_canvas_size`.
+
+    `paste_x` and `paste_y` slide it from the top left (0) to the bottom right (1). The canvas has
+    the colour `fill_value`: one value, or one for each of the image's `n_channels`.
+    """
+
+@overload
+def paste(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
 @overload
 def peek_image_shape(
     encoded: _Input,
@@ -257,12 +1087,30 @@ def peek_image_shape(
     name: str | None = None,
     device: str | None = None,
     preserve: bool | None = False,
-    **hints: Unpack[_CastHints],
+    **hints: Unpack[_BrightnessHints],
 ) -> DataNode:
     """The height, width and channels that `decoders.image` would give, read from the header."""
 
 @overload
 def peek_image_shape(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+@overload
+def permute_batch(
+    data: _Input,
+    /,
+    *,
+    indices: _Many[int] | DataNode,
+    name: str | None = None,
+    device: str | None = None,
+    preserve: bool | None = False,
+    **hints: Unpack[_BbFlipHints],
+) -> DataNode:
+    """Make sample i of the output the sample `indices[i]` of the input.
+
+    `indices` is a list as long as the batch, or a node with one integer per sample.
+    """
+
+@overload
+def permute_batch(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
 def python_function(
     *inputs: Any,
     function: Callable[..., Any],
@@ -287,6 +1135,74 @@ def python_function(
         preserve: Run it even if no output needs it.
     """
 
+@overload
+def random_bbox_crop(
+    boxes: _Input,
+    labels: _Input | None = None,
+    /,
+    *,
+    thresholds: _Many[float] | None = (0.0,),
+    threshold_type: str | None = "iou",
+    all_boxes_above_threshold: bool | int | None = True,
+    allow_no_crop: bool | int | None = True,
+    scaling: _Many[float] | None = (1.0, 1.0),
+    aspect_ratio: _Many[float] | None = (1.0, 1.0),
+    crop_shape: _Many[int] | DataNode | None = None,
+    input_shape: _Many[int] | DataNode | None = None,
+    shape_layout: str | None = "",
+    bbox_layout: str | None = "",
+    ltrb: bool | int | None = True,
+    num_attempts: int | None = 1,
+    total_num_attempts: int | None = -1,
+    bbox_prune_threshold: float | None = None,
+    output_bbox_indices: bool | int | None = False,
+    quiet: bool | int | None = False,
+    seed: int | None = None,
+    name: str | None = None,
+    device: str | None = None,
+    preserve: bool | None = False,
+    **hints: Unpack[_BatchPermutationHints],
+) -> Any:
+    """Choose a random window that overlaps the boxes enough, and move the boxes into it.
+
+    The boxes are float32 rows of 4 numbers, or 6 in a volume, as shares of the image's size. The
+    outputs are the window's anchor [x, y] and shape [width, height], for `slice` or
+    `decoders.image_slice`; the boxes that stay, clipped and as shares of the window; their labels,
+    if given; and their indices, if asked for.
+
+    Each round picks one of `thresholds` and tries up to `num_attempts` windows. The first that
+    reaches the threshold is taken if it keeps a box, or if the sample has none.
+
+    Args:
+        thresholds: The least overlaps, from 0 to 1, that a round picks from.
+        threshold_type: The area that box and window share counts over their union ("iou"), or
+            over the box ("overlap").
+        all_boxes_above_threshold: Every box must reach the threshold, and not only one.
+        allow_no_crop: A round may also pick the whole image. It never does with `crop_shape`.
+        scaling: The range of each of the window's extents, as a share of the image's.
+        aspect_ratio: The range of width over height. In a volume it also bounds width over depth
+            and height over depth, unless two more ranges follow. It counts pixels if
+            `input_shape` is given, and else shares. A range of one value keeps the longer
+            extent and sets the other, which can then exceed the image's.
+        crop_shape: A fixed size in pixels, which needs `input_shape`. Anchor and shape are then
+            in pixels too.
+        input_shape: The image's size in pixels.
+        shape_layout: The order of these two shapes, by default "WH" or "WHD".
+        bbox_layout: A box's numbers: x, y, z for its start, and X, Y, Z for its end or W, H, D
+            for its size. By default "xyXY" or "xyzXYZ".
+        ltrb: An older way to choose between "xyXY" and, if False, "xyWH".
+        num_attempts: The windows that one round tries.
+        total_num_attempts: After the round that reaches this many, the best window is taken, or
+            the whole image if none had a valid aspect ratio. Without it, a search raises after
+            ten million attempts.
+        bbox_prune_threshold: A box stays if this share of its area, and more than none, is in
+            the window. By default it stays if its centre is.
+        output_bbox_indices: Also give the place that each remaining box had in the input.
+        quiet: Log no warning when `total_num_attempts` runs out.
+    """
+
+@overload
+def random_bbox_crop(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
 @overload
 def random_resized_crop(
     image: _Input,
@@ -316,6 +1232,30 @@ def random_resized_crop(
 @overload
 def random_resized_crop(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
 @overload
+def reinterpret(
+    data: _Input,
+    shape_input: _Input | None = None,
+    /,
+    *,
+    dtype: _DType | None = None,
+    shape: _Many[int] | DataNode | None = None,
+    rel_shape: _Many[float] | DataNode | None = None,
+    src_dims: _Many[int] | DataNode | None = None,
+    layout: str | None = None,
+    name: str | None = None,
+    device: str | None = None,
+    preserve: bool | None = False,
+    **hints: Unpack[_BrightnessHints],
+) -> DataNode:
+    """Read the same bytes as `dtype`, and with another shape or layout.
+
+    The second input, `shape`, `rel_shape`, `src_dims` and `layout` are those of `reshape`, and
+    describe the output. Without a shape, the last axis takes up the change in the type's size.
+    """
+
+@overload
+def reinterpret(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+@overload
 def reshape(
     data: _Input,
     shape_input: _Input | None = None,
@@ -328,7 +1268,7 @@ def reshape(
     name: str | None = None,
     device: str | None = None,
     preserve: bool | None = False,
-    **hints: Unpack[_FlipHints],
+    **hints: Unpack[_BbFlipHints],
 ) -> DataNode:
     """Give the same elements another shape or layout.
 
@@ -381,6 +1321,116 @@ def resize(
 @overload
 def resize(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
 @overload
+def resize_crop_mirror(
+    image: _Input,
+    /,
+    *,
+    size: _Many[float] | DataNode | None = None,
+    resize_x: float | DataNode | None = None,
+    resize_y: float | DataNode | None = None,
+    resize_z: float | DataNode | None = None,
+    resize_shorter: float | DataNode | None = None,
+    resize_longer: float | DataNode | None = None,
+    mode: str | None = "default",
+    max_size: _Many[float] | None = None,
+    roi_start: _Many[float] | DataNode | None = None,
+    roi_end: _Many[float] | DataNode | None = None,
+    roi_relative: bool | int | None = False,
+    subpixel_scale: bool | int | None = True,
+    crop: _Many[float] | DataNode | None = None,
+    crop_d: float | DataNode | None = 0.0,
+    crop_h: float | DataNode | None = 0.0,
+    crop_w: float | DataNode | None = 0.0,
+    crop_pos_x: float | DataNode | None = 0.5,
+    crop_pos_y: float | DataNode | None = 0.5,
+    crop_pos_z: float | DataNode | None = 0.5,
+    rounding: str | None = "round",
+    mirror: int | DataNode | None = 0,
+    interp_type: types.DALIInterpType | DataNode | None = types.INTERP_LINEAR,
+    min_filter: types.DALIInterpType | DataNode | None = None,
+    mag_filter: types.DALIInterpType | DataNode | None = None,
+    antialias: bool | int | None = True,
+    dtype: _DType | None = None,
+    name: str | None = None,
+    device: str | None = None,
+    preserve: bool | None = False,
+    **hints: Unpack[_ResizeHints],
+) -> DataNode:
+    """Resize as `resize` does, crop the result as `crop` does, and mirror it, in one pass.
+
+    The arguments are those of the two. `mirror` is a sum of 1 for the width, 2 for the height
+    and 4 for the depth. A window larger than the resized image shows what lies around the ROI,
+    and then repeats the edge. `fast_resize_crop_mirror` is the same without `antialias`.
+    """
+
+@overload
+def resize_crop_mirror(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+@overload
+def rotate(
+    image: _Input,
+    /,
+    *,
+    angle: _Many[float] | DataNode,
+    axis: _Many[float] | DataNode | None = None,
+    keep_size: bool | int | None = False,
+    size: Any = None,
+    interp_type: types.DALIInterpType | None = types.INTERP_LINEAR,
+    fill_value: float | None = None,
+    dtype: _DType | None = None,
+    name: str | None = None,
+    device: str | None = None,
+    preserve: bool | None = False,
+    **hints: Unpack[_BrightnessHints],
+) -> DataNode:
+    """Turn each image about its centre by `angle` degrees, anticlockwise.
+
+    A volume turns about `axis=(x, y, z)`, which may have any length but 0. Both may have a value
+    per frame. The output has `size=(height, width)` if that is given, else the input's size with
+    `keep_size`, and else just holds the whole input.
+
+    `interp_type` is INTERP_LINEAR or INTERP_NN. Outside the input lies `fill_value` or, without
+    that, the nearest edge. Values are rounded and clamped to `dtype`.
+    """
+
+@overload
+def rotate(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+@overload
+def saturation(
+    image: _Input,
+    /,
+    *,
+    saturation: float | DataNode | None = 1.0,
+    image_type: types.DALIImageType | None = types.RGB,
+    dtype: _DType | None = None,
+    name: str | None = None,
+    device: str | None = None,
+    preserve: bool | None = False,
+    **hints: Unpack[_BrightnessHints],
+) -> DataNode:
+    """Multiply the `saturation` of RGB pixels, where 0 gives grey.
+
+    `image_type` and `dtype` are as in `color_twist`.
+    """
+
+@overload
+def saturation(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+@overload
+def shapes(
+    data: _Input,
+    /,
+    *,
+    dtype: _DType | None = None,
+    type: _DType | None = None,
+    name: str | None = None,
+    device: str | None = None,
+    preserve: bool | None = False,
+    **hints: Unpack[_BrightnessHints],
+) -> DataNode:
+    """Each sample's extents, as int64 or `dtype`, whose older name is `type`."""
+
+@overload
+def shapes(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+@overload
 def slice(
     data: _Input,
     anchor: _Input | None = None,
@@ -415,6 +1465,66 @@ def slice(
 @overload
 def slice(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
 @overload
+def squeeze(
+    data: _Input,
+    /,
+    *,
+    axes: _Many[int] | DataNode | None = None,
+    axis_names: str | None = None,
+    name: str | None = None,
+    device: str | None = None,
+    preserve: bool | None = False,
+    **hints: Unpack[_BbFlipHints],
+) -> DataNode:
+    """Remove the axes of extent 1 that `axes` numbers or `axis_names` names."""
+
+@overload
+def squeeze(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+@overload
+def ssd_random_crop(
+    images: _Input,
+    boxes: _Input,
+    labels: _Input,
+    /,
+    *,
+    num_attempts: int | None = 1,
+    seed: int | None = None,
+    name: str | None = None,
+    device: str | None = None,
+    preserve: bool | None = False,
+    **hints: Unpack[_BatchPermutationHints],
+) -> list[DataNode]:
+    """Crop HWC images, their relative [left, top, right, bottom] boxes and labels, as SSD does.
+
+    This is `random_bbox_crop` and `slice` with thresholds of 0, 0.1, 0.3, 0.5, 0.7 and 0.9, a
+    scaling from 0.3 to 1 and aspect ratios from 0.5 to 2. An image without boxes stays whole.
+
+    Args:
+        num_attempts: The windows that are tried before another threshold is picked.
+    """
+
+@overload
+def ssd_random_crop(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+@overload
+def stack(
+    first: _Input,
+    /,
+    *others: _Input,
+    axis: int | None = 0,
+    axis_name: str | None = None,
+    name: str | None = None,
+    device: str | None = None,
+    preserve: bool | None = False,
+    **hints: Unpack[_BbFlipHints],
+) -> DataNode:
+    """Join inputs of one type and shape along a new axis, which is `axis` of the output.
+
+    `axis_name` is its letter in the layout. Without it, the output has no layout.
+    """
+
+@overload
+def stack(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+@overload
 def transpose(
     data: _Input,
     /,
@@ -425,7 +1535,7 @@ def transpose(
     name: str | None = None,
     device: str | None = None,
     preserve: bool | None = False,
-    **hints: Unpack[_FlipHints],
+    **hints: Unpack[_BbFlipHints],
 ) -> DataNode:
     """Make axis `perm[i]` the i-th axis; by default, reverse the axes.
 
@@ -434,6 +1544,63 @@ def transpose(
 
 @overload
 def transpose(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+@overload
+def warp_affine(
+    image: _Input,
+    matrix_input: _Input | None = None,
+    /,
+    *,
+    matrix: _Many[float] | DataNode | None = (),
+    inverse_map: bool | int | None = True,
+    size: Any = None,
+    interp_type: types.DALIInterpType | None = types.INTERP_LINEAR,
+    fill_value: float | None = None,
+    dtype: _DType | None = None,
+    name: str | None = None,
+    device: str | None = None,
+    preserve: bool | None = False,
+    **hints: Unpack[_BrightnessHints],
+) -> DataNode:
+    """Give each output pixel at (x, y) the input's value at `matrix @ (x, y, 1)`.
+
+    The matrix is 2 by 3, or 3 by 4 for volumes; it may be the second input, and may have a first
+    axis of frames. Coordinates count from the first pixel's outer corner. With `inverse_map=False`
+    it maps the input to the output instead.
+
+    `size=(height, width)` is the input's by default. `interp_type` is INTERP_LINEAR or INTERP_NN.
+    Outside the input lies `fill_value` or, without that, the nearest edge. Values are rounded and
+    clamped to `dtype`.
+    """
+
+@overload
+def warp_affine(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+def zeros(
+    *,
+    shape: _Many[int] | DataNode | None = None,
+    dtype: _DType | None = types.INT32,
+    layout: str | None = "",
+    name: str | None = None,
+    device: str | None = None,
+    preserve: bool | None = False,
+    **hints: Unpack[_BrightnessHints],
+) -> DataNode:
+    """Zeros of `dtype`: a scalar, or an array with `shape` and `layout`."""
+
+@overload
+def zeros_like(
+    data_like: _Input,
+    /,
+    *,
+    dtype: _DType | None = None,
+    name: str | None = None,
+    device: str | None = None,
+    preserve: bool | None = False,
+    **hints: Unpack[_BrightnessHints],
+) -> DataNode:
+    """Zeros with the input's shape and layout, and its type unless there is a `dtype`."""
+
+@overload
+def zeros_like(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
 
 class decoders:
     @overload
@@ -449,6 +1616,7 @@ class decoders:
         palette_indices: bool | int | None = False,
         max_pixels: int | None = 536870912,
         min_size: int | None = None,
+        hw_decoder_load: float | None = 0.65,
         cache_size: float | None = 0.0,
         cache_policy: str | None = "score",
         name: str | None = None,
@@ -466,6 +1634,9 @@ class decoders:
 
         With `min_size`, a JPEG comes at 1/2, 1/4 or 1/8 of its size if its shorter side keeps that many
         pixels. `cache_size` keeps up to that many MiB of decoded images, chosen by `cache_policy`.
+
+        With `device="mixed"`, the card decodes JPEGs and holds the cache. `hw_decoder_load` is the
+        share of the files that goes to its hardware decoder, if it has one.
         """
     @overload
     @staticmethod
@@ -490,6 +1661,7 @@ class decoders:
         use_fast_idct: bool | int | None = False,
         palette_indices: bool | int | None = False,
         max_pixels: int | None = 536870912,
+        hw_decoder_load: float | None = 0.65,
         cache_size: float | None = 0.0,
         cache_policy: str | None = "score",
         name: str | None = None,
@@ -517,6 +1689,7 @@ class decoders:
         palette_indices: bool | int | None = False,
         max_pixels: int | None = 536870912,
         min_size: int | None = None,
+        hw_decoder_load: float | None = 0.65,
         cache_size: float | None = 0.0,
         cache_policy: str | None = "score",
         seed: int | None = None,
@@ -553,6 +1726,7 @@ class decoders:
         use_fast_idct: bool | int | None = False,
         palette_indices: bool | int | None = False,
         max_pixels: int | None = 536870912,
+        hw_decoder_load: float | None = 0.65,
         cache_size: float | None = 0.0,
         cache_policy: str | None = "score",
         name: str | None = None,
@@ -565,7 +1739,139 @@ class decoders:
     @staticmethod
     def image_slice(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
 
+class io:
+    class file:
+        @overload
+        @staticmethod
+        def read(
+            filepaths: _Input,
+            /,
+            *,
+            name: str | None = None,
+            device: str | None = None,
+            preserve: bool | None = False,
+            **hints: Unpack[_IoFileReadHints],
+        ) -> DataNode:
+            """Read the file that each sample names, as in `np.frombuffer(path.encode(), np.uint8)`."""
+        @overload
+        @staticmethod
+        def read(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+
+class noise:
+    @overload
+    @staticmethod
+    def gaussian(
+        data: _Input,
+        /,
+        *,
+        mean: float | DataNode | None = 0.0,
+        stddev: float | DataNode | None = 1.0,
+        seed: int | None = None,
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_BatchPermutationHints],
+    ) -> DataNode:
+        """Add normal noise of this `mean` and `stddev` to each value, keeping the input's type."""
+    @overload
+    @staticmethod
+    def gaussian(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+    @overload
+    @staticmethod
+    def salt_and_pepper(
+        data: _Input,
+        /,
+        *,
+        prob: float | DataNode | None = 0.05,
+        salt_vs_pepper: float | DataNode | None = 0.5,
+        salt_val: float | DataNode | None = None,
+        pepper_val: float | DataNode | None = None,
+        per_channel: bool | int | None = False,
+        seed: int | None = None,
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_BatchPermutationHints],
+    ) -> DataNode:
+        """Replace each pixel with the probability `prob`, by `salt_val` or by `pepper_val`.
+
+        `salt_vs_pepper` is the share of salt. The two values default to 1 and -1 for floats, and else
+        to the type's largest and smallest. With `per_channel`, each value is drawn on its own.
+        Without a layout, the last axis counts as the channels.
+        """
+    @overload
+    @staticmethod
+    def salt_and_pepper(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+    @overload
+    @staticmethod
+    def shot(
+        data: _Input,
+        /,
+        *,
+        factor: float | DataNode | None = 12.0,
+        seed: int | None = None,
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_BatchPermutationHints],
+    ) -> DataNode:
+        """Imitate a sensor that counts photons, each of which adds `factor` to a value.
+
+        A value becomes `factor` times a Poisson number with the mean `value / factor`, or 0 where that
+        is negative. A larger factor gives more noise, and 0 none. The default is the one that DALI
+        uses, though it documents 20.
+        """
+    @overload
+    @staticmethod
+    def shot(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+
 class random:
+    @overload
+    @staticmethod
+    def beta(
+        shape_like: _Input | None = None,
+        /,
+        *,
+        alpha: float | DataNode | None = 1.0,
+        beta: float | DataNode | None = 1.0,
+        shape: _Many[int] | DataNode | None = None,
+        dtype: _DType | None = types.FLOAT,
+        seed: int | None = None,
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_RandomBetaHints],
+    ) -> DataNode:
+        """Draw from [0, 1] with a density in proportion to `x**(alpha - 1) * (1 - x)**(beta - 1)`.
+
+        Each sample is a scalar, or has `shape` or the shape of the input. `dtype` is a float type.
+        """
+    @overload
+    @staticmethod
+    def beta(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+    @overload
+    @staticmethod
+    def choice(
+        a: _Input,
+        shape_like: _Input | None = None,
+        /,
+        *,
+        p: _Many[float] | DataNode | None = None,
+        shape: _Many[int] | DataNode | None = None,
+        seed: int | None = None,
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_BatchPermutationHints],
+    ) -> DataNode:
+        """Draw entries along the first axis of `a` or, if that is an integer, numbers below it.
+
+        `p` has the probability of each, which by default are equal. Each sample is one draw, or has
+        draws in `shape` or in the shape of the second input.
+        """
+    @overload
+    @staticmethod
+    def choice(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
     @overload
     @staticmethod
     def coin_flip(
@@ -579,7 +1885,7 @@ class random:
         name: str | None = None,
         device: str | None = None,
         preserve: bool | None = False,
-        **hints: Unpack[_RandomCoinFlipHints],
+        **hints: Unpack[_RandomBetaHints],
     ) -> DataNode:
         """Draw 1 with this probability, else 0: a scalar, or of `shape` or like the input."""
     @overload
@@ -599,7 +1905,7 @@ class random:
         name: str | None = None,
         device: str | None = None,
         preserve: bool | None = False,
-        **hints: Unpack[_RandomCoinFlipHints],
+        **hints: Unpack[_RandomBetaHints],
     ) -> DataNode:
         """Draw from a normal distribution: a scalar, or an array of `shape` or like the input."""
     @overload
@@ -619,7 +1925,7 @@ class random:
         name: str | None = None,
         device: str | None = None,
         preserve: bool | None = False,
-        **hints: Unpack[_RandomCoinFlipHints],
+        **hints: Unpack[_RandomBetaHints],
     ) -> DataNode:
         """Draw evenly from `range`, without its upper end, or from the list `values`.
 
@@ -631,6 +1937,77 @@ class random:
     def uniform(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
 
 class readers:
+    @staticmethod
+    def coco(
+        *,
+        file_root: _Path,
+        annotations_file: _Path | None = None,
+        images: _Many[str] | None = None,
+        ltrb: bool | int | None = False,
+        ratio: bool | int | None = False,
+        size_threshold: float | None = 0.1,
+        include_iscrowd: bool | int | None = True,
+        skip_empty: bool | int | None = False,
+        avoid_class_remapping: bool | int | None = False,
+        polygon_masks: bool | int | None = False,
+        pixelwise_masks: bool | int | None = False,
+        image_ids: bool | int | None = False,
+        save_preprocessed_annotations: bool | int | None = False,
+        save_preprocessed_annotations_dir: _Path | None = None,
+        preprocessed_annotations: _Path | None = None,
+        max_file_bytes: int | None = 2147483648,
+        masks: bool | int | None = False,
+        save_img_ids: bool | int | None = False,
+        dump_meta_files: bool | int | None = False,
+        dump_meta_files_path: _Path | None = None,
+        meta_files_path: _Path | None = None,
+        random_shuffle: bool | int | None = False,
+        shuffle_after_epoch: bool | int | None = False,
+        shuffle_seed: int | None = None,
+        num_shards: int | None = 1,
+        shard_id: int | None = 0,
+        pad_last_batch: bool | int | None = False,
+        stick_to_shard: bool | int | None = False,
+        sample_weights: _Many[float] | None = None,
+        samples_per_epoch: int | None = None,
+        seed: int | None = None,
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_ReadersCOCOHints],
+    ) -> Any:
+        """Read each image's bytes with its float32 boxes and int32 labels, from a COCO dataset.
+
+        Then come polygons and vertices, or a mask, and last the image's id, each only if asked for.
+        Images are in the order of their ids, and shuffle, shard and resume as in `readers.file`.
+
+        Args:
+            file_root: The folder that the images' names are relative to.
+            annotations_file: The JSON file.
+            images: Read only the images with these names, in this order, and as often as listed.
+            ltrb: Give boxes as [left, top, right, bottom], and not as [x, y, width, height].
+            ratio: Give boxes and vertices as shares of the image's size, and not in pixels.
+            size_threshold: Leave out boxes whose width or height is below this many pixels.
+            include_iscrowd: Keep the boxes that are marked as crowds.
+            skip_empty: Leave out images that are left without a box.
+            avoid_class_remapping: Labels are the categories' ids, and not their places in the file,
+                counted from 1.
+            polygon_masks: Give a row [box, first vertex, vertex after the last] for each polygon, and
+                a row [x, y] for each vertex. Masks stored as run lengths have no polygon.
+            pixelwise_masks: Give an int32 "HWC" image of one channel, with the highest label of the
+                masks that cover each pixel, or 0.
+            image_ids: Give the image's id, as an int32 array of one element.
+            save_preprocessed_annotations: Store the parsed annotations, which load much faster.
+            save_preprocessed_annotations_dir: The folder to store them in.
+            preprocessed_annotations: Such a folder, in place of `annotations_file`. The arguments
+                from `images` to `avoid_class_remapping` apply as they were when it was saved.
+            max_file_bytes: Larger image files raise.
+            masks: An older `polygon_masks`, whose rows count coordinates and not vertices.
+            save_img_ids: An older name of `image_ids`.
+            dump_meta_files: An older name of `save_preprocessed_annotations`.
+            dump_meta_files_path: An older name of `save_preprocessed_annotations_dir`.
+            meta_files_path: An older name of `preprocessed_annotations`.
+        """
     @staticmethod
     def dataset(
         dataset: Any,
@@ -690,7 +2067,7 @@ class readers:
         name: str | None = None,
         device: str | None = None,
         preserve: bool | None = False,
-        **hints: Unpack[_ReadersFileHints],
+        **hints: Unpack[_ReadersCOCOHints],
     ) -> list[DataNode]:
         """Read each file's bytes, and its label as an array of one element.
 
@@ -735,6 +2112,336 @@ class readers:
             weights: Each reader's share of the samples; by default its length.
         """
 
+class reductions:
+    @overload
+    @staticmethod
+    def max(
+        data: _Input,
+        /,
+        *,
+        axes: _Many[int] | None = None,
+        axis_names: str | None = None,
+        keep_dims: bool | int | None = False,
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_BbFlipHints],
+    ) -> DataNode:
+        """The largest value. NaNs are passed over.
+
+        It reduces the axes that `axes` numbers or `axis_names` names, by default all. With
+        `keep_dims` they stay, with extent 1.
+        """
+    @overload
+    @staticmethod
+    def max(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+    @overload
+    @staticmethod
+    def mean(
+        data: _Input,
+        /,
+        *,
+        axes: _Many[int] | None = None,
+        axis_names: str | None = None,
+        keep_dims: bool | int | None = False,
+        dtype: _DType | None = None,
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_BrightnessHints],
+    ) -> DataNode:
+        """The mean. An integer `dtype` must hold the sum.
+
+        It reduces the axes that `axes` numbers or `axis_names` names, by default all. With
+        `keep_dims` they stay, with extent 1.
+        The output is `dtype`, by default float32.
+        """
+    @overload
+    @staticmethod
+    def mean(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+    @overload
+    @staticmethod
+    def mean_square(
+        data: _Input,
+        /,
+        *,
+        axes: _Many[int] | None = None,
+        axis_names: str | None = None,
+        keep_dims: bool | int | None = False,
+        dtype: _DType | None = None,
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_BrightnessHints],
+    ) -> DataNode:
+        """The mean of the squares.
+
+        It reduces the axes that `axes` numbers or `axis_names` names, by default all. With
+        `keep_dims` they stay, with extent 1.
+        The output is `dtype`, by default float32.
+        """
+    @overload
+    @staticmethod
+    def mean_square(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+    @overload
+    @staticmethod
+    def min(
+        data: _Input,
+        /,
+        *,
+        axes: _Many[int] | None = None,
+        axis_names: str | None = None,
+        keep_dims: bool | int | None = False,
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_BbFlipHints],
+    ) -> DataNode:
+        """The smallest value. NaNs are passed over.
+
+        It reduces the axes that `axes` numbers or `axis_names` names, by default all. With
+        `keep_dims` they stay, with extent 1.
+        """
+    @overload
+    @staticmethod
+    def min(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+    @overload
+    @staticmethod
+    def rms(
+        data: _Input,
+        /,
+        *,
+        axes: _Many[int] | None = None,
+        axis_names: str | None = None,
+        keep_dims: bool | int | None = False,
+        dtype: _DType | None = None,
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_BrightnessHints],
+    ) -> DataNode:
+        """The root of the mean of the squares.
+
+        It reduces the axes that `axes` numbers or `axis_names` names, by default all. With
+        `keep_dims` they stay, with extent 1.
+        The output is `dtype`, by default float32.
+        """
+    @overload
+    @staticmethod
+    def rms(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+    @overload
+    @staticmethod
+    def std_dev(
+        data: _Input,
+        mean: _Input,
+        /,
+        *,
+        axes: _Many[int] | None = None,
+        axis_names: str | None = None,
+        keep_dims: bool | int | None = False,
+        ddof: int | None = 0,
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_BbFlipHints],
+    ) -> DataNode:
+        """The standard deviation around `mean`.
+
+        It reduces the axes that `axes` numbers or `axis_names` names, by default all. With
+        `keep_dims` they stay, with extent 1.
+        `mean` has one value, or one for each result. The sum of squared distances from it is
+        divided by their number less `ddof`.
+        """
+    @overload
+    @staticmethod
+    def std_dev(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+    @overload
+    @staticmethod
+    def sum(
+        data: _Input,
+        /,
+        *,
+        axes: _Many[int] | None = None,
+        axis_names: str | None = None,
+        keep_dims: bool | int | None = False,
+        dtype: _DType | None = None,
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_BrightnessHints],
+    ) -> DataNode:
+        """The sum. An integer `dtype` wraps around.
+
+        It reduces the axes that `axes` numbers or `axis_names` names, by default all. With
+        `keep_dims` they stay, with extent 1.
+        The output is `dtype`, by default float32, or 64 bits wide for integers.
+        """
+    @overload
+    @staticmethod
+    def sum(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+    @overload
+    @staticmethod
+    def variance(
+        data: _Input,
+        mean: _Input,
+        /,
+        *,
+        axes: _Many[int] | None = None,
+        axis_names: str | None = None,
+        keep_dims: bool | int | None = False,
+        ddof: int | None = 0,
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_BbFlipHints],
+    ) -> DataNode:
+        """The variance around `mean`.
+
+        It reduces the axes that `axes` numbers or `axis_names` names, by default all. With
+        `keep_dims` they stay, with extent 1.
+        `mean` has one value, or one for each result. The sum of squared distances from it is
+        divided by their number less `ddof`.
+        """
+    @overload
+    @staticmethod
+    def variance(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+
+class transforms:
+    @overload
+    @staticmethod
+    def combine(
+        first: _Input,
+        second: _Input,
+        /,
+        *more: _Input,
+        reverse_order: bool | int | None = False,
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_BbFlipHints],
+    ) -> DataNode:
+        """Make the matrix that applies the given ones in turn: with `reverse_order`, the last first."""
+    @overload
+    @staticmethod
+    def combine(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+    @overload
+    @staticmethod
+    def crop(
+        transform: _Input | None = None,
+        /,
+        *,
+        from_start: Any = (0.0,),
+        from_end: Any = (1.0,),
+        to_start: Any = (0.0,),
+        to_end: Any = (1.0,),
+        absolute: bool | int | None = False,
+        reverse_order: bool | int | None = False,
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_BbFlipHints],
+    ) -> DataNode:
+        """Make the matrix that takes `from_start` to `to_start`, and `from_end` to `to_end`.
+
+        Each has one value per dimension, or one for all. `absolute` puts each start before its end, so
+        that nothing is mirrored. Given a matrix, the result applies that first or, with
+        `reverse_order`, last.
+        """
+    @overload
+    @staticmethod
+    def crop(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+    @overload
+    @staticmethod
+    def rotation(
+        transform: _Input | None = None,
+        /,
+        *,
+        angle: Any,
+        axis: Any = None,
+        center: Any = None,
+        reverse_order: bool | int | None = False,
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_BbFlipHints],
+    ) -> DataNode:
+        """Make the matrix that turns by `angle` degrees about `center`, from x towards y.
+
+        With an `axis` of three values and any length but 0, it turns space about that. Given a matrix,
+        the result applies that first or, with `reverse_order`, last.
+        """
+    @overload
+    @staticmethod
+    def rotation(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+    @overload
+    @staticmethod
+    def scale(
+        transform: _Input | None = None,
+        /,
+        *,
+        scale: Any,
+        center: Any = None,
+        ndim: int | None = None,
+        reverse_order: bool | int | None = False,
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_BbFlipHints],
+    ) -> DataNode:
+        """Make the matrix that stretches by `scale` about `center`, which is the origin by default.
+
+        One factor serves all dimensions: as many as the input has, or else `ndim`. Given a matrix, the
+        result applies that first or, with `reverse_order`, last.
+        """
+    @overload
+    @staticmethod
+    def scale(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+    @overload
+    @staticmethod
+    def shear(
+        transform: _Input | None = None,
+        /,
+        *,
+        shear: Any = None,
+        angles: Any = None,
+        center: Any = None,
+        reverse_order: bool | int | None = False,
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_BbFlipHints],
+    ) -> DataNode:
+        """Make the matrix that shears about `center`, which is the origin by default.
+
+        `shear` lists the entries off the diagonal, row by row: (xy, yx), or (xy, xz, yx, yz, zx, zy).
+        `angles` gives them as the tangents of -90 to 90 degrees. Given a matrix, the result applies
+        that first or, with `reverse_order`, last.
+        """
+    @overload
+    @staticmethod
+    def shear(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+    @overload
+    @staticmethod
+    def translation(
+        transform: _Input | None = None,
+        /,
+        *,
+        offset: Any,
+        reverse_order: bool | int | None = False,
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_BbFlipHints],
+    ) -> DataNode:
+        """Make the matrix that adds `offset`, which has one value per dimension, x first.
+
+        Given a matrix, the result applies that first or, with `reverse_order`, last.
+        """
+    @overload
+    @staticmethod
+    def translation(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+
+coco_reader = readers.coco
 coin_flip = random.coin_flip
 _experimental_decoders_image = decoders.image
 _experimental_decoders_image_crop = decoders.image_crop
@@ -747,9 +2454,54 @@ image_decoder_crop = decoders.image_crop
 image_decoder_random_crop = decoders.image_random_crop
 image_decoder_slice = decoders.image_slice
 normal_distribution = random.normal
+transform_translation = transforms.translation
 uniform = random.uniform
 
 class experimental:
+    @overload
+    @staticmethod
+    def equalize(
+        image: _Input,
+        /,
+        *,
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_BbFlipHints],
+    ) -> DataNode:
+        """Spread the levels of a uint8 image evenly, in each channel and each frame on its own."""
+    @overload
+    @staticmethod
+    def equalize(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+    @overload
+    @staticmethod
+    def filter(
+        image: _Input,
+        filter: _Input,
+        fill_value: _Input | None = None,
+        /,
+        *,
+        anchor: _Many[int] | DataNode | None = (-1,),
+        border: str | None = "reflect_101",
+        mode: str | None = "same",
+        dtype: _DType | None = None,
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_BrightnessHints],
+    ) -> DataNode:
+        """Correlate each channel of an image or volume with the second input, a float32 filter.
+
+        `anchor` is the filter's index that lies on the output pixel, where -1 is an axis's middle.
+        `border` says what is outside: "reflect_101" (cb|abc|ba), "reflect_1001" (ba|abc|cb), "wrap",
+        "clamp", or "constant", which is the scalar third input or else 0. With `mode` "valid" in place
+        of "same", the output shrinks to where the filter lies inside. A sequence may have a filter and
+        a fill for each frame, along a first axis "F". The output has the input's type, unless `dtype`
+        is FLOAT.
+        """
+    @overload
+    @staticmethod
+    def filter(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
     peek_image_shape = _experimental_peek_image_shape
     class decoders:
         image = _experimental_decoders_image

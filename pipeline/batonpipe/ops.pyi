@@ -27,7 +27,14 @@ class _Object:
     @property
     def preserve(self) -> bool: ...
 
-class _CastHints(TypedDict, total=False):
+class _BatchPermutationHints(TypedDict, total=False):
+    bytes_per_sample_hint: Any
+
+class _BbFlipHints(TypedDict, total=False):
+    bytes_per_sample_hint: Any
+    seed: Any
+
+class _BrightnessHints(TypedDict, total=False):
     bytes_per_sample_hint: Any
     output_dtype: Any
     seed: Any
@@ -49,7 +56,6 @@ class _DecodersImageHints(TypedDict, total=False):
     device_memory_padding_jpeg2k: Any
     host_memory_padding: Any
     host_memory_padding_jpeg2k: Any
-    hw_decoder_load: Any
     hybrid_huffman_threshold: Any
     jpeg_fancy_upsampling: Any
     memory_stats: Any
@@ -71,7 +77,6 @@ class _DecodersImageRandomCropHints(TypedDict, total=False):
     device_memory_padding_jpeg2k: Any
     host_memory_padding: Any
     host_memory_padding_jpeg2k: Any
-    hw_decoder_load: Any
     hybrid_huffman_threshold: Any
     jpeg_fancy_upsampling: Any
     memory_stats: Any
@@ -81,11 +86,20 @@ class _DecodersImageRandomCropHints(TypedDict, total=False):
     split_stages: Any
     use_chunk_allocator: Any
 
-class _FlipHints(TypedDict, total=False):
+class _FastResizeCropMirrorHints(TypedDict, total=False):
     bytes_per_sample_hint: Any
+    minibatch_size: Any
+    output_dtype: Any
     seed: Any
+    temp_buffer_hint: Any
 
-class _RandomCoinFlipHints(TypedDict, total=False):
+class _IoFileReadHints(TypedDict, total=False):
+    bytes_per_sample_hint: Any
+    dont_use_mmap: Any
+    seed: Any
+    use_o_direct: Any
+
+class _RandomBetaHints(TypedDict, total=False):
     bytes_per_sample_hint: Any
     output_dtype: Any
 
@@ -95,7 +109,7 @@ class _RandomResizedCropHints(TypedDict, total=False):
     output_dtype: Any
     temp_buffer_hint: Any
 
-class _ReadersFileHints(TypedDict, total=False):
+class _ReadersCOCOHints(TypedDict, total=False):
     bytes_per_sample_hint: Any
     dont_use_mmap: Any
     initial_fill: Any
@@ -114,6 +128,194 @@ class _ResizeHints(TypedDict, total=False):
     seed: Any
     temp_buffer_hint: Any
 
+class BatchPermutation(_Object):
+    """Give each sample the index of a random sample of the batch, for `permute_batch`.
+
+    Each index occurs once, unless `allow_repetitions` is set. With `no_fixed_points`, no sample
+    gets its own, except in a batch of one.
+    """
+    def __init__(
+        self,
+        *,
+        allow_repetitions: bool | int | None = False,
+        no_fixed_points: bool | int | None = False,
+        seed: int | None = None,
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_BatchPermutationHints],
+    ) -> None: ...
+    def __call__(self, *, name: str | None = None, **arguments: Any) -> DataNode: ...
+
+class BbFlip(_Object):
+    """Mirror float32 boxes whose coordinates are shares of the image's size.
+
+    Args:
+        horizontal: Anything but 0 swaps left and right.
+        vertical: Anything but 0 swaps top and bottom.
+        ltrb: The boxes are [left, top, right, bottom], and not [x, y, width, height].
+    """
+    def __init__(
+        self,
+        *,
+        horizontal: int | DataNode | None = 1,
+        vertical: int | DataNode | None = 0,
+        ltrb: bool | int | None = False,
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_BbFlipHints],
+    ) -> None: ...
+    @overload
+    def __call__(
+        self,
+        boxes: _Input,
+        /,
+        *,
+        horizontal: int | DataNode | None = 1,
+        vertical: int | DataNode | None = 0,
+        name: str | None = None,
+        **arguments: Any,
+    ) -> DataNode: ...
+    @overload
+    def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+
+class BBoxPaste(_Object):
+    """Move relative float32 boxes to where `paste` puts their image on a larger canvas.
+
+    Args:
+        ratio: The canvas's size over the image's, at least 1.
+        paste_x: Where the image lies, from 0 at the canvas's left edge to 1 at its right edge.
+        paste_y: The same from top to bottom.
+        ltrb: The boxes are [left, top, right, bottom], and not [x, y, width, height].
+    """
+    def __init__(
+        self,
+        *,
+        ratio: float | DataNode | None = ...,
+        paste_x: float | DataNode | None = 0.5,
+        paste_y: float | DataNode | None = 0.5,
+        ltrb: bool | int | None = False,
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_BbFlipHints],
+    ) -> None: ...
+    @overload
+    def __call__(
+        self,
+        boxes: _Input,
+        /,
+        *,
+        ratio: float | DataNode | None = ...,
+        paste_x: float | DataNode | None = 0.5,
+        paste_y: float | DataNode | None = 0.5,
+        name: str | None = None,
+        **arguments: Any,
+    ) -> DataNode: ...
+    @overload
+    def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+
+class BoxEncoder(_Object):
+    """Give each anchor a box and a label, as targets for a detector such as SSD.
+
+    The inputs are float32 boxes as [left, top, right, bottom], and their int32 labels. Each box
+    takes the anchor that it overlaps most, and each other anchor takes the box that it overlaps
+    most, if that is more than `criteria`. Ties go to the later one. The outputs hold, for each
+    anchor, its box as [centre x, centre y, width, height], and the label. An anchor without a box
+    gets itself and the label 0.
+
+    Args:
+        anchors: Left, top, right and bottom of each anchor, in one flat list or an array.
+        criteria: The intersection over union, from 0 to 1, that a match must exceed.
+        offset: Give each box relative to its anchor: the shift of the centre over the anchor's
+            size, and the logarithm of the ratio of sizes. An anchor without a box gets zeros.
+        scale: With `offset`, multiplies boxes and anchors first.
+        means: With `offset`, subtracted from the four numbers.
+        stds: With `offset`, what they are then divided by.
+    """
+    def __init__(
+        self,
+        *,
+        anchors: _Many[float] | None = ...,
+        criteria: float | None = 0.5,
+        offset: bool | int | None = False,
+        scale: float | None = 1.0,
+        means: _Many[float] | None = (0.0, 0.0, 0.0, 0.0),
+        stds: _Many[float] | None = (1.0, 1.0, 1.0, 1.0),
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_BbFlipHints],
+    ) -> None: ...
+    @overload
+    def __call__(
+        self, boxes: _Input, labels: _Input, /, *, name: str | None = None, **arguments: Any
+    ) -> list[DataNode]: ...
+    @overload
+    def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+
+class Brightness(_Object):
+    """Multiply by `brightness`, and add `brightness_shift` times the output's full scale.
+
+    That scale is 1 for floats, and else the largest value of `dtype`, by default the input's type.
+    """
+    def __init__(
+        self,
+        *,
+        brightness: float | DataNode | None = 1.0,
+        brightness_shift: float | DataNode | None = 0.0,
+        dtype: _DType | None = None,
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_BrightnessHints],
+    ) -> None: ...
+    @overload
+    def __call__(
+        self,
+        image: _Input,
+        /,
+        *,
+        brightness: float | DataNode | None = 1.0,
+        brightness_shift: float | DataNode | None = 0.0,
+        name: str | None = None,
+        **arguments: Any,
+    ) -> DataNode: ...
+    @overload
+    def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+
+class BrightnessContrast(_Object):
+    """Do what `contrast` does and then what `brightness` does, rounding only once."""
+    def __init__(
+        self,
+        *,
+        brightness: float | DataNode | None = 1.0,
+        brightness_shift: float | DataNode | None = 0.0,
+        contrast: float | DataNode | None = 1.0,
+        contrast_center: float | DataNode | None = None,
+        dtype: _DType | None = None,
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_BrightnessHints],
+    ) -> None: ...
+    @overload
+    def __call__(
+        self,
+        image: _Input,
+        /,
+        *,
+        brightness: float | DataNode | None = 1.0,
+        brightness_shift: float | DataNode | None = 0.0,
+        contrast: float | DataNode | None = 1.0,
+        contrast_center: float | DataNode | None = None,
+        name: str | None = None,
+        **arguments: Any,
+    ) -> DataNode: ...
+    @overload
+    def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+
 class Cast(_Object):
     """Convert to another type, rounding to the nearest value and clamping to the type's range."""
     def __init__(
@@ -123,7 +325,250 @@ class Cast(_Object):
         name: str | None = None,
         device: str | None = None,
         preserve: bool | None = False,
-        **hints: Unpack[_CastHints],
+        **hints: Unpack[_BrightnessHints],
+    ) -> None: ...
+    @overload
+    def __call__(
+        self, data: _Input, /, *, name: str | None = None, **arguments: Any
+    ) -> DataNode: ...
+    @overload
+    def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+
+class CastLike(_Object):
+    """Convert to the type of the second input, as `cast` does."""
+    def __init__(
+        self,
+        *,
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_BbFlipHints],
+    ) -> None: ...
+    @overload
+    def __call__(
+        self, data: _Input, like: _Input, /, *, name: str | None = None, **arguments: Any
+    ) -> DataNode: ...
+    @overload
+    def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+
+class Cat(_Object):
+    """Join the inputs along the axis that `axis` numbers or `axis_name` names.
+
+    They agree in type and in all other extents, except that inputs without values are passed
+    over. The output has the first input's layout.
+    """
+    def __init__(
+        self,
+        *,
+        axis: int | None = 0,
+        axis_name: str | None = None,
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_BbFlipHints],
+    ) -> None: ...
+    @overload
+    def __call__(
+        self, first: _Input, /, *others: _Input, name: str | None = None, **arguments: Any
+    ) -> DataNode: ...
+    @overload
+    def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+
+class ColorSpaceConversion(_Object):
+    """Convert uint8 pixels from `image_type` to `output_type`: RGB, BGR, YCbCr or GRAY.
+
+    GRAY has one channel. YCbCr is that of ITU-R BT.601, with luma from 16 to 235.
+    """
+    def __init__(
+        self,
+        *,
+        image_type: types.DALIImageType | None = ...,
+        output_type: types.DALIImageType | None = ...,
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_BbFlipHints],
+    ) -> None: ...
+    @overload
+    def __call__(
+        self, image: _Input, /, *, name: str | None = None, **arguments: Any
+    ) -> DataNode: ...
+    @overload
+    def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+
+class ColorTwist(_Object):
+    """Change the hue, saturation, contrast and brightness of RGB pixels in one step.
+
+    `hue` turns the colours by that many degrees around the grey axis. The others are factors:
+    `saturation` scales the distance from that axis, `contrast` the distance from 128 (from 0.5
+    in a float image), and `brightness` the result. `dtype` is the output's type, by default the
+    input's. An `image_type` other than RGB only gives a warning, since DALI does not use it.
+    """
+    def __init__(
+        self,
+        *,
+        hue: float | DataNode | None = 0.0,
+        saturation: float | DataNode | None = 1.0,
+        brightness: float | DataNode | None = 1.0,
+        contrast: float | DataNode | None = 1.0,
+        image_type: types.DALIImageType | None = types.RGB,
+        dtype: _DType | None = None,
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_BrightnessHints],
+    ) -> None: ...
+    @overload
+    def __call__(
+        self,
+        image: _Input,
+        /,
+        *,
+        hue: float | DataNode | None = 0.0,
+        saturation: float | DataNode | None = 1.0,
+        brightness: float | DataNode | None = 1.0,
+        contrast: float | DataNode | None = 1.0,
+        name: str | None = None,
+        **arguments: Any,
+    ) -> DataNode: ...
+    @overload
+    def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+
+class Constant(_Object):
+    """Give every sample the same values: the floats `fdata`, the integers `idata`, or `value`.
+
+    The two lists become float32 and int32, and the array `value` keeps its type, unless there is a
+    `dtype`. The values are arranged in `shape`, which a single one fills, and get `layout`.
+    """
+    def __init__(
+        self,
+        *,
+        fdata: _Many[float] | None = None,
+        idata: _Many[int] | None = None,
+        value: Any = None,
+        dtype: _DType | None = None,
+        shape: _Many[int] | None = None,
+        layout: str | None = "",
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_BrightnessHints],
+    ) -> None: ...
+    def __call__(self, *, name: str | None = None, **arguments: Any) -> DataNode: ...
+
+class Contrast(_Object):
+    """Multiply each value's distance from `contrast_center` by `contrast`.
+
+    By default the centre is 0.5 for floats, and else half of the input type's positive range, such
+    as 128. `dtype` is the output's type, by default the input's.
+    """
+    def __init__(
+        self,
+        *,
+        contrast: float | DataNode | None = 1.0,
+        contrast_center: float | DataNode | None = None,
+        dtype: _DType | None = None,
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_BrightnessHints],
+    ) -> None: ...
+    @overload
+    def __call__(
+        self,
+        image: _Input,
+        /,
+        *,
+        contrast: float | DataNode | None = 1.0,
+        contrast_center: float | DataNode | None = None,
+        name: str | None = None,
+        **arguments: Any,
+    ) -> DataNode: ...
+    @overload
+    def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+
+class CoordFlip(_Object):
+    """Mirror float32 points of one to three coordinates: `flip_x` makes x `2 * center_x - x`.
+
+    `layout` gives the order of the coordinates, by default "x", "xy" or "xyz".
+    """
+    def __init__(
+        self,
+        *,
+        flip_x: bool | int | DataNode | None = True,
+        flip_y: bool | int | DataNode | None = False,
+        flip_z: bool | int | DataNode | None = False,
+        center_x: float | DataNode | None = 0.5,
+        center_y: float | DataNode | None = 0.5,
+        center_z: float | DataNode | None = 0.5,
+        layout: str | None = "",
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_BbFlipHints],
+    ) -> None: ...
+    @overload
+    def __call__(
+        self,
+        points: _Input,
+        /,
+        *,
+        flip_x: bool | int | DataNode | None = True,
+        flip_y: bool | int | DataNode | None = False,
+        flip_z: bool | int | DataNode | None = False,
+        center_x: float | DataNode | None = 0.5,
+        center_y: float | DataNode | None = 0.5,
+        center_z: float | DataNode | None = 0.5,
+        name: str | None = None,
+        **arguments: Any,
+    ) -> DataNode: ...
+    @overload
+    def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+
+class CoordTransform(_Object):
+    """Map each point or colour `p`, which lies along the last axis, to `M @ p + T`.
+
+    `M` has a column for each coordinate of the input and a row for each of the output; a single
+    number scales. `T` has a value per row, or one for all. `MT` is both, with `T` as its last
+    column, as `fn.transforms` makes it. For a layout that starts with "F", each may have a first
+    axis of frames. `dtype` is FLOAT or the input's, to which values are rounded and clamped.
+    """
+    def __init__(
+        self,
+        *,
+        M: Any = None,
+        T: Any = None,
+        MT: Any = None,
+        dtype: _DType | None = types.FLOAT,
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_BrightnessHints],
+    ) -> None: ...
+    @overload
+    def __call__(
+        self,
+        points: _Input,
+        /,
+        *,
+        M: Any = None,
+        T: Any = None,
+        MT: Any = None,
+        name: str | None = None,
+        **arguments: Any,
+    ) -> DataNode: ...
+    @overload
+    def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+
+class Copy(_Object):
+    """The same samples. As an output of the pipeline, they have memory of their own."""
+    def __init__(
+        self,
+        *,
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_BbFlipHints],
     ) -> None: ...
     @overload
     def __call__(
@@ -231,6 +676,86 @@ class CropMirrorNormalize(_Object):
     @overload
     def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
 
+class Equalize(_Object):
+    """Spread the levels of a uint8 image evenly, in each channel and each frame on its own."""
+    def __init__(
+        self,
+        *,
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_BbFlipHints],
+    ) -> None: ...
+    @overload
+    def __call__(
+        self, image: _Input, /, *, name: str | None = None, **arguments: Any
+    ) -> DataNode: ...
+    @overload
+    def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+
+class Erase(_Object):
+    """Overwrite regions with `fill_value`, which is one value or one for each channel.
+
+    `anchor` and `shape` list the regions one after another, each with a value for the axes in
+    `axis_names`, or else in `axes`, or else for all but "C". A region spans the other axes, and may
+    reach outside. Its anchor is its first corner, by default 0, or with `centered_anchor` its
+    middle. `normalized_anchor` and `normalized_shape` count in fractions of the extents, and
+    `normalized` sets both.
+    """
+    def __init__(
+        self,
+        *,
+        anchor: _Many[float] | DataNode | None = (),
+        shape: _Many[float] | DataNode | None = (),
+        axes: _Many[int] | None = (),
+        axis_names: str | None = "",
+        fill_value: _Many[float] | DataNode | None = (0.0,),
+        centered_anchor: bool | int | None = False,
+        normalized: bool | int | None = False,
+        normalized_anchor: bool | int | None = False,
+        normalized_shape: bool | int | None = False,
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_BbFlipHints],
+    ) -> None: ...
+    @overload
+    def __call__(
+        self,
+        data: _Input,
+        /,
+        *,
+        anchor: _Many[float] | DataNode | None = (),
+        shape: _Many[float] | DataNode | None = (),
+        fill_value: _Many[float] | DataNode | None = (0.0,),
+        name: str | None = None,
+        **arguments: Any,
+    ) -> DataNode: ...
+    @overload
+    def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+
+class ExpandDims(_Object):
+    """Insert axes of extent 1, which get the places `axes` of the output.
+
+    `new_axis_names` has a letter for each. Without it, the output has no layout.
+    """
+    def __init__(
+        self,
+        *,
+        axes: _Many[int] | None = ...,
+        new_axis_names: str | None = "",
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_BbFlipHints],
+    ) -> None: ...
+    @overload
+    def __call__(
+        self, data: _Input, /, *, name: str | None = None, **arguments: Any
+    ) -> DataNode: ...
+    @overload
+    def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+
 class ExternalSource(_Object):
     """Take batches from Python. docs/sources.md says how each kind of source resumes.
 
@@ -275,6 +800,115 @@ class ExternalSource(_Object):
     ) -> None: ...
     def __call__(self, *, name: str | None = None, **arguments: Any) -> Any: ...
 
+class FastResizeCropMirror(_Object):
+    """Resize as `resize` does, crop the result as `crop` does, and mirror it, in one pass.
+
+    The arguments are those of the two. `mirror` is a sum of 1 for the width, 2 for the height
+    and 4 for the depth. A window larger than the resized image shows what lies around the ROI,
+    and then repeats the edge. `fast_resize_crop_mirror` is the same without `antialias`.
+    """
+    def __init__(
+        self,
+        *,
+        size: _Many[float] | DataNode | None = None,
+        resize_x: float | DataNode | None = None,
+        resize_y: float | DataNode | None = None,
+        resize_z: float | DataNode | None = None,
+        resize_shorter: float | DataNode | None = None,
+        resize_longer: float | DataNode | None = None,
+        mode: str | None = "default",
+        max_size: _Many[float] | None = None,
+        roi_start: _Many[float] | DataNode | None = None,
+        roi_end: _Many[float] | DataNode | None = None,
+        roi_relative: bool | int | None = False,
+        subpixel_scale: bool | int | None = True,
+        crop: _Many[float] | DataNode | None = None,
+        crop_d: float | DataNode | None = 0.0,
+        crop_h: float | DataNode | None = 0.0,
+        crop_w: float | DataNode | None = 0.0,
+        crop_pos_x: float | DataNode | None = 0.5,
+        crop_pos_y: float | DataNode | None = 0.5,
+        crop_pos_z: float | DataNode | None = 0.5,
+        rounding: str | None = "round",
+        mirror: int | DataNode | None = 0,
+        interp_type: types.DALIInterpType | DataNode | None = types.INTERP_LINEAR,
+        min_filter: types.DALIInterpType | DataNode | None = None,
+        mag_filter: types.DALIInterpType | DataNode | None = None,
+        antialias: bool | int | None = False,
+        dtype: _DType | None = None,
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_FastResizeCropMirrorHints],
+    ) -> None: ...
+    @overload
+    def __call__(
+        self,
+        image: _Input,
+        /,
+        *,
+        size: _Many[float] | DataNode | None = None,
+        resize_x: float | DataNode | None = None,
+        resize_y: float | DataNode | None = None,
+        resize_z: float | DataNode | None = None,
+        resize_shorter: float | DataNode | None = None,
+        resize_longer: float | DataNode | None = None,
+        roi_start: _Many[float] | DataNode | None = None,
+        roi_end: _Many[float] | DataNode | None = None,
+        crop: _Many[float] | DataNode | None = None,
+        crop_d: float | DataNode | None = 0.0,
+        crop_h: float | DataNode | None = 0.0,
+        crop_w: float | DataNode | None = 0.0,
+        crop_pos_x: float | DataNode | None = 0.5,
+        crop_pos_y: float | DataNode | None = 0.5,
+        crop_pos_z: float | DataNode | None = 0.5,
+        mirror: int | DataNode | None = 0,
+        interp_type: types.DALIInterpType | DataNode | None = types.INTERP_LINEAR,
+        min_filter: types.DALIInterpType | DataNode | None = None,
+        mag_filter: types.DALIInterpType | DataNode | None = None,
+        name: str | None = None,
+        **arguments: Any,
+    ) -> DataNode: ...
+    @overload
+    def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+
+class Filter(_Object):
+    """Correlate each channel of an image or volume with the second input, a float32 filter.
+
+    `anchor` is the filter's index that lies on the output pixel, where -1 is an axis's middle.
+    `border` says what is outside: "reflect_101" (cb|abc|ba), "reflect_1001" (ba|abc|cb), "wrap",
+    "clamp", or "constant", which is the scalar third input or else 0. With `mode` "valid" in place
+    of "same", the output shrinks to where the filter lies inside. A sequence may have a filter and
+    a fill for each frame, along a first axis "F". The output has the input's type, unless `dtype`
+    is FLOAT.
+    """
+    def __init__(
+        self,
+        *,
+        anchor: _Many[int] | DataNode | None = (-1,),
+        border: str | None = "reflect_101",
+        mode: str | None = "same",
+        dtype: _DType | None = None,
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_BrightnessHints],
+    ) -> None: ...
+    @overload
+    def __call__(
+        self,
+        image: _Input,
+        filter: _Input,
+        fill_value: _Input | None = None,
+        /,
+        *,
+        anchor: _Many[int] | DataNode | None = (-1,),
+        name: str | None = None,
+        **arguments: Any,
+    ) -> DataNode: ...
+    @overload
+    def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+
 class Flip(_Object):
     """Mirror each sample along its width, its height, its depth if it has one, or several."""
     def __init__(
@@ -286,7 +920,7 @@ class Flip(_Object):
         name: str | None = None,
         device: str | None = None,
         preserve: bool | None = False,
-        **hints: Unpack[_FlipHints],
+        **hints: Unpack[_BbFlipHints],
     ) -> None: ...
     @overload
     def __call__(
@@ -297,6 +931,509 @@ class Flip(_Object):
         horizontal: bool | int | DataNode | None = True,
         vertical: bool | int | DataNode | None = False,
         depthwise: bool | int | DataNode | None = False,
+        name: str | None = None,
+        **arguments: Any,
+    ) -> DataNode: ...
+    @overload
+    def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+
+class Full(_Object):
+    """The input, broadcast to `shape` or else to a scalar, with `layout`."""
+    def __init__(
+        self,
+        *,
+        shape: _Many[int] | DataNode | None = None,
+        layout: str | None = "",
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_BbFlipHints],
+    ) -> None: ...
+    @overload
+    def __call__(
+        self,
+        fill_value: _Input,
+        /,
+        *,
+        shape: _Many[int] | DataNode | None = None,
+        name: str | None = None,
+        **arguments: Any,
+    ) -> DataNode: ...
+    @overload
+    def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+
+class FullLike(_Object):
+    """`fill_value`, broadcast to the first input's shape and cast to its type, with its layout."""
+    def __init__(
+        self,
+        *,
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_BbFlipHints],
+    ) -> None: ...
+    @overload
+    def __call__(
+        self, data_like: _Input, fill_value: _Input, /, *, name: str | None = None, **arguments: Any
+    ) -> DataNode: ...
+    @overload
+    def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+
+class GaussianBlur(_Object):
+    """Blur along the one to three axes that are neither channels nor frames, mirroring the edges.
+
+    `sigma` and the odd `window_size` hold one value, or one for each of those axes, and either may
+    be 0 or left out. The window's radius is then `ceil(3 * sigma)`, or sigma is
+    `0.3 * (radius - 1) + 0.8`. The output has the input's type, unless `dtype` is FLOAT.
+    """
+    def __init__(
+        self,
+        *,
+        sigma: _Many[float] | DataNode | None = (0.0,),
+        window_size: _Many[int] | DataNode | None = (0,),
+        dtype: _DType | None = None,
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_BrightnessHints],
+    ) -> None: ...
+    @overload
+    def __call__(
+        self,
+        image: _Input,
+        /,
+        *,
+        sigma: _Many[float] | DataNode | None = (0.0,),
+        window_size: _Many[int] | DataNode | None = (0,),
+        name: str | None = None,
+        **arguments: Any,
+    ) -> DataNode: ...
+    @overload
+    def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+
+class GetProperty(_Object):
+    """A text about each sample, as bytes: by `key`, the file that it came from, or its layout."""
+    def __init__(
+        self,
+        *,
+        key: str | None = ...,
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_BbFlipHints],
+    ) -> None: ...
+    @overload
+    def __call__(
+        self, data: _Input, /, *, name: str | None = None, **arguments: Any
+    ) -> DataNode: ...
+    @overload
+    def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+
+class GridMask(_Object):
+    """Set a grid of squares to 0: one every `tile` pixels, each `ratio` of that wide.
+
+    The grid is turned by `angle`, in radians, about the top left corner, and then moved along its
+    own axes by `shift_x` and `shift_y` pixels.
+    """
+    def __init__(
+        self,
+        *,
+        tile: int | DataNode | None = 100,
+        ratio: float | DataNode | None = 0.5,
+        angle: float | DataNode | None = 0.0,
+        shift_x: float | DataNode | None = 0.0,
+        shift_y: float | DataNode | None = 0.0,
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_BbFlipHints],
+    ) -> None: ...
+    @overload
+    def __call__(
+        self,
+        image: _Input,
+        /,
+        *,
+        tile: int | DataNode | None = 100,
+        ratio: float | DataNode | None = 0.5,
+        angle: float | DataNode | None = 0.0,
+        shift_x: float | DataNode | None = 0.0,
+        shift_y: float | DataNode | None = 0.0,
+        name: str | None = None,
+        **arguments: Any,
+    ) -> DataNode: ...
+    @overload
+    def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+
+class Hsv(_Object):
+    """Turn RGB pixels by `hue` degrees around the grey axis, and scale `saturation` and `value`.
+
+    This is a linear map, close to the same change in true HSV. The output has the type `dtype`,
+    which is uint8 by default whatever the input's.
+    """
+    def __init__(
+        self,
+        *,
+        hue: float | DataNode | None = 0.0,
+        saturation: float | DataNode | None = 1.0,
+        value: float | DataNode | None = 1.0,
+        dtype: _DType | None = types.UINT8,
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_BrightnessHints],
+    ) -> None: ...
+    @overload
+    def __call__(
+        self,
+        image: _Input,
+        /,
+        *,
+        hue: float | DataNode | None = 0.0,
+        saturation: float | DataNode | None = 1.0,
+        value: float | DataNode | None = 1.0,
+        name: str | None = None,
+        **arguments: Any,
+    ) -> DataNode: ...
+    @overload
+    def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+
+class Hue(_Object):
+    """Turn RGB pixels by `hue` degrees. `image_type` and `dtype` are as in `color_twist`."""
+    def __init__(
+        self,
+        *,
+        hue: float | DataNode | None = 0.0,
+        image_type: types.DALIImageType | None = types.RGB,
+        dtype: _DType | None = None,
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_BrightnessHints],
+    ) -> None: ...
+    @overload
+    def __call__(
+        self,
+        image: _Input,
+        /,
+        *,
+        hue: float | DataNode | None = 0.0,
+        name: str | None = None,
+        **arguments: Any,
+    ) -> DataNode: ...
+    @overload
+    def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+
+class JpegCompressionDistortion(_Object):
+    """Give a uint8 RGB image, or each frame, the artefacts of JPEG with halved chroma.
+
+    `quality` is clamped to the range from 1, the worst, to 100. The CPU does the work, even for
+    images on the GPU.
+    """
+    def __init__(
+        self,
+        *,
+        quality: int | DataNode | None = 50,
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_BbFlipHints],
+    ) -> None: ...
+    @overload
+    def __call__(
+        self,
+        image: _Input,
+        /,
+        *,
+        quality: int | DataNode | None = 50,
+        name: str | None = None,
+        **arguments: Any,
+    ) -> DataNode: ...
+    @overload
+    def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+
+class Laplacian(_Object):
+    """Add up the second derivatives along the axes that are neither channels nor frames.
+
+    Each derivative has a window of `window_size`, is smoothed along the other axes by windows of
+    their `smoothing_size` (by default its own size; 1 is no smoothing), and is multiplied by
+    `scale`. These three hold one value, or one for each axis; sizes are odd and at most 31.
+    `normalized_kernel` chooses the scales that make the result independent of the sizes.
+    The output has the input's type, unless `dtype` is FLOAT.
+    """
+    def __init__(
+        self,
+        *,
+        window_size: _Many[int] | DataNode | None = (3,),
+        smoothing_size: _Many[int] | DataNode | None = None,
+        scale: _Many[float] | DataNode | None = None,
+        normalized_kernel: bool | int | None = False,
+        dtype: _DType | None = None,
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_BrightnessHints],
+    ) -> None: ...
+    @overload
+    def __call__(
+        self,
+        image: _Input,
+        /,
+        *,
+        window_size: _Many[int] | DataNode | None = (3,),
+        smoothing_size: _Many[int] | DataNode | None = None,
+        scale: _Many[float] | DataNode | None = None,
+        name: str | None = None,
+        **arguments: Any,
+    ) -> DataNode: ...
+    @overload
+    def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+
+class LookupTable(_Object):
+    """Replace each integer that is among `keys` by its partner in `values`.
+
+    Keys lie between 0 and 65535, and of a repeated one the last counts. All other integers become
+    `default_value`. The values are float32, rounded and clamped to the output's type `dtype`.
+    """
+    def __init__(
+        self,
+        *,
+        keys: _Many[int] | None = (),
+        values: _Many[float] | None = (),
+        default_value: float | None = 0.0,
+        dtype: _DType | None = types.FLOAT,
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_BrightnessHints],
+    ) -> None: ...
+    @overload
+    def __call__(
+        self, data: _Input, /, *, name: str | None = None, **arguments: Any
+    ) -> DataNode: ...
+    @overload
+    def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+
+class MultiPaste(_Object):
+    """Paste regions of HWC images or FHWC sequences onto a black canvas, each over the last.
+
+    A sample's regions come from the samples of the batch that `in_ids` numbers or, without that,
+    from the same sample of each input. `in_anchors`, `shapes` and `out_anchors` hold a row (y, x)
+    for each region, or such a table for each frame: where it starts in its image (by default 0),
+    its size (to the image's end), and where it goes (0). The `_rel` forms are fractions of the
+    image or the canvas. `output_size=(height, width)` is needed unless all images have one size.
+    Values are rounded and clamped to `dtype`.
+    """
+    def __init__(
+        self,
+        *,
+        in_ids: _Many[int] | DataNode | None = None,
+        in_anchors: Any = None,
+        in_anchors_rel: Any = None,
+        shapes: Any = None,
+        shapes_rel: Any = None,
+        out_anchors: Any = None,
+        out_anchors_rel: Any = None,
+        output_size: _Many[int] | DataNode | None = None,
+        dtype: _DType | None = None,
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_BrightnessHints],
+    ) -> None: ...
+    @overload
+    def __call__(
+        self,
+        images: _Input,
+        /,
+        *more: _Input,
+        in_ids: _Many[int] | DataNode | None = None,
+        in_anchors: Any = None,
+        in_anchors_rel: Any = None,
+        shapes: Any = None,
+        shapes_rel: Any = None,
+        out_anchors: Any = None,
+        out_anchors_rel: Any = None,
+        output_size: _Many[int] | DataNode | None = None,
+        name: str | None = None,
+        **arguments: Any,
+    ) -> DataNode: ...
+    @overload
+    def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+
+class Normalize(_Object):
+    """Compute `scale * (value - mean) / stddev + shift`, rounded and clamped to `dtype`.
+
+    `mean` and `stddev` are numbers, or arrays with the sample's axes and extent 1 along those that
+    are reduced. One that is not given is found along `axes` or `axis_names`: by default the axes
+    that the other one reduces, or all. With `batch`, it is found over all samples together.
+    The variance is a sum divided by the count less `ddof`, and has `epsilon` added. Where the
+    deviation is 0, the output is `shift`.
+    """
+    def __init__(
+        self,
+        *,
+        axes: _Many[int] | None = None,
+        axis_names: str | None = None,
+        batch: bool | int | None = False,
+        mean: Any = None,
+        stddev: Any = None,
+        ddof: int | None = 0,
+        epsilon: float | None = 0.0,
+        scale: float | None = 1.0,
+        shift: float | None = 0.0,
+        dtype: _DType | None = types.FLOAT,
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_BrightnessHints],
+    ) -> None: ...
+    @overload
+    def __call__(
+        self,
+        data: _Input,
+        /,
+        *,
+        mean: Any = None,
+        stddev: Any = None,
+        name: str | None = None,
+        **arguments: Any,
+    ) -> DataNode: ...
+    @overload
+    def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+
+class OneHot(_Object):
+    """Replace each number by `num_classes` values of `dtype`: `on_value` at that index.
+
+    The others are `off_value`, as are all for a number out of range. They lie along a new axis,
+    which is `axis` of the output or the last, and `axis_name` in the layout. Without `axis`, a
+    batch in which each sample has one value counts as scalars.
+    """
+    def __init__(
+        self,
+        *,
+        num_classes: int | None = 0,
+        axis: int | None = None,
+        axis_name: str | None = None,
+        on_value: float | None = 1.0,
+        off_value: float | None = 0.0,
+        dtype: _DType | None = types.FLOAT,
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_BrightnessHints],
+    ) -> None: ...
+    @overload
+    def __call__(
+        self, classes: _Input, /, *, name: str | None = None, **arguments: Any
+    ) -> DataNode: ...
+    @overload
+    def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+
+class Ones(_Object):
+    """Ones of `dtype`: a scalar, or an array with `shape` and `layout`."""
+    def __init__(
+        self,
+        *,
+        shape: _Many[int] | DataNode | None = None,
+        dtype: _DType | None = types.INT32,
+        layout: str | None = "",
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_BrightnessHints],
+    ) -> None: ...
+    def __call__(
+        self,
+        *,
+        shape: _Many[int] | DataNode | None = None,
+        name: str | None = None,
+        **arguments: Any,
+    ) -> DataNode: ...
+
+class OnesLike(_Object):
+    """Ones with the input's shape and layout, and its type unless there is a `dtype`."""
+    def __init__(
+        self,
+        *,
+        dtype: _DType | None = None,
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_BrightnessHints],
+    ) -> None: ...
+    @overload
+    def __call__(
+        self, data_like: _Input, /, *, name: str | None = None, **arguments: Any
+    ) -> DataNode: ...
+    @overload
+    def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+
+class Pad(_Object):
+    """Append `fill_value` along `axes` or `axis_names`, by default all, up to the batch's largest.
+
+    `shape` gives least extents for those axes in place of the largest, which -1 keeps; nothing is
+    cut. Extents then grow to multiples of `align`. Both have one value, or one per padded axis.
+    """
+    def __init__(
+        self,
+        *,
+        axes: _Many[int] | DataNode | None = None,
+        axis_names: str | None = "",
+        shape: _Many[int] | DataNode | None = None,
+        align: _Many[int] | DataNode | None = None,
+        fill_value: float | DataNode | None = 0.0,
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_BbFlipHints],
+    ) -> None: ...
+    @overload
+    def __call__(
+        self,
+        data: _Input,
+        /,
+        *,
+        axes: _Many[int] | DataNode | None = None,
+        shape: _Many[int] | DataNode | None = None,
+        align: _Many[int] | DataNode | None = None,
+        fill_value: float | DataNode | None = 0.0,
+        name: str | None = None,
+        **arguments: Any,
+    ) -> DataNode: ...
+    @overload
+    def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+
+class Paste(_Object):
+    """Put each HWC image on a canvas with sides `ratio` times its own, or `min_canvas_size`.
+
+    `paste_x` and `paste_y` slide it from the top left (0) to the bottom right (1). The canvas has
+    the colour `fill_value`: one value, or one for each of the image's `n_channels`.
+    """
+    def __init__(
+        self,
+        *,
+        ratio: float | DataNode | None = ...,
+        fill_value: _Many[int] | None = ...,
+        paste_x: float | DataNode | None = 0.5,
+        paste_y: float | DataNode | None = 0.5,
+        min_canvas_size: float | DataNode | None = 0.0,
+        n_channels: int | None = 3,
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_BbFlipHints],
+    ) -> None: ...
+    @overload
+    def __call__(
+        self,
+        image: _Input,
+        /,
+        *,
+        ratio: float | DataNode | None = ...,
+        paste_x: float | DataNode | None = 0.5,
+        paste_y: float | DataNode | None = 0.5,
+        min_canvas_size: float | DataNode | None = 0.0,
         name: str | None = None,
         **arguments: Any,
     ) -> DataNode: ...
@@ -315,11 +1452,38 @@ class PeekImageShape(_Object):
         name: str | None = None,
         device: str | None = None,
         preserve: bool | None = False,
-        **hints: Unpack[_CastHints],
+        **hints: Unpack[_BrightnessHints],
     ) -> None: ...
     @overload
     def __call__(
         self, encoded: _Input, /, *, name: str | None = None, **arguments: Any
+    ) -> DataNode: ...
+    @overload
+    def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+
+class PermuteBatch(_Object):
+    """Make sample i of the output the sample `indices[i]` of the input.
+
+    `indices` is a list as long as the batch, or a node with one integer per sample.
+    """
+    def __init__(
+        self,
+        *,
+        indices: _Many[int] | DataNode | None = ...,
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_BbFlipHints],
+    ) -> None: ...
+    @overload
+    def __call__(
+        self,
+        data: _Input,
+        /,
+        *,
+        indices: _Many[int] | DataNode | None = ...,
+        name: str | None = None,
+        **arguments: Any,
     ) -> DataNode: ...
     @overload
     def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
@@ -350,6 +1514,84 @@ class PythonFunction(_Object):
         **more: Any,
     ) -> None: ...
     def __call__(self, *inputs: Any, name: str | None = None, **arguments: Any) -> Any: ...
+
+class RandomBBoxCrop(_Object):
+    """Choose a random window that overlaps the boxes enough, and move the boxes into it.
+
+    The boxes are float32 rows of 4 numbers, or 6 in a volume, as shares of the image's size. The
+    outputs are the window's anchor [x, y] and shape [width, height], for `slice` or
+    `decoders.image_slice`; the boxes that stay, clipped and as shares of the window; their labels,
+    if given; and their indices, if asked for.
+
+    Each round picks one of `thresholds` and tries up to `num_attempts` windows. The first that
+    reaches the threshold is taken if it keeps a box, or if the sample has none.
+
+    Args:
+        thresholds: The least overlaps, from 0 to 1, that a round picks from.
+        threshold_type: The area that box and window share counts over their union ("iou"), or
+            over the box ("overlap").
+        all_boxes_above_threshold: Every box must reach the threshold, and not only one.
+        allow_no_crop: A round may also pick the whole image. It never does with `crop_shape`.
+        scaling: The range of each of the window's extents, as a share of the image's.
+        aspect_ratio: The range of width over height. In a volume it also bounds width over depth
+            and height over depth, unless two more ranges follow. It counts pixels if
+            `input_shape` is given, and else shares. A range of one value keeps the longer
+            extent and sets the other, which can then exceed the image's.
+        crop_shape: A fixed size in pixels, which needs `input_shape`. Anchor and shape are then
+            in pixels too.
+        input_shape: The image's size in pixels.
+        shape_layout: The order of these two shapes, by default "WH" or "WHD".
+        bbox_layout: A box's numbers: x, y, z for its start, and X, Y, Z for its end or W, H, D
+            for its size. By default "xyXY" or "xyzXYZ".
+        ltrb: An older way to choose between "xyXY" and, if False, "xyWH".
+        num_attempts: The windows that one round tries.
+        total_num_attempts: After the round that reaches this many, the best window is taken, or
+            the whole image if none had a valid aspect ratio. Without it, a search raises after
+            ten million attempts.
+        bbox_prune_threshold: A box stays if this share of its area, and more than none, is in
+            the window. By default it stays if its centre is.
+        output_bbox_indices: Also give the place that each remaining box had in the input.
+        quiet: Log no warning when `total_num_attempts` runs out.
+    """
+    def __init__(
+        self,
+        *,
+        thresholds: _Many[float] | None = (0.0,),
+        threshold_type: str | None = "iou",
+        all_boxes_above_threshold: bool | int | None = True,
+        allow_no_crop: bool | int | None = True,
+        scaling: _Many[float] | None = (1.0, 1.0),
+        aspect_ratio: _Many[float] | None = (1.0, 1.0),
+        crop_shape: _Many[int] | DataNode | None = None,
+        input_shape: _Many[int] | DataNode | None = None,
+        shape_layout: str | None = "",
+        bbox_layout: str | None = "",
+        ltrb: bool | int | None = True,
+        num_attempts: int | None = 1,
+        total_num_attempts: int | None = -1,
+        bbox_prune_threshold: float | None = None,
+        output_bbox_indices: bool | int | None = False,
+        quiet: bool | int | None = False,
+        seed: int | None = None,
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_BatchPermutationHints],
+    ) -> None: ...
+    @overload
+    def __call__(
+        self,
+        boxes: _Input,
+        labels: _Input | None = None,
+        /,
+        *,
+        crop_shape: _Many[int] | DataNode | None = None,
+        input_shape: _Many[int] | DataNode | None = None,
+        name: str | None = None,
+        **arguments: Any,
+    ) -> Any: ...
+    @overload
+    def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
 
 class RandomResizedCrop(_Object):
     """Resize a random window to `size=(height, width)`, and note it in the trace as "window".
@@ -390,6 +1632,41 @@ class RandomResizedCrop(_Object):
     @overload
     def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
 
+class Reinterpret(_Object):
+    """Read the same bytes as `dtype`, and with another shape or layout.
+
+    The second input, `shape`, `rel_shape`, `src_dims` and `layout` are those of `reshape`, and
+    describe the output. Without a shape, the last axis takes up the change in the type's size.
+    """
+    def __init__(
+        self,
+        *,
+        dtype: _DType | None = None,
+        shape: _Many[int] | DataNode | None = None,
+        rel_shape: _Many[float] | DataNode | None = None,
+        src_dims: _Many[int] | DataNode | None = None,
+        layout: str | None = None,
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_BrightnessHints],
+    ) -> None: ...
+    @overload
+    def __call__(
+        self,
+        data: _Input,
+        shape_input: _Input | None = None,
+        /,
+        *,
+        shape: _Many[int] | DataNode | None = None,
+        rel_shape: _Many[float] | DataNode | None = None,
+        src_dims: _Many[int] | DataNode | None = None,
+        name: str | None = None,
+        **arguments: Any,
+    ) -> DataNode: ...
+    @overload
+    def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+
 class Reshape(_Object):
     """Give the same elements another shape or layout.
 
@@ -407,7 +1684,7 @@ class Reshape(_Object):
         name: str | None = None,
         device: str | None = None,
         preserve: bool | None = False,
-        **hints: Unpack[_FlipHints],
+        **hints: Unpack[_BbFlipHints],
     ) -> None: ...
     @overload
     def __call__(
@@ -485,6 +1762,166 @@ class Resize(_Object):
     @overload
     def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
 
+class ResizeCropMirror(_Object):
+    """Resize as `resize` does, crop the result as `crop` does, and mirror it, in one pass.
+
+    The arguments are those of the two. `mirror` is a sum of 1 for the width, 2 for the height
+    and 4 for the depth. A window larger than the resized image shows what lies around the ROI,
+    and then repeats the edge. `fast_resize_crop_mirror` is the same without `antialias`.
+    """
+    def __init__(
+        self,
+        *,
+        size: _Many[float] | DataNode | None = None,
+        resize_x: float | DataNode | None = None,
+        resize_y: float | DataNode | None = None,
+        resize_z: float | DataNode | None = None,
+        resize_shorter: float | DataNode | None = None,
+        resize_longer: float | DataNode | None = None,
+        mode: str | None = "default",
+        max_size: _Many[float] | None = None,
+        roi_start: _Many[float] | DataNode | None = None,
+        roi_end: _Many[float] | DataNode | None = None,
+        roi_relative: bool | int | None = False,
+        subpixel_scale: bool | int | None = True,
+        crop: _Many[float] | DataNode | None = None,
+        crop_d: float | DataNode | None = 0.0,
+        crop_h: float | DataNode | None = 0.0,
+        crop_w: float | DataNode | None = 0.0,
+        crop_pos_x: float | DataNode | None = 0.5,
+        crop_pos_y: float | DataNode | None = 0.5,
+        crop_pos_z: float | DataNode | None = 0.5,
+        rounding: str | None = "round",
+        mirror: int | DataNode | None = 0,
+        interp_type: types.DALIInterpType | DataNode | None = types.INTERP_LINEAR,
+        min_filter: types.DALIInterpType | DataNode | None = None,
+        mag_filter: types.DALIInterpType | DataNode | None = None,
+        antialias: bool | int | None = True,
+        dtype: _DType | None = None,
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_ResizeHints],
+    ) -> None: ...
+    @overload
+    def __call__(
+        self,
+        image: _Input,
+        /,
+        *,
+        size: _Many[float] | DataNode | None = None,
+        resize_x: float | DataNode | None = None,
+        resize_y: float | DataNode | None = None,
+        resize_z: float | DataNode | None = None,
+        resize_shorter: float | DataNode | None = None,
+        resize_longer: float | DataNode | None = None,
+        roi_start: _Many[float] | DataNode | None = None,
+        roi_end: _Many[float] | DataNode | None = None,
+        crop: _Many[float] | DataNode | None = None,
+        crop_d: float | DataNode | None = 0.0,
+        crop_h: float | DataNode | None = 0.0,
+        crop_w: float | DataNode | None = 0.0,
+        crop_pos_x: float | DataNode | None = 0.5,
+        crop_pos_y: float | DataNode | None = 0.5,
+        crop_pos_z: float | DataNode | None = 0.5,
+        mirror: int | DataNode | None = 0,
+        interp_type: types.DALIInterpType | DataNode | None = types.INTERP_LINEAR,
+        min_filter: types.DALIInterpType | DataNode | None = None,
+        mag_filter: types.DALIInterpType | DataNode | None = None,
+        name: str | None = None,
+        **arguments: Any,
+    ) -> DataNode: ...
+    @overload
+    def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+
+class Rotate(_Object):
+    """Turn each image about its centre by `angle` degrees, anticlockwise.
+
+    A volume turns about `axis=(x, y, z)`, which may have any length but 0. Both may have a value
+    per frame. The output has `size=(height, width)` if that is given, else the input's size with
+    `keep_size`, and else just holds the whole input.
+
+    `interp_type` is INTERP_LINEAR or INTERP_NN. Outside the input lies `fill_value` or, without
+    that, the nearest edge. Values are rounded and clamped to `dtype`.
+    """
+    def __init__(
+        self,
+        *,
+        angle: _Many[float] | DataNode | None = ...,
+        axis: _Many[float] | DataNode | None = None,
+        keep_size: bool | int | None = False,
+        size: Any = None,
+        interp_type: types.DALIInterpType | None = types.INTERP_LINEAR,
+        fill_value: float | None = None,
+        dtype: _DType | None = None,
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_BrightnessHints],
+    ) -> None: ...
+    @overload
+    def __call__(
+        self,
+        image: _Input,
+        /,
+        *,
+        angle: _Many[float] | DataNode | None = ...,
+        axis: _Many[float] | DataNode | None = None,
+        size: Any = None,
+        name: str | None = None,
+        **arguments: Any,
+    ) -> DataNode: ...
+    @overload
+    def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+
+class Saturation(_Object):
+    """Multiply the `saturation` of RGB pixels, where 0 gives grey.
+
+    `image_type` and `dtype` are as in `color_twist`.
+    """
+    def __init__(
+        self,
+        *,
+        saturation: float | DataNode | None = 1.0,
+        image_type: types.DALIImageType | None = types.RGB,
+        dtype: _DType | None = None,
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_BrightnessHints],
+    ) -> None: ...
+    @overload
+    def __call__(
+        self,
+        image: _Input,
+        /,
+        *,
+        saturation: float | DataNode | None = 1.0,
+        name: str | None = None,
+        **arguments: Any,
+    ) -> DataNode: ...
+    @overload
+    def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+
+class Shapes(_Object):
+    """Each sample's extents, as int64 or `dtype`, whose older name is `type`."""
+    def __init__(
+        self,
+        *,
+        dtype: _DType | None = None,
+        type: _DType | None = None,
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_BrightnessHints],
+    ) -> None: ...
+    @overload
+    def __call__(
+        self, data: _Input, /, *, name: str | None = None, **arguments: Any
+    ) -> DataNode: ...
+    @overload
+    def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+
 class Slice(_Object):
     """Cut a window out of each sample.
 
@@ -534,6 +1971,86 @@ class Slice(_Object):
     @overload
     def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
 
+class Squeeze(_Object):
+    """Remove the axes of extent 1 that `axes` numbers or `axis_names` names."""
+    def __init__(
+        self,
+        *,
+        axes: _Many[int] | DataNode | None = None,
+        axis_names: str | None = None,
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_BbFlipHints],
+    ) -> None: ...
+    @overload
+    def __call__(
+        self,
+        data: _Input,
+        /,
+        *,
+        axes: _Many[int] | DataNode | None = None,
+        name: str | None = None,
+        **arguments: Any,
+    ) -> DataNode: ...
+    @overload
+    def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+
+class SSDRandomCrop(_Object):
+    """Crop HWC images, their relative [left, top, right, bottom] boxes and labels, as SSD does.
+
+    This is `random_bbox_crop` and `slice` with thresholds of 0, 0.1, 0.3, 0.5, 0.7 and 0.9, a
+    scaling from 0.3 to 1 and aspect ratios from 0.5 to 2. An image without boxes stays whole.
+
+    Args:
+        num_attempts: The windows that are tried before another threshold is picked.
+    """
+    def __init__(
+        self,
+        *,
+        num_attempts: int | None = 1,
+        seed: int | None = None,
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_BatchPermutationHints],
+    ) -> None: ...
+    @overload
+    def __call__(
+        self,
+        images: _Input,
+        boxes: _Input,
+        labels: _Input,
+        /,
+        *,
+        name: str | None = None,
+        **arguments: Any,
+    ) -> list[DataNode]: ...
+    @overload
+    def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+
+class Stack(_Object):
+    """Join inputs of one type and shape along a new axis, which is `axis` of the output.
+
+    `axis_name` is its letter in the layout. Without it, the output has no layout.
+    """
+    def __init__(
+        self,
+        *,
+        axis: int | None = 0,
+        axis_name: str | None = None,
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_BbFlipHints],
+    ) -> None: ...
+    @overload
+    def __call__(
+        self, first: _Input, /, *others: _Input, name: str | None = None, **arguments: Any
+    ) -> DataNode: ...
+    @overload
+    def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+
 class Transpose(_Object):
     """Make axis `perm[i]` the i-th axis; by default, reverse the axes.
 
@@ -548,11 +2065,90 @@ class Transpose(_Object):
         name: str | None = None,
         device: str | None = None,
         preserve: bool | None = False,
-        **hints: Unpack[_FlipHints],
+        **hints: Unpack[_BbFlipHints],
     ) -> None: ...
     @overload
     def __call__(
         self, data: _Input, /, *, name: str | None = None, **arguments: Any
+    ) -> DataNode: ...
+    @overload
+    def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+
+class WarpAffine(_Object):
+    """Give each output pixel at (x, y) the input's value at `matrix @ (x, y, 1)`.
+
+    The matrix is 2 by 3, or 3 by 4 for volumes; it may be the second input, and may have a first
+    axis of frames. Coordinates count from the first pixel's outer corner. With `inverse_map=False`
+    it maps the input to the output instead.
+
+    `size=(height, width)` is the input's by default. `interp_type` is INTERP_LINEAR or INTERP_NN.
+    Outside the input lies `fill_value` or, without that, the nearest edge. Values are rounded and
+    clamped to `dtype`.
+    """
+    def __init__(
+        self,
+        *,
+        matrix: _Many[float] | DataNode | None = (),
+        inverse_map: bool | int | None = True,
+        size: Any = None,
+        interp_type: types.DALIInterpType | None = types.INTERP_LINEAR,
+        fill_value: float | None = None,
+        dtype: _DType | None = None,
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_BrightnessHints],
+    ) -> None: ...
+    @overload
+    def __call__(
+        self,
+        image: _Input,
+        matrix_input: _Input | None = None,
+        /,
+        *,
+        matrix: _Many[float] | DataNode | None = (),
+        size: Any = None,
+        name: str | None = None,
+        **arguments: Any,
+    ) -> DataNode: ...
+    @overload
+    def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+
+class Zeros(_Object):
+    """Zeros of `dtype`: a scalar, or an array with `shape` and `layout`."""
+    def __init__(
+        self,
+        *,
+        shape: _Many[int] | DataNode | None = None,
+        dtype: _DType | None = types.INT32,
+        layout: str | None = "",
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_BrightnessHints],
+    ) -> None: ...
+    def __call__(
+        self,
+        *,
+        shape: _Many[int] | DataNode | None = None,
+        name: str | None = None,
+        **arguments: Any,
+    ) -> DataNode: ...
+
+class ZerosLike(_Object):
+    """Zeros with the input's shape and layout, and its type unless there is a `dtype`."""
+    def __init__(
+        self,
+        *,
+        dtype: _DType | None = None,
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_BrightnessHints],
+    ) -> None: ...
+    @overload
+    def __call__(
+        self, data_like: _Input, /, *, name: str | None = None, **arguments: Any
     ) -> DataNode: ...
     @overload
     def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
@@ -569,6 +2165,9 @@ class decoders:
 
         With `min_size`, a JPEG comes at 1/2, 1/4 or 1/8 of its size if its shorter side keeps that many
         pixels. `cache_size` keeps up to that many MiB of decoded images, chosen by `cache_policy`.
+
+        With `device="mixed"`, the card decodes JPEGs and holds the cache. `hw_decoder_load` is the
+        share of the files that goes to its hardware decoder, if it has one.
         """
         def __init__(
             self,
@@ -580,6 +2179,7 @@ class decoders:
             palette_indices: bool | int | None = False,
             max_pixels: int | None = 536870912,
             min_size: int | None = None,
+            hw_decoder_load: float | None = 0.65,
             cache_size: float | None = 0.0,
             cache_policy: str | None = "score",
             name: str | None = None,
@@ -613,6 +2213,7 @@ class decoders:
             use_fast_idct: bool | int | None = False,
             palette_indices: bool | int | None = False,
             max_pixels: int | None = 536870912,
+            hw_decoder_load: float | None = 0.65,
             cache_size: float | None = 0.0,
             cache_policy: str | None = "score",
             name: str | None = None,
@@ -654,6 +2255,7 @@ class decoders:
             palette_indices: bool | int | None = False,
             max_pixels: int | None = 536870912,
             min_size: int | None = None,
+            hw_decoder_load: float | None = 0.65,
             cache_size: float | None = 0.0,
             cache_policy: str | None = "score",
             seed: int | None = None,
@@ -690,6 +2292,7 @@ class decoders:
             use_fast_idct: bool | int | None = False,
             palette_indices: bool | int | None = False,
             max_pixels: int | None = 536870912,
+            hw_decoder_load: float | None = 0.65,
             cache_size: float | None = 0.0,
             cache_policy: str | None = "score",
             name: str | None = None,
@@ -718,7 +2321,186 @@ class decoders:
         @overload
         def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
 
+class io:
+    class file:
+        class Read(_Object):
+            """Read the file that each sample names, as in `np.frombuffer(path.encode(), np.uint8)`."""
+            def __init__(
+                self,
+                *,
+                name: str | None = None,
+                device: str | None = None,
+                preserve: bool | None = False,
+                **hints: Unpack[_IoFileReadHints],
+            ) -> None: ...
+            @overload
+            def __call__(
+                self, filepaths: _Input, /, *, name: str | None = None, **arguments: Any
+            ) -> DataNode: ...
+            @overload
+            def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+
+class noise:
+    class Gaussian(_Object):
+        """Add normal noise of this `mean` and `stddev` to each value, keeping the input's type."""
+        def __init__(
+            self,
+            *,
+            mean: float | DataNode | None = 0.0,
+            stddev: float | DataNode | None = 1.0,
+            seed: int | None = None,
+            name: str | None = None,
+            device: str | None = None,
+            preserve: bool | None = False,
+            **hints: Unpack[_BatchPermutationHints],
+        ) -> None: ...
+        @overload
+        def __call__(
+            self,
+            data: _Input,
+            /,
+            *,
+            mean: float | DataNode | None = 0.0,
+            stddev: float | DataNode | None = 1.0,
+            name: str | None = None,
+            **arguments: Any,
+        ) -> DataNode: ...
+        @overload
+        def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+
+    class SaltAndPepper(_Object):
+        """Replace each pixel with the probability `prob`, by `salt_val` or by `pepper_val`.
+
+        `salt_vs_pepper` is the share of salt. The two values default to 1 and -1 for floats, and else
+        to the type's largest and smallest. With `per_channel`, each value is drawn on its own.
+        Without a layout, the last axis counts as the channels.
+        """
+        def __init__(
+            self,
+            *,
+            prob: float | DataNode | None = 0.05,
+            salt_vs_pepper: float | DataNode | None = 0.5,
+            salt_val: float | DataNode | None = None,
+            pepper_val: float | DataNode | None = None,
+            per_channel: bool | int | None = False,
+            seed: int | None = None,
+            name: str | None = None,
+            device: str | None = None,
+            preserve: bool | None = False,
+            **hints: Unpack[_BatchPermutationHints],
+        ) -> None: ...
+        @overload
+        def __call__(
+            self,
+            data: _Input,
+            /,
+            *,
+            prob: float | DataNode | None = 0.05,
+            salt_vs_pepper: float | DataNode | None = 0.5,
+            salt_val: float | DataNode | None = None,
+            pepper_val: float | DataNode | None = None,
+            name: str | None = None,
+            **arguments: Any,
+        ) -> DataNode: ...
+        @overload
+        def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+
+    class Shot(_Object):
+        """Imitate a sensor that counts photons, each of which adds `factor` to a value.
+
+        A value becomes `factor` times a Poisson number with the mean `value / factor`, or 0 where that
+        is negative. A larger factor gives more noise, and 0 none. The default is the one that DALI
+        uses, though it documents 20.
+        """
+        def __init__(
+            self,
+            *,
+            factor: float | DataNode | None = 12.0,
+            seed: int | None = None,
+            name: str | None = None,
+            device: str | None = None,
+            preserve: bool | None = False,
+            **hints: Unpack[_BatchPermutationHints],
+        ) -> None: ...
+        @overload
+        def __call__(
+            self,
+            data: _Input,
+            /,
+            *,
+            factor: float | DataNode | None = 12.0,
+            name: str | None = None,
+            **arguments: Any,
+        ) -> DataNode: ...
+        @overload
+        def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+
 class random:
+    class Beta(_Object):
+        """Draw from [0, 1] with a density in proportion to `x**(alpha - 1) * (1 - x)**(beta - 1)`.
+
+        Each sample is a scalar, or has `shape` or the shape of the input. `dtype` is a float type.
+        """
+        def __init__(
+            self,
+            *,
+            alpha: float | DataNode | None = 1.0,
+            beta: float | DataNode | None = 1.0,
+            shape: _Many[int] | DataNode | None = None,
+            dtype: _DType | None = types.FLOAT,
+            seed: int | None = None,
+            name: str | None = None,
+            device: str | None = None,
+            preserve: bool | None = False,
+            **hints: Unpack[_RandomBetaHints],
+        ) -> None: ...
+        @overload
+        def __call__(
+            self,
+            shape_like: _Input | None = None,
+            /,
+            *,
+            alpha: float | DataNode | None = 1.0,
+            beta: float | DataNode | None = 1.0,
+            shape: _Many[int] | DataNode | None = None,
+            name: str | None = None,
+            **arguments: Any,
+        ) -> DataNode: ...
+        @overload
+        def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+
+    class Choice(_Object):
+        """Draw entries along the first axis of `a` or, if that is an integer, numbers below it.
+
+        `p` has the probability of each, which by default are equal. Each sample is one draw, or has
+        draws in `shape` or in the shape of the second input.
+        """
+        def __init__(
+            self,
+            *,
+            p: _Many[float] | DataNode | None = None,
+            shape: _Many[int] | DataNode | None = None,
+            seed: int | None = None,
+            name: str | None = None,
+            device: str | None = None,
+            preserve: bool | None = False,
+            **hints: Unpack[_BatchPermutationHints],
+        ) -> None: ...
+        @overload
+        def __call__(
+            self,
+            a: _Input,
+            shape_like: _Input | None = None,
+            /,
+            *,
+            p: _Many[float] | DataNode | None = None,
+            shape: _Many[int] | DataNode | None = None,
+            name: str | None = None,
+            **arguments: Any,
+        ) -> DataNode: ...
+        @overload
+        def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+
     class CoinFlip(_Object):
         """Draw 1 with this probability, else 0: a scalar, or of `shape` or like the input."""
         def __init__(
@@ -731,7 +2513,7 @@ class random:
             name: str | None = None,
             device: str | None = None,
             preserve: bool | None = False,
-            **hints: Unpack[_RandomCoinFlipHints],
+            **hints: Unpack[_RandomBetaHints],
         ) -> None: ...
         @overload
         def __call__(
@@ -760,7 +2542,7 @@ class random:
             name: str | None = None,
             device: str | None = None,
             preserve: bool | None = False,
-            **hints: Unpack[_RandomCoinFlipHints],
+            **hints: Unpack[_RandomBetaHints],
         ) -> None: ...
         @overload
         def __call__(
@@ -794,7 +2576,7 @@ class random:
             name: str | None = None,
             device: str | None = None,
             preserve: bool | None = False,
-            **hints: Unpack[_RandomCoinFlipHints],
+            **hints: Unpack[_RandomBetaHints],
         ) -> None: ...
         @overload
         def __call__(
@@ -812,6 +2594,80 @@ class random:
         def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
 
 class readers:
+    class COCO(_Object):
+        """Read each image's bytes with its float32 boxes and int32 labels, from a COCO dataset.
+
+        Then come polygons and vertices, or a mask, and last the image's id, each only if asked for.
+        Images are in the order of their ids, and shuffle, shard and resume as in `readers.file`.
+
+        Args:
+            file_root: The folder that the images' names are relative to.
+            annotations_file: The JSON file.
+            images: Read only the images with these names, in this order, and as often as listed.
+            ltrb: Give boxes as [left, top, right, bottom], and not as [x, y, width, height].
+            ratio: Give boxes and vertices as shares of the image's size, and not in pixels.
+            size_threshold: Leave out boxes whose width or height is below this many pixels.
+            include_iscrowd: Keep the boxes that are marked as crowds.
+            skip_empty: Leave out images that are left without a box.
+            avoid_class_remapping: Labels are the categories' ids, and not their places in the file,
+                counted from 1.
+            polygon_masks: Give a row [box, first vertex, vertex after the last] for each polygon, and
+                a row [x, y] for each vertex. Masks stored as run lengths have no polygon.
+            pixelwise_masks: Give an int32 "HWC" image of one channel, with the highest label of the
+                masks that cover each pixel, or 0.
+            image_ids: Give the image's id, as an int32 array of one element.
+            save_preprocessed_annotations: Store the parsed annotations, which load much faster.
+            save_preprocessed_annotations_dir: The folder to store them in.
+            preprocessed_annotations: Such a folder, in place of `annotations_file`. The arguments
+                from `images` to `avoid_class_remapping` apply as they were when it was saved.
+            max_file_bytes: Larger image files raise.
+            masks: An older `polygon_masks`, whose rows count coordinates and not vertices.
+            save_img_ids: An older name of `image_ids`.
+            dump_meta_files: An older name of `save_preprocessed_annotations`.
+            dump_meta_files_path: An older name of `save_preprocessed_annotations_dir`.
+            meta_files_path: An older name of `preprocessed_annotations`.
+        """
+        def __init__(
+            self,
+            *,
+            file_root: _Path | None = ...,
+            annotations_file: _Path | None = None,
+            images: _Many[str] | None = None,
+            ltrb: bool | int | None = False,
+            ratio: bool | int | None = False,
+            size_threshold: float | None = 0.1,
+            include_iscrowd: bool | int | None = True,
+            skip_empty: bool | int | None = False,
+            avoid_class_remapping: bool | int | None = False,
+            polygon_masks: bool | int | None = False,
+            pixelwise_masks: bool | int | None = False,
+            image_ids: bool | int | None = False,
+            save_preprocessed_annotations: bool | int | None = False,
+            save_preprocessed_annotations_dir: _Path | None = None,
+            preprocessed_annotations: _Path | None = None,
+            max_file_bytes: int | None = 2147483648,
+            masks: bool | int | None = False,
+            save_img_ids: bool | int | None = False,
+            dump_meta_files: bool | int | None = False,
+            dump_meta_files_path: _Path | None = None,
+            meta_files_path: _Path | None = None,
+            random_shuffle: bool | int | None = False,
+            shuffle_after_epoch: bool | int | None = False,
+            shuffle_seed: int | None = None,
+            num_shards: int | None = 1,
+            shard_id: int | None = 0,
+            pad_last_batch: bool | int | None = False,
+            stick_to_shard: bool | int | None = False,
+            sample_weights: _Many[float] | None = None,
+            samples_per_epoch: int | None = None,
+            seed: int | None = None,
+            name: str | None = None,
+            device: str | None = None,
+            preserve: bool | None = False,
+            **hints: Unpack[_ReadersCOCOHints],
+        ) -> None: ...
+        def __call__(self, *, name: str | None = None, **arguments: Any) -> Any: ...
+
     class Dataset(_Object):
         """Read any object with `__len__` and `__getitem__`, such as a torch or Hugging Face dataset.
 
@@ -888,7 +2744,7 @@ class readers:
             name: str | None = None,
             device: str | None = None,
             preserve: bool | None = False,
-            **hints: Unpack[_ReadersFileHints],
+            **hints: Unpack[_ReadersCOCOHints],
         ) -> None: ...
         def __call__(self, *, name: str | None = None, **arguments: Any) -> list[DataNode]: ...
 
@@ -924,6 +2780,403 @@ class readers:
         ) -> None: ...
         def __call__(self, *readers: Any, name: str | None = None, **arguments: Any) -> Any: ...
 
+class reductions:
+    class Max(_Object):
+        """The largest value. NaNs are passed over.
+
+        It reduces the axes that `axes` numbers or `axis_names` names, by default all. With
+        `keep_dims` they stay, with extent 1.
+        """
+        def __init__(
+            self,
+            *,
+            axes: _Many[int] | None = None,
+            axis_names: str | None = None,
+            keep_dims: bool | int | None = False,
+            name: str | None = None,
+            device: str | None = None,
+            preserve: bool | None = False,
+            **hints: Unpack[_BbFlipHints],
+        ) -> None: ...
+        @overload
+        def __call__(
+            self, data: _Input, /, *, name: str | None = None, **arguments: Any
+        ) -> DataNode: ...
+        @overload
+        def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+
+    class Mean(_Object):
+        """The mean. An integer `dtype` must hold the sum.
+
+        It reduces the axes that `axes` numbers or `axis_names` names, by default all. With
+        `keep_dims` they stay, with extent 1.
+        The output is `dtype`, by default float32.
+        """
+        def __init__(
+            self,
+            *,
+            axes: _Many[int] | None = None,
+            axis_names: str | None = None,
+            keep_dims: bool | int | None = False,
+            dtype: _DType | None = None,
+            name: str | None = None,
+            device: str | None = None,
+            preserve: bool | None = False,
+            **hints: Unpack[_BrightnessHints],
+        ) -> None: ...
+        @overload
+        def __call__(
+            self, data: _Input, /, *, name: str | None = None, **arguments: Any
+        ) -> DataNode: ...
+        @overload
+        def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+
+    class MeanSquare(_Object):
+        """The mean of the squares.
+
+        It reduces the axes that `axes` numbers or `axis_names` names, by default all. With
+        `keep_dims` they stay, with extent 1.
+        The output is `dtype`, by default float32.
+        """
+        def __init__(
+            self,
+            *,
+            axes: _Many[int] | None = None,
+            axis_names: str | None = None,
+            keep_dims: bool | int | None = False,
+            dtype: _DType | None = None,
+            name: str | None = None,
+            device: str | None = None,
+            preserve: bool | None = False,
+            **hints: Unpack[_BrightnessHints],
+        ) -> None: ...
+        @overload
+        def __call__(
+            self, data: _Input, /, *, name: str | None = None, **arguments: Any
+        ) -> DataNode: ...
+        @overload
+        def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+
+    class Min(_Object):
+        """The smallest value. NaNs are passed over.
+
+        It reduces the axes that `axes` numbers or `axis_names` names, by default all. With
+        `keep_dims` they stay, with extent 1.
+        """
+        def __init__(
+            self,
+            *,
+            axes: _Many[int] | None = None,
+            axis_names: str | None = None,
+            keep_dims: bool | int | None = False,
+            name: str | None = None,
+            device: str | None = None,
+            preserve: bool | None = False,
+            **hints: Unpack[_BbFlipHints],
+        ) -> None: ...
+        @overload
+        def __call__(
+            self, data: _Input, /, *, name: str | None = None, **arguments: Any
+        ) -> DataNode: ...
+        @overload
+        def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+
+    class RMS(_Object):
+        """The root of the mean of the squares.
+
+        It reduces the axes that `axes` numbers or `axis_names` names, by default all. With
+        `keep_dims` they stay, with extent 1.
+        The output is `dtype`, by default float32.
+        """
+        def __init__(
+            self,
+            *,
+            axes: _Many[int] | None = None,
+            axis_names: str | None = None,
+            keep_dims: bool | int | None = False,
+            dtype: _DType | None = None,
+            name: str | None = None,
+            device: str | None = None,
+            preserve: bool | None = False,
+            **hints: Unpack[_BrightnessHints],
+        ) -> None: ...
+        @overload
+        def __call__(
+            self, data: _Input, /, *, name: str | None = None, **arguments: Any
+        ) -> DataNode: ...
+        @overload
+        def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+
+    class StdDev(_Object):
+        """The standard deviation around `mean`.
+
+        It reduces the axes that `axes` numbers or `axis_names` names, by default all. With
+        `keep_dims` they stay, with extent 1.
+        `mean` has one value, or one for each result. The sum of squared distances from it is
+        divided by their number less `ddof`.
+        """
+        def __init__(
+            self,
+            *,
+            axes: _Many[int] | None = None,
+            axis_names: str | None = None,
+            keep_dims: bool | int | None = False,
+            ddof: int | None = 0,
+            name: str | None = None,
+            device: str | None = None,
+            preserve: bool | None = False,
+            **hints: Unpack[_BbFlipHints],
+        ) -> None: ...
+        @overload
+        def __call__(
+            self, data: _Input, mean: _Input, /, *, name: str | None = None, **arguments: Any
+        ) -> DataNode: ...
+        @overload
+        def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+
+    class Sum(_Object):
+        """The sum. An integer `dtype` wraps around.
+
+        It reduces the axes that `axes` numbers or `axis_names` names, by default all. With
+        `keep_dims` they stay, with extent 1.
+        The output is `dtype`, by default float32, or 64 bits wide for integers.
+        """
+        def __init__(
+            self,
+            *,
+            axes: _Many[int] | None = None,
+            axis_names: str | None = None,
+            keep_dims: bool | int | None = False,
+            dtype: _DType | None = None,
+            name: str | None = None,
+            device: str | None = None,
+            preserve: bool | None = False,
+            **hints: Unpack[_BrightnessHints],
+        ) -> None: ...
+        @overload
+        def __call__(
+            self, data: _Input, /, *, name: str | None = None, **arguments: Any
+        ) -> DataNode: ...
+        @overload
+        def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+
+    class Variance(_Object):
+        """The variance around `mean`.
+
+        It reduces the axes that `axes` numbers or `axis_names` names, by default all. With
+        `keep_dims` they stay, with extent 1.
+        `mean` has one value, or one for each result. The sum of squared distances from it is
+        divided by their number less `ddof`.
+        """
+        def __init__(
+            self,
+            *,
+            axes: _Many[int] | None = None,
+            axis_names: str | None = None,
+            keep_dims: bool | int | None = False,
+            ddof: int | None = 0,
+            name: str | None = None,
+            device: str | None = None,
+            preserve: bool | None = False,
+            **hints: Unpack[_BbFlipHints],
+        ) -> None: ...
+        @overload
+        def __call__(
+            self, data: _Input, mean: _Input, /, *, name: str | None = None, **arguments: Any
+        ) -> DataNode: ...
+        @overload
+        def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+
+class transforms:
+    class Combine(_Object):
+        """Make the matrix that applies the given ones in turn: with `reverse_order`, the last first."""
+        def __init__(
+            self,
+            *,
+            reverse_order: bool | int | None = False,
+            name: str | None = None,
+            device: str | None = None,
+            preserve: bool | None = False,
+            **hints: Unpack[_BbFlipHints],
+        ) -> None: ...
+        @overload
+        def __call__(
+            self,
+            first: _Input,
+            second: _Input,
+            /,
+            *more: _Input,
+            name: str | None = None,
+            **arguments: Any,
+        ) -> DataNode: ...
+        @overload
+        def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+
+    class Crop(_Object):
+        """Make the matrix that takes `from_start` to `to_start`, and `from_end` to `to_end`.
+
+        Each has one value per dimension, or one for all. `absolute` puts each start before its end, so
+        that nothing is mirrored. Given a matrix, the result applies that first or, with
+        `reverse_order`, last.
+        """
+        def __init__(
+            self,
+            *,
+            from_start: Any = (0.0,),
+            from_end: Any = (1.0,),
+            to_start: Any = (0.0,),
+            to_end: Any = (1.0,),
+            absolute: bool | int | None = False,
+            reverse_order: bool | int | None = False,
+            name: str | None = None,
+            device: str | None = None,
+            preserve: bool | None = False,
+            **hints: Unpack[_BbFlipHints],
+        ) -> None: ...
+        @overload
+        def __call__(
+            self,
+            transform: _Input | None = None,
+            /,
+            *,
+            from_start: Any = (0.0,),
+            from_end: Any = (1.0,),
+            to_start: Any = (0.0,),
+            to_end: Any = (1.0,),
+            name: str | None = None,
+            **arguments: Any,
+        ) -> DataNode: ...
+        @overload
+        def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+
+    class Rotation(_Object):
+        """Make the matrix that turns by `angle` degrees about `center`, from x towards y.
+
+        With an `axis` of three values and any length but 0, it turns space about that. Given a matrix,
+        the result applies that first or, with `reverse_order`, last.
+        """
+        def __init__(
+            self,
+            *,
+            angle: Any = ...,
+            axis: Any = None,
+            center: Any = None,
+            reverse_order: bool | int | None = False,
+            name: str | None = None,
+            device: str | None = None,
+            preserve: bool | None = False,
+            **hints: Unpack[_BbFlipHints],
+        ) -> None: ...
+        @overload
+        def __call__(
+            self,
+            transform: _Input | None = None,
+            /,
+            *,
+            angle: Any = ...,
+            axis: Any = None,
+            center: Any = None,
+            name: str | None = None,
+            **arguments: Any,
+        ) -> DataNode: ...
+        @overload
+        def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+
+    class Scale(_Object):
+        """Make the matrix that stretches by `scale` about `center`, which is the origin by default.
+
+        One factor serves all dimensions: as many as the input has, or else `ndim`. Given a matrix, the
+        result applies that first or, with `reverse_order`, last.
+        """
+        def __init__(
+            self,
+            *,
+            scale: Any = ...,
+            center: Any = None,
+            ndim: int | None = None,
+            reverse_order: bool | int | None = False,
+            name: str | None = None,
+            device: str | None = None,
+            preserve: bool | None = False,
+            **hints: Unpack[_BbFlipHints],
+        ) -> None: ...
+        @overload
+        def __call__(
+            self,
+            transform: _Input | None = None,
+            /,
+            *,
+            scale: Any = ...,
+            center: Any = None,
+            name: str | None = None,
+            **arguments: Any,
+        ) -> DataNode: ...
+        @overload
+        def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+
+    class Shear(_Object):
+        """Make the matrix that shears about `center`, which is the origin by default.
+
+        `shear` lists the entries off the diagonal, row by row: (xy, yx), or (xy, xz, yx, yz, zx, zy).
+        `angles` gives them as the tangents of -90 to 90 degrees. Given a matrix, the result applies
+        that first or, with `reverse_order`, last.
+        """
+        def __init__(
+            self,
+            *,
+            shear: Any = None,
+            angles: Any = None,
+            center: Any = None,
+            reverse_order: bool | int | None = False,
+            name: str | None = None,
+            device: str | None = None,
+            preserve: bool | None = False,
+            **hints: Unpack[_BbFlipHints],
+        ) -> None: ...
+        @overload
+        def __call__(
+            self,
+            transform: _Input | None = None,
+            /,
+            *,
+            shear: Any = None,
+            angles: Any = None,
+            center: Any = None,
+            name: str | None = None,
+            **arguments: Any,
+        ) -> DataNode: ...
+        @overload
+        def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+
+    class Translation(_Object):
+        """Make the matrix that adds `offset`, which has one value per dimension, x first.
+
+        Given a matrix, the result applies that first or, with `reverse_order`, last.
+        """
+        def __init__(
+            self,
+            *,
+            offset: Any = ...,
+            reverse_order: bool | int | None = False,
+            name: str | None = None,
+            device: str | None = None,
+            preserve: bool | None = False,
+            **hints: Unpack[_BbFlipHints],
+        ) -> None: ...
+        @overload
+        def __call__(
+            self,
+            transform: _Input | None = None,
+            /,
+            *,
+            offset: Any = ...,
+            name: str | None = None,
+            **arguments: Any,
+        ) -> DataNode: ...
+        @overload
+        def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+
+COCOReader = readers.COCO
 CoinFlip = random.CoinFlip
 _experimental_decoders_Image = decoders.Image
 _experimental_decoders_ImageCrop = decoders.ImageCrop
@@ -936,9 +3189,64 @@ ImageDecoderCrop = decoders.ImageCrop
 ImageDecoderRandomCrop = decoders.ImageRandomCrop
 ImageDecoderSlice = decoders.ImageSlice
 NormalDistribution = random.Normal
+TransformTranslation = transforms.Translation
 Uniform = random.Uniform
 
 class experimental:
+    class Equalize(_Object):
+        """Spread the levels of a uint8 image evenly, in each channel and each frame on its own."""
+        def __init__(
+            self,
+            *,
+            name: str | None = None,
+            device: str | None = None,
+            preserve: bool | None = False,
+            **hints: Unpack[_BbFlipHints],
+        ) -> None: ...
+        @overload
+        def __call__(
+            self, image: _Input, /, *, name: str | None = None, **arguments: Any
+        ) -> DataNode: ...
+        @overload
+        def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+
+    class Filter(_Object):
+        """Correlate each channel of an image or volume with the second input, a float32 filter.
+
+        `anchor` is the filter's index that lies on the output pixel, where -1 is an axis's middle.
+        `border` says what is outside: "reflect_101" (cb|abc|ba), "reflect_1001" (ba|abc|cb), "wrap",
+        "clamp", or "constant", which is the scalar third input or else 0. With `mode` "valid" in place
+        of "same", the output shrinks to where the filter lies inside. A sequence may have a filter and
+        a fill for each frame, along a first axis "F". The output has the input's type, unless `dtype`
+        is FLOAT.
+        """
+        def __init__(
+            self,
+            *,
+            anchor: _Many[int] | DataNode | None = (-1,),
+            border: str | None = "reflect_101",
+            mode: str | None = "same",
+            dtype: _DType | None = None,
+            name: str | None = None,
+            device: str | None = None,
+            preserve: bool | None = False,
+            **hints: Unpack[_BrightnessHints],
+        ) -> None: ...
+        @overload
+        def __call__(
+            self,
+            image: _Input,
+            filter: _Input,
+            fill_value: _Input | None = None,
+            /,
+            *,
+            anchor: _Many[int] | DataNode | None = (-1,),
+            name: str | None = None,
+            **arguments: Any,
+        ) -> DataNode: ...
+        @overload
+        def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+
     PeekImageShape = _experimental_PeekImageShape
     class decoders:
         Image = _experimental_decoders_Image

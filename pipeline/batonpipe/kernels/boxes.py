@@ -10,7 +10,7 @@ import numpy as np
 from batonpipe_executor.batch import Array
 from batonpipe_executor.deferred import Deferred, Renderer
 from batonpipe_executor.device import Kernel
-from batonpipe_executor.workspace import DeviceSpace
+from batonpipe_executor.gpu import DeviceSpace
 
 from . import launch
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from batonpipe_executor.batch import Array, Shape
 from batonpipe_executor.deferred import Deferred, Renderer
-from batonpipe_executor.workspace import DeviceSpace
+from batonpipe_executor.gpu import DeviceSpace
 
 from . import launch
 from .convert import LARGE, copy_into
