@@ -10,7 +10,7 @@
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, TypeVar
 
@@ -166,7 +166,7 @@ class DeviceSpace:
         """Do the host's part of a device stage, such as decoding, on several threads."""
         if len(tasks) < 2 or self.gpu.threads < 2:
             return [task() for task in tasks]
-        futures = []
+        futures: list[Future[T]] = []
         try:
             futures += map(self.gpu.helpers.submit, tasks)
         finally:

@@ -33,7 +33,7 @@ class Turn(ctypes.Structure):
 
     _fields_ = (
         *((name, ctypes.c_int64) for name in _TURN.split()),
-        ("call_and_clock", ctypes.c_int64 * (len(CALL) + 2)),
+        ("call_and_clock", ctypes.c_int64 * (CALL.itemsize // 8 + 2)),
     )
 
 

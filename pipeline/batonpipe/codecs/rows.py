@@ -15,6 +15,7 @@ from batonpipe_executor.deferred import Deferred, Origin, Renderer
 from batonpipe_executor.memory import Buffer
 from batonpipe_executor.scheduler import Task
 from batonpipe_executor.trace import Record
+from batonpipe_executor.workspace import HostSpace
 
 from ..kernels.resampled import run_tables
 from ..types import BGR
@@ -120,11 +121,9 @@ class Rows(Tabular):
     def prepare(
         self, buffer: Buffer, renderer: Renderer, redo: Callable[[Sequence[int]], None]
     ) -> list[Task]:
-        tables, libjpeg = self._tables, codec("libjpeg")
-        tables.jobs["target"] = buffer.offsets()[tables.indices] + renderer.space.address(
-            buffer.flat
-        )
-        if renderer.gpu:
+        tables, libjpeg, space = self._tables, codec("libjpeg"), renderer.space
+        tables.jobs["target"] = buffer.offsets()[tables.indices] + space.address(buffer.flat)
+        if not isinstance(space, HostSpace):
             return [partial(codec("rows_on_device").render, tables, self.dtype, renderer, redo)]
         from ..kernels.files import CLOCK, libc
         from ..kernels.resample_cpu import resampler
@@ -136,10 +135,10 @@ class Rows(Tabular):
         work = np.array([0, count, *addresses, *kernels], np.int64)
 
         # One thread soon looks up, to get the next batch ready while the others go on with this.
-        others = min(renderer.space.threads - 1, count // _ROWS_PER_THREAD - 1)
+        others = min(space.threads - 1, count // _ROWS_PER_THREAD - 1)
         lengths = [_SHORTEST_TURN if others > 1 else _LONGEST_TURN] + [_LONGEST_TURN] * others
         alive = shared, buffer
-        return [_Turns(work, each, tables, renderer, redo, alive) for each in lengths]
+        return [_Turns(work, each, tables, space, redo, alive) for each in lengths]
 
 
 class _Turns:
@@ -150,13 +149,13 @@ class _Turns:
         work: Array,
         nanoseconds: int,
         tables: Tables,
-        renderer: Renderer,
+        space: HostSpace,
         redo: Callable[[Sequence[int]], None],
         alive: object,
     ) -> None:
         self._relay = relay = codec("relay")
         self._turn = relay.Turn(work=work.ctypes.data, nanoseconds=nanoseconds, row=-1)
-        self._tables, self._space, self._redo = tables, renderer.space, redo
+        self._tables, self._space, self._redo = tables, space, redo
         self._alive = [None, work, alive]
         self._grow(_USUAL_SCRATCH)
 

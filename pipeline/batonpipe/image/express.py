@@ -68,7 +68,7 @@ class _Template(NamedTuple):
     affine: Array
 
 
-_PARTS = np.dtype((np.int64, 4)), RESAMPLE_JOB, np.dtype((AXIS, 2))
+_PARTS: Any = np.dtype((np.int64, 4)), RESAMPLE_JOB, np.dtype((AXIS, 2))
 
 
 def express(chain: Sequence[Step]) -> "Express | None":

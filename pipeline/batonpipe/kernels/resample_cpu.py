@@ -146,7 +146,7 @@ def uncompiled(source_name: str, target_name: str) -> CFunction:
     limits = np.iinfo(target if is_integer else np.uint8)
     ends = np.float32(limits.min), np.float32(limits.max)
 
-    def resample_all(address: int) -> int:
+    def resample_all(address: int) -> Any:
         call, real = _call(address, 0), np.float32(0)
         while call.first < call.stop:
             job = _job(call.jobs, call.first)
