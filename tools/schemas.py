@@ -13,7 +13,7 @@ import numpy as np
 import batonpipe
 from batonpipe import compatibility, namespaces
 from batonpipe.operators import _signature
-from batonpipe_executor.arguments import Weights, unwrap
+from batonpipe_executor.arguments import OutputType, Weights, unwrap
 from batonpipe_executor.cursors import Ordering
 from batonpipe_executor.operator import Kind
 
@@ -98,6 +98,8 @@ def _annotation(hint: Any) -> str:
         return "str" if all(isinstance(part, str) for part in parts) else "Any"
     if origin is collections.abc.Callable:
         return "Callable[..., Any]"
+    if plain is OutputType:
+        return "_DType"
     if plain is Weights:
         return "_Many[float]"
     if (origin or plain) is np.dtype:

@@ -42,6 +42,9 @@ Shared: TypeAlias = Annotated[T, Mark.SHARED]
 Weights = NewType("Weights", NDArray[np.float64])
 """An argument of finite numbers that are not negative, and not all zero."""
 
+OutputType = NewType("OutputType", np.dtype[Any])
+"""A number type, or bfloat16, which no other operator takes."""
+
 LazySample: TypeAlias = Annotated[Sample, Mark.LAZY]
 """An input whose data may be a `Deferred`, which the operator extends without computing it."""
 
@@ -80,9 +83,28 @@ def converter(plain: Any) -> Converter:
         return lambda value: value if type(value) is plain else plain(_integer(value))
     if plain is Weights:
         return _weights
+    if plain is OutputType:
+        return lambda value: (
+            dtype if (dtype := np.dtype(value)).name == "bfloat16" else _dtype(dtype)
+        )
     if (origin or plain) is np.dtype:
         return _dtype
-    return _SCALARS.get(plain, lambda value: value) if isinstance(plain, type) else lambda v: v
+    return _SCALARS.get(plain, unchanged) if isinstance(plain, type) else unchanged
+
+
+def unchanged(value: Any) -> Any:
+    return value
+
+
+def convert_all(convert: Converter, dense: NDArray[Any]) -> list[Any] | None:
+    """A dense batch's samples, converted without a call each, or None if that takes care."""
+    plain = getattr(convert, "items_of", None) or _PLAIN.get(convert)
+    if dense.dtype.kind not in _SAFE_KINDS.get(plain, "") or dense.dtype == np.uint64:
+        return None
+    rows = dense.reshape(len(dense), dense.size // len(dense)).astype(plain)
+    if convert not in _PLAIN:
+        return list(map(tuple, rows.tolist()))
+    return rows[:, 0].tolist() if rows.shape[1] == 1 else None
 
 
 def snapshot(value: Any) -> Any:
@@ -99,6 +121,8 @@ _MUTABLE = frozenset({dict, list, set, tuple, bytearray, np.ndarray})
 
 
 def _number(value: Any, wanted: str) -> Any:
+    if type(value) is np.ndarray and value.size == 1 and value.dtype.kind in "biuf":
+        return value.item()
     if isinstance(value, np.ndarray | np.generic):
         value = value.item() if value.size == 1 else value.tolist()
     elif isinstance(value, list | tuple) and len(value) == 1:
@@ -125,6 +149,8 @@ def _text(value: Any) -> str:
 
 def _dtype(value: Any) -> Any:
     dtype = np.dtype(value)
+    if dtype.name == "bfloat16":
+        raise TypeError("only fn.cast and fn.crop_mirror_normalize give bfloat16")
     if dtype.kind not in "biuf":
         raise TypeError(f"expected a numeric data type, got {value!r}")
     return dtype
@@ -158,6 +184,7 @@ def _sequence(item: Converter, plain: Any) -> Converter:
         # Millions of names or labels that need no conversion should not pay for a call each.
         return items if set(map(type, items)) == {plain} else tuple(map(item, items))
 
+    vars(convert)["items_of"] = plain if plain in (bool, int, float) else None
     return convert
 
 
@@ -168,3 +195,5 @@ _SCALARS: dict[type, Converter] = {
     str: _text,
     Path: lambda value: Path(_text(value)),
 }
+_PLAIN = {_SCALARS[plain]: plain for plain in (bool, int, float)}
+_SAFE_KINDS: dict[type | None, str] = {bool: "biu", int: "biu", float: "biuf"}

@@ -98,5 +98,5 @@ def read_only(array: Array) -> Array:
     """A view that refuses writes, so that an operator cannot spoil the input of another."""
     if isinstance(array, np.ndarray) and array.flags.writeable:
         array = array.view()
-        array.flags.writeable = False
+        array.setflags(write=False)
     return array

@@ -10,10 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from .arguments import convert_all
 from .batch import Batch, read_only
 from .branching import part_of, spread
 from .errors import OperatorError
-from .flight import Flight, SampleError, argument_value
+from .flight import Flight, SampleError, argument_value, check_not_by_frame
+from .gaps import settle
 from .memory import PackedBatch
 from .operator import Kind
 from .packing import is_deferred, pack_now
@@ -41,6 +43,12 @@ def run_chain(flight: Flight, chain: Chain) -> None:
 
 
 def run_step(flight: Flight, step: Step) -> None:
+    while not _try_step(flight, step):
+        settle(flight)
+
+
+def _try_step(flight: Flight, step: Step) -> bool:
+    """False if it has found a bad sample, and can be run again without that."""
     if flight.cancelled:
         raise CancelledError
     start, thread, size = time.perf_counter(), threading.get_ident(), flight.size
@@ -52,7 +60,11 @@ def run_step(flight: Flight, step: Step) -> None:
             outputs = (_call if step.work is Work.BATCH else _copy)(flight, step, indices)
     except SampleError as failure:
         cause = failure.__cause__ or failure
-        raise flight.error(step.node, flight.rows[indices[failure.sample]], cause) from cause
+        row = flight.rows[indices[failure.sample]]
+        if step.in_order or step.node.mixes_samples:
+            raise flight.error(step.node, row, cause) from cause
+        flight.fail(step.node, row, cause)
+        return False
     except Exception as error:
         if isinstance(error, OperatorError) and error.iteration == flight.index:
             raise
@@ -72,6 +84,7 @@ def run_step(flight: Flight, step: Step) -> None:
     flight.values.update(zip(step.outputs, outputs, strict=True))
     if not record.shapes or step.work is Work.BATCH:
         record.shapes, record.dtypes = shapes, dtypes
+    return True
 
 
 def _input(flight: Flight, step: Step, slot: int, indices: Sequence[int]) -> Batch:
@@ -108,7 +121,16 @@ def _call(flight: Flight, step: Step, indices: Sequence[int]) -> Sequence[Batch]
     with flight.timed(step):
         result = function(*inputs, **arguments)
     results = split_outputs(result, len(step.outputs))
-    outputs = [space.adopt_batch(as_batch(each, size, space.xp)) for each in results]
+    outputs = [
+        # A built-in operator may pack its own result. One that hands on its input shares memory.
+        each
+        if isinstance(each, PackedBatch)
+        and each.xp is space.xp
+        and each not in inputs
+        and operator.is_built_in
+        else space.adopt_batch(as_batch(each, size, space.xp))
+        for each in results
+    ]
     # The next iteration may change a stateful operator's arrays while this one still reads them.
     return [
         pack_now(flight, slot, batch) if step.in_order or is_deferred(batch) else batch
@@ -117,6 +139,10 @@ def _call(flight: Flight, step: Step, indices: Sequence[int]) -> Sequence[Batch]
 
 
 def _per_sample(step: Step, name: str, batch: Batch) -> list[Any]:
+    check_not_by_frame(step, name, batch.layout)
+    dense, convert = batch.dense, step.node.operator.arguments[name].convert
+    if dense is not None and (values := convert_all(convert, dense)) is not None:
+        return values
     values = []
     for index, array in enumerate(batch.arrays):
         try:

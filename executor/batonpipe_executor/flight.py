@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from .arguments import Mark
+from .arguments import Mark, unchanged
 from .batch import Array, Batch
 from .branching import members, part_of
 from .checkpoint import Checkpoint
@@ -24,7 +24,7 @@ from .intake import Pull
 from .plan import Plan
 from .random import Keys, mix, sample_words
 from .settings import Settings
-from .skipping import SKIP_HINT, SkippedSample, is_samples_fault
+from .skipping import SKIP_HINT, SkippedSample, give_up, is_samples_fault
 from .state import State
 from .steps import Step
 from .trace import Record
@@ -197,6 +197,11 @@ class Flight:
             first = min(fatal, key=lambda error: (keys.index(error.operator or ""), error.sample))
             # A copy: once raised, its traceback holds the pipeline, which this must not keep alive.
             raise copy.copy(first) from first.__cause__
+        for node in (self.runtime.plan.producers[slot].node for slot in self.values):
+            if node.operator.gives_places:
+                why = f"A sample cannot drop out while the indices of {node} are in use."
+                last = self.failures[min(self.failures.keys() & set(self.rows))]
+                raise give_up(f"{why} Permute after the operator that failed.", last)
         self.select([index for index, row in enumerate(self.rows) if row not in self.failures])
 
     def select(self, indices: Sequence[int], padding: Sequence[bool] | None = None) -> None:
@@ -264,3 +269,9 @@ def argument_value(step: Step, name: str, array: Array) -> Any:
         return step.node.operator.arguments[name].convert(array)
     except (TypeError, ValueError) as error:
         raise ValueError(f'the argument "{name}": {error}') from None
+
+
+def check_not_by_frame(step: Step, name: str, layout: str) -> None:
+    """An argument that is flattened would take a value per frame for a value per axis."""
+    if layout[:1] == "F" and step.node.operator.arguments[name].convert is not unchanged:
+        raise ValueError(f'the argument "{name}" cannot vary by frame. Give one value per sample.')

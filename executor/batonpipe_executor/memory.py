@@ -41,7 +41,7 @@ class Lease:
             "shape": (count,),
             "typestr": dtype.str,
         }
-        return np.asarray(self)
+        return np.asarray(self).view(dtype)
 
     def __del__(self) -> None:
         self._returned.append(self.block)
@@ -146,9 +146,27 @@ class Buffer:
 class PackedBatch(Batch):
     """A batch that lives in a buffer of the pipeline's own, and so can be copied or delivered."""
 
-    __slots__ = ("buffer",)
+    __slots__ = ("_view", "buffer")
 
     def __init__(self, buffer: Buffer, layout: str, xp: Any) -> None:
-        view = Buffer(read_only(buffer.flat), buffer.shapes)
-        super().__init__(view.dense() if view.is_dense else view.arrays(), layout, xp)
-        self.buffer = buffer
+        self._view = view = Buffer(read_only(buffer.flat), buffer.shapes)
+        self._arrays, self.dense = None, view.dense() if view.is_dense else None
+        self.layout, self.xp, self.buffer = layout, xp, buffer
+
+    @property
+    def arrays(self) -> list[Array]:
+        if self._arrays is None:
+            self._arrays = self._view.arrays()
+        return self._arrays
+
+    @property
+    def shapes(self) -> list[Shape]:
+        return list(self.buffer.shapes)
+
+    @property
+    def dtype(self) -> DType:
+        dtype: DType = self.buffer.flat.dtype
+        return dtype
+
+    def __len__(self) -> int:
+        return len(self.buffer.shapes)

@@ -17,6 +17,7 @@ from .scheduler import Task, Wave
 # Few enough that what they decode is still in a cache when the next kernel reads it.
 _RENDERED_PER_TASK = 8
 _WORTH_SHARING_BYTES = 1 << 20
+_SMALL_BYTES = 1 << 16
 
 
 def chunks(flight: Flight, longest: int, size: int, pieces: int | None = None) -> list[range]:
@@ -26,8 +27,9 @@ def chunks(flight: Flight, longest: int, size: int, pieces: int | None = None) -
 
 
 def is_deferred(batch: Batch) -> bool:
-    parts = batch.arrays if batch.dense is None else [batch.dense]
-    return any(isinstance(part, Deferred) for part in parts)
+    if isinstance(batch, PackedBatch) or batch.dense is not None:
+        return isinstance(batch.dense, Deferred)
+    return any(issubclass(kind, Deferred) for kind in set(map(type, batch.arrays)))
 
 
 def pack(flight: Flight, slot: int) -> Iterator[Wave]:
@@ -37,8 +39,8 @@ def pack(flight: Flight, slot: int) -> Iterator[Wave]:
     """
     batch = flight.values[slot]
     buffer = _allocate(flight, slot, batch)
-    is_large = batch.xp is np and (is_deferred(batch) or buffer.flat.nbytes >= _WORTH_SHARING_BYTES)
-    if is_large or isinstance(batch, Tabular):
+    is_large = batch.xp is np and buffer.flat.nbytes >= _WORTH_SHARING_BYTES
+    if isinstance(batch, Tabular) or is_large or (batch.xp is np and is_deferred(batch)):
         yield _wave(flight, slot, batch, buffer)
     else:
         _fill_whole(flight, slot, batch, buffer)
@@ -92,7 +94,11 @@ def _allocate(flight: Flight, slot: int, batch: Batch) -> Buffer:
 
 
 def _fill_whole(flight: Flight, slot: int, batch: Batch, buffer: Buffer) -> None:
-    if batch.dense is None:
+    if batch.xp is np and isinstance(batch.dense, np.ndarray):
+        buffer.flat.reshape(batch.dense.shape)[...] = batch.dense
+    elif batch.xp is np and buffer.flat.nbytes < _SMALL_BYTES and not is_deferred(batch):
+        np.concatenate(list(batch.arrays), axis=None, out=buffer.flat)
+    elif batch.dense is None:
         _fill(flight, slot, batch.arrays, buffer.arrays(), range(len(batch)))
     else:
         _fill(flight, slot, [batch.dense], [buffer.dense()], [0])

@@ -164,7 +164,7 @@ def _arrange(steps: list[Step], shortcuts: Sequence[Shortcut]) -> list[Stage]:
     """Repeatedly take all steps that are ready, of the first sort that has any."""
     shortcut_of = {step: each for each in shortcuts for step in each.steps}
 
-    def sort(step: Step) -> tuple[bool, bool, bool, int]:
+    def sort(step: Step) -> tuple[int, bool, bool, int]:
         per_sample, lane = step.work is Work.SAMPLES, 0
         if step.node.operator.kind is Kind.READER:
             lane = -2
@@ -172,10 +172,12 @@ def _arrange(steps: list[Step], shortcuts: Sequence[Shortcut]) -> list[Stage]:
             lane = -1
         elif per_sample and step.in_order:
             lane = 1  # One that takes a sample at a time must not hold up a region of others.
-        return not step.is_constant, step.on_device, per_sample, lane
+        # Samples are shuffled or pooled as late as can be, when the bad ones have dropped out.
+        is_late = step.node.operator.is_built_in and step.node.mixes_samples and not step.in_order
+        return (not step.is_constant) + 2 * is_late, step.on_device, per_sample, lane
 
     def is_parallel(step: Step) -> bool:
-        return sort(step)[:3] == (True, False, True) and not step.in_order
+        return sort(step)[:3] == (1, False, True) and not step.in_order
 
     def is_ready(step: Step) -> bool:
         unit = shortcut_of[step].steps if step in shortcut_of else [step]

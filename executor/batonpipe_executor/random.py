@@ -20,9 +20,11 @@ _FIRST = 0xBF58476D1CE4E5B9
 _SECOND = 0x94D049BB133111EB
 _MASK = 2**64 - 1
 # NumPy takes longer to convert a Python integer than to apply it to a small batch.
-_30, _27, _31, _FIRST_WORD, _SECOND_WORD = (
-    np.array(n, "u8") for n in (30, 27, 31, _FIRST, _SECOND)
+_11, _30, _27, _31, _STEP_WORD, _FIRST_WORD, _SECOND_WORD = (
+    np.array(n, "u8") for n in (11, 30, 27, 31, _STEP, _FIRST, _SECOND)
 )
+_UNIT = np.array(2.0**-53)
+_FEW = 4
 
 
 def derive_key(*parts: int | str) -> int:
@@ -33,15 +35,30 @@ def derive_key(*parts: int | str) -> int:
 
 def mix(values: Keys) -> Keys:
     """Scramble 64-bit words one to one."""
+    if values.size <= _FEW:
+        return np.array([_mix_one(word) for word in values.ravel().tolist()], "u8").reshape(
+            values.shape
+        )
     values = (values ^ (values >> _30)) * _FIRST_WORD
     values = (values ^ (values >> _27)) * _SECOND_WORD
     mixed: Keys = values ^ (values >> _31)
     return mixed
 
 
+def _mix_one(word: int) -> int:
+    word = ((word ^ (word >> 30)) * _FIRST) & _MASK
+    word = ((word ^ (word >> 27)) * _SECOND) & _MASK
+    return word ^ (word >> 31)
+
+
 def sample_words(epochs: NDArray[np.int64], positions: NDArray[np.int64]) -> Keys:
     """A word for each sample's place in the run. An operator's keys are `mix(words ^ stream)`."""
-    return mix(mix(epochs.astype(np.uint64) + _STEP) ^ (positions.astype(np.uint64) * _STEP))
+    first, last = (epochs.item(0), epochs.item(-1)) if len(epochs) else (0, 0)
+    if first == last and (len(epochs) < 3 or (epochs == first).all()):
+        of_epochs = np.array(_mix_one((first + _STEP) & _MASK), "u8")
+    else:
+        of_epochs = mix(epochs.astype(np.uint64) + _STEP_WORD)
+    return mix(of_epochs ^ (positions.astype(np.uint64) * _STEP_WORD))
 
 
 class Random:
@@ -67,16 +84,14 @@ class Random:
         if type(keys) is int and type(shape) is tuple and not shape:
             # Plain integers are ten times as fast as NumPy for one value.
             self._drawn += 1
-            word = (keys + self._drawn * _STEP) & _MASK
-            word = ((word ^ (word >> 30)) * _FIRST) & _MASK
-            word = ((word ^ (word >> 27)) * _SECOND) & _MASK
-            return ((word ^ (word >> 31)) >> 11) * 2.0**-53
+            return (_mix_one((keys + self._drawn * _STEP) & _MASK) >> 11) * 2.0**-53
         shape = _extents(shape)
         first = self._drawn + 1
         self._drawn += math.prod(shape)
-        steps = np.arange(first, self._drawn + 1, dtype=np.uint64) * _STEP
-        words = mix(np.asarray(keys, np.uint64)[..., None] + steps)
-        return ((words >> 11).view(np.int64) * 2.0**-53).reshape(np.shape(keys) + shape)
+        steps = np.arange(first, self._drawn + 1, dtype=np.uint64) * _STEP_WORD
+        own = np.asarray(keys, np.uint64)
+        words = mix(own[..., None] + steps)
+        return ((words >> _11).view(np.int64) * _UNIT).reshape(own.shape + shape)
 
     def normal(self, shape: int | Shape = ()) -> Any:
         """Standard normal values."""

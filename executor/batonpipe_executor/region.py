@@ -11,7 +11,7 @@ from .batch import Batch, DType, Sample, read_only
 from .branching import branches_disagree, members, part_of
 from .columns import Tabular
 from .deferred import Deferred, Origin, Renderer, RenderError
-from .flight import Flight, SampleError, argument_value
+from .flight import Flight, SampleError, argument_value, check_not_by_frame
 from .operator import Kind
 from .packing import chunks, pack
 from .random import Random
@@ -188,6 +188,7 @@ class Region:
             flight.running[thread] = node, (row,)
             try:
                 for name, column in varying:
+                    check_not_by_frame(step, name, column[offset].layout)
                     arguments[name] = argument_value(step, name, column[offset].data)
                 if operator.rng_parameter:
                     arguments[operator.rng_parameter] = Random(self._keys[step][index])

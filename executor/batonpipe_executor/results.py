@@ -1,5 +1,6 @@
 """Checks what operators return, so that a mistake is reported where it is made."""
 
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,6 +9,8 @@ import numpy as np
 from .batch import Array, Batch, Sample, read_only
 from .deferred import Deferred
 from .flight import SampleError
+
+_KIND = operator.attrgetter("dtype", "ndim")
 
 
 def split_outputs(result: Any, count: int) -> Sequence[Any]:
@@ -33,7 +36,9 @@ def as_sample(result: Any, xp: Any) -> Sample:
 
 def as_batch(result: Any, size: int, xp: Any) -> Batch:
     batch = result if isinstance(result, Batch) else Batch(result)
-    if batch.dense is not None:
+    if batch.dense is None and (data := _plain_arrays(batch.arrays)):
+        count, ndim = len(data), data[0].ndim
+    elif batch.dense is not None:
         data = _as_array(batch.dense, xp)
         count, ndim = (data.shape[0] if data.shape else 0), len(data.shape) - 1
     else:
@@ -46,6 +51,14 @@ def as_batch(result: Any, size: int, xp: Any) -> Batch:
         raise ValueError(f"it returned {count} samples for a batch of {size}.")
     _check_layout(batch.layout, ndim)
     return Batch(data, batch.layout, xp)
+
+
+def _plain_arrays(items: Sequence[Any]) -> list[Array] | None:
+    """Read-only views, if they are all host arrays of one ordinary kind."""
+    if set(map(type, items)) != {np.ndarray} or len(set(map(_KIND, items))) > 1:
+        return None
+    is_ordinary = _as_array(items[0], np).dtype == items[0].dtype
+    return list(map(read_only, items)) if is_ordinary else None
 
 
 def check_alike(samples: Sequence[Sample]) -> None:

@@ -1,7 +1,6 @@
 """Takes one iteration through the plan, as a generator of waves for the scheduler."""
 
 import copy
-import itertools
 import time
 from collections.abc import Iterator
 from contextlib import nullcontext
@@ -9,12 +8,12 @@ from functools import partial
 
 from .calls import run_chain, run_step
 from .flight import Flight
+from .gaps import settle
 from .intake import Pull
 from .memory import PackedBatch
 from .packing import pack, pack_now
 from .region import Region
 from .scheduler import Wave, run_inline
-from .skipping import NothingLeftError
 from .steps import Chain, Stage, Step
 
 
@@ -22,7 +21,7 @@ def fly(flight: Flight) -> Iterator[Wave]:
     plan = flight.runtime.plan
     if flight.pull:
         _take_sources(flight, flight.pull)
-    _settle(flight)
+    settle(flight)
     for stage in plan.stages:
         if stage.steps[0].is_constant:
             yield from _run_constant(flight, stage)
@@ -34,7 +33,7 @@ def fly(flight: Flight) -> Iterator[Wave]:
             _run_whole(flight, stage)
         for slot in stage.expired:
             flight.values.pop(slot, None)
-        _settle(flight)
+        settle(flight)
 
     # An output must not share memory with a constant or with an operator's state.
     for slot in plan.outputs:
@@ -87,27 +86,6 @@ def _take_sources(flight: Flight, pull: Pull) -> None:
         flight.records[step.key].spans.append((start, end, end - start))
         for row, error in failures.items():
             flight.fail(step.node, row, error)
-
-
-def _settle(flight: Flight) -> None:
-    """Between stages, close or refill the gaps that bad samples have left."""
-    if not flight.failures and flight.stand_in is None:
-        return
-    flight.drop_failed()
-    if not flight.rows:
-        raise NothingLeftError
-    if flight.runtime.settings.on_error == "replace" and flight.size < flight.full_size:
-        # Each good sample goes back to its own row, and the good ones take turns in the gaps.
-        own = {row: index for index, row in enumerate(flight.rows)}
-        spares, rows = itertools.cycle(own.values()), range(flight.full_size)
-        indices = [own[row] if row in own else next(spares) for row in rows]
-        flight.select(indices, [row not in own for row in rows])
-    if flight.is_reshaped:
-        with flight.device.active() if flight.device else nullcontext():
-            for slot, batch in flight.values.items():
-                if not flight.runtime.plan.producers[slot].guard:
-                    flight.values[slot] = pack_now(flight, slot, batch)
-        flight.is_reshaped = False
 
 
 def _run_whole(flight: Flight, stage: Stage) -> None:

@@ -41,10 +41,18 @@ def write(*args: Any, **fields: Any) -> Node:
         with blaming(node.operator.name):
             for port, guard in reads:
                 check_visible(port.node, guard)
+                _refuse_bfloat16(port.node)
         node = replace(node, guard=scopes.guard) if scopes.guard else node
     if scopes.stack:
         scopes.stack[-1][1].append(node)
     return node
+
+
+def _refuse_bfloat16(node: Node) -> None:
+    while node.operator is COPY:
+        node = node.inputs[0].node
+    if getattr(node.constants.get("dtype"), "name", "") == "bfloat16":
+        raise TypeError(f"{node} gives bfloat16, which is for outputs only. Convert to it last.")
 
 
 @contextmanager

@@ -15,6 +15,7 @@ from batonpipe_executor.delivery import Output
 from batonpipe_executor.device import Device
 from batonpipe_executor.memory import Block, Buffer
 
+from . import dlpack
 from .types import DALIDataType, to_dali_type
 
 __all__ = ["TensorCPU", "TensorGPU", "TensorListCPU", "TensorListGPU"]
@@ -68,10 +69,15 @@ class TensorCPU(_Tensor):
 
     @property
     def __array_interface__(self) -> Any:
+        if self._array.dtype.kind == "V":  # The interface cannot name bfloat16; `__array__` can.
+            raise AttributeError("__array_interface__")
         return self._array.__array_interface__
 
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self._array, dtype, copy=copy)
+
     def __dlpack__(self, **options: Any) -> Any:
-        return self._array.__dlpack__(**options)
+        return dlpack.export(self._array, **options)
 
 
 class TensorGPU(_Tensor):
@@ -108,9 +114,9 @@ class TensorGPU(_Tensor):
     def __dlpack__(self, *, stream: int | None = None, **options: Any) -> Any:
         if options.get("dl_device") == _DLPACK_CPU:
             self._wait()
-            return self._array.__dlpack__(stream=stream, **options)
+            return dlpack.export(self._array, stream=stream, **options)
         self._lend(stream or _DEFAULT_STREAM)
-        return self._array.__dlpack__(stream=_NO_STREAM, **options)
+        return dlpack.export(self._array, stream=_NO_STREAM, **options)
 
     def _wait(self) -> None:
         assert self._output.ready is not None

@@ -1,6 +1,7 @@
 """Data types, colour spaces, filters and constants, with DALI's names and values."""
 
 import enum
+import importlib
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -34,10 +35,17 @@ class DALIDataType(_Enum):
     FLOAT = 9
     FLOAT64 = 10
     BOOL = 11
+    BFLOAT16 = 1000
+    """For outputs only. DALI lacks it."""
 
     @property
     def dtype(self) -> DType:
         """The NumPy type. Through this, NumPy accepts a member wherever it takes a dtype."""
+        if self.name == "BFLOAT16":
+            try:
+                importlib.import_module("ml_dtypes")
+            except ImportError as error:
+                raise ImportError("BFLOAT16 needs a package: pip install ml_dtypes") from error
         return np.dtype("float32" if self.name == "FLOAT" else self.name.lower())
 
 
@@ -59,8 +67,9 @@ class DALIInterpType(_Enum):
 
 
 NO_TYPE, UINT8, UINT16, UINT32, UINT64, INT8, INT16, INT32, INT64, FLOAT16, FLOAT, FLOAT64, BOOL = (
-    DALIDataType
+    list(DALIDataType)[:-1]
 )
+BFLOAT16 = DALIDataType.BFLOAT16
 RGB, BGR, GRAY, YCbCr, ANY_DATA = DALIImageType
 INTERP_NN, INTERP_LINEAR, INTERP_CUBIC, INTERP_LANCZOS3, INTERP_TRIANGULAR, INTERP_GAUSSIAN = (
     DALIInterpType
@@ -68,7 +77,7 @@ INTERP_NN, INTERP_LINEAR, INTERP_CUBIC, INTERP_LANCZOS3, INTERP_TRIANGULAR, INTE
 NHWC, NCHW, NFHWC, NFCHW, SAME = "HWC", "CHW", "FHWC", "FCHW", ""
 CPU_ONLY_DEVICE_ID = -99999
 
-_BY_NUMPY_TYPE = {member.dtype: member for member in DALIDataType if member is not NO_TYPE}
+_BY_NUMPY_TYPE = {member.dtype: member for member in DALIDataType if UINT8 <= member <= BOOL}
 
 
 def to_numpy_type(dali_type: DALIDataType) -> type[np.generic]:
@@ -78,6 +87,8 @@ def to_numpy_type(dali_type: DALIDataType) -> type[np.generic]:
 def to_dali_type(framework_type: Any) -> DALIDataType:
     """The member for a NumPy or torch type."""
     name = str(framework_type)
+    if "bfloat16" in name:
+        return BFLOAT16
     return _BY_NUMPY_TYPE[np.dtype(name[6:] if name.startswith("torch.") else framework_type)]
 
 
@@ -95,6 +106,8 @@ class ScalarConstant:
             raise TypeError(f"A scalar constant is a bool, int or float, not {value!r}.")
         if dtype is None:
             dtype = BOOL if isinstance(value, bool) else INT32 if isinstance(value, int) else FLOAT
+        if dtype is BFLOAT16:
+            raise TypeError("BFLOAT16 is for outputs only. Convert to it last, with fn.cast.")
         plain = {"b": bool, "f": float}.get(np.dtype(dtype).kind, int)
         object.__setattr__(self, "value", plain(value))
         object.__setattr__(self, "dtype", to_dali_type(np.dtype(dtype)))

@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 
-from batonpipe_executor.arguments import LazySample, Varying
+from batonpipe_executor.arguments import LazySample, OutputType, Varying
 from batonpipe_executor.batch import DType, Sample, Shape
 
 from ..kernels.gather import Arrangement, Border
@@ -13,7 +13,7 @@ from ..operators import per_sample
 from ..tensor.windows import Floats, Policy, bound, with_fill
 from .windows import CROP_RULE, Rounding, crop_window, image_layout
 
-_FLOAT32 = np.dtype(np.float32)
+_FLOAT32 = OutputType(np.dtype(np.float32))
 
 
 @per_sample
@@ -80,7 +80,7 @@ def crop_mirror_normalize(
     shift: float = 0.0,
     output_layout: str = "CHW",
     pad_output: bool = False,
-    dtype: DType = _FLOAT32,
+    dtype: OutputType = _FLOAT32,
 ) -> Sample:
     """Crop as `crop` does, mirror left to right, and give `scale * (x - mean) / std + shift`.
 

@@ -40,7 +40,7 @@ _SIMPLE = {"interp_type", "antialias", "dtype"}
 _RANDOM = {"random_area", "random_aspect_ratio", "num_attempts"}
 _STAND_IN = 64, 64
 _SIZE_ALONE = np.array([0, 0, 1, 1])
-_FLAG_BITS, _SIDE_BITS = 8, 24  # A sample's kind is its height, its width and its flags.
+_FLAG_BITS, _SIDE_BITS = 15, 24  # A sample's kind is its height, its width and its flags.
 
 
 @dataclass(slots=True, eq=False)
@@ -91,7 +91,7 @@ def express(chain: Sequence[Step]) -> "Express | None":
         return None
     if any(min(limits) < 1e-6 or max(limits) > 1e6 or abs(tries) > 1000 for limits, tries in drawn):
         return None
-    return Express(chain) if sum(len(step.varying) for step in chain) <= _FLAG_BITS else None
+    return Express(chain) if 3 * sum(len(step.varying) for step in chain) <= _FLAG_BITS else None
 
 
 def _drawn(step: Step) -> tuple[tuple[float, ...], int] | None:
@@ -134,12 +134,14 @@ class Express:
         if kind < 0:
             return None
         height, width = _STAND_IN if self._size else divmod(kind >> _FLAG_BITS, 1 << _SIDE_BITS)
-        flags = [bool(kind >> bit & 1) for bit in range(len(self._flags))]
+        flags = [kind >> 3 * number & 7 for number in range(len(self._flags))]
         sample, samples = Sample(_Part((height, width, 3), _UINT8), "HWC"), []
         try:
             for step, fixed in zip(self.steps[1:], self._arguments[1:], strict=True):
                 own = {
-                    n: flag for (s, n), flag in zip(self._flags, flags, strict=True) if s is step
+                    n: type(fixed[n])(flag)
+                    for (s, n), flag in zip(self._flags, flags, strict=True)
+                    if s is step
                 }
                 if step.node.operator.rng_parameter:  # Its window is replaced later.
                     fixed = fixed | {"rng": Random(0), "context": Context(Record([]), 1, np)}
@@ -182,7 +184,12 @@ class Express:
             dense = flight.values[step.varying[name]].dense
             if dense is None or dense.dtype.kind not in "biu" or dense.size != size:
                 return None
-            kinds += (dense.ravel() != 0) * (1 << bit)
+            values = dense.ravel()
+            if not isinstance(self._arguments[self.steps.index(step)][name], bool):
+                values = (values & 7).astype(np.int64)  # A mask of three axes.
+            else:
+                values = values != 0
+            kinds += values * (1 << 3 * bit)
         sources = Sources.open(flight.values[decoder.inputs[0]], self._arguments[0], record)
         if sources is None:
             return None

@@ -52,9 +52,6 @@ def _define(name: str, antialiases: bool) -> OperatorFunction:
         and 4 for the depth. A window larger than the resized image shows what lies around the ROI,
         and then repeats the edge. `fast_resize_crop_mirror` is the same without `antialias`.
         """
-        if mirror is True:
-            # Only the express rule passes that, for any mask but 0. It then declines the sample.
-            raise TypeError("mirror is a mask, not a flag.")
         layout = image_layout(image.layout, len(image.shape))
         first, resized, spans = plan_resize(
             *(image.shape, layout, size, (resize_z, resize_y, resize_x)),

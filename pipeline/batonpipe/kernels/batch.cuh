@@ -14,6 +14,7 @@ typedef short i16;
 typedef int i32;
 typedef long long i64;
 struct Half { u16 bits; };
+struct Brain { u16 bits; };
 
 #ifndef SOURCE
 #define SOURCE u8
@@ -31,6 +32,7 @@ __device__ inline float widen(Half value) {
     // A subnormal, reached through normal floats only: CuPy compiles with flush-to-zero.
     return __uint_as_float(sign | __float_as_uint(float(size) / 16777216.0f));
 }
+__device__ inline float widen(Brain value) { return __uint_as_float(u32(value.bits) << 16); }
 __device__ inline float widen(float value) { return value; }
 __device__ inline double widen(double value) { return value; }
 __device__ inline u64 widen(u64 value) { return value; }
@@ -72,6 +74,14 @@ template <> struct Narrow<Half> {
         if (size < 0x38800000u) bits = __float_as_uint(__uint_as_float(size) + 0.5f) - 0x3F000000u;
         if (size >= 0x47800000u) bits = size > 0x7F800000u ? 0x7E00u : 0x7C00u;
         return Half{u16(bits | (whole >> 16 & 0x8000u))};
+    }
+};
+
+template <> struct Narrow<Brain> {
+    template <typename Wide> static __device__ Brain from(Wide value) {
+        const u32 whole = __float_as_uint(float(value));
+        if ((whole & 0x7FFFFFFFu) > 0x7F800000u) return Brain{u16(0x7FC0u | (whole >> 16 & 0x8000u))};
+        return Brain{u16((whole + 0x7FFFu + (whole >> 16 & 1)) >> 16)};  // ties to even
     }
 };
 

@@ -15,6 +15,9 @@ LARGE = 4096
 def saturate(values: Array, dtype: DType) -> Array:
     """A host array in another type. NaN becomes 0 in an integer type."""
     source = values.dtype
+    if dtype.kind == "V":  # bfloat16
+        with np.errstate(all="ignore"):
+            return values.astype(np.float32).astype(dtype)
     if source.kind == "f" and dtype.kind == "b":
         return np.asarray(~(np.abs(values) < 0.5))
     if source == dtype or dtype.kind == "b" or source.kind == "b":
@@ -75,7 +78,7 @@ def saturate_into(target: Array, source: Array) -> None:
 
 
 def _holds(dtype: DType, integers: DType) -> bool:
-    return dtype.char in "fd" or bool(np.can_cast(integers, dtype))
+    return dtype.char in "fd" or (dtype.kind != "V" and bool(np.can_cast(integers, dtype)))
 
 
 def _is_within_int32(dtype: DType) -> bool:

@@ -20,6 +20,7 @@ C_TYPES = {
     "int32": "i32",
     "int64": "i64",
     "float16": "Half",
+    "bfloat16": "Brain",
     "float32": "float",
     "float64": "double",
 }

@@ -117,6 +117,15 @@ def _finish_halves(into: Any, line: int, length: int, count: int, low: Any, high
 
 
 @inner_jit
+def _finish_brains(into: Any, line: int, length: int, count: int, low: Any, high: Any) -> None:
+    for x in range(count):
+        value = _normalized(line, length, x, low, high)
+        bits = same_bits(value)
+        even = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
+        into[x] = np.uint16(even if value == value else 0x7FC0 | ((bits >> 16) & 0x8000))
+
+
+@inner_jit
 def _finish_integers(
     into: Any, line: int, length: int, count: int, low: Any, high: Any, ends: Any
 ) -> None:
@@ -138,11 +147,14 @@ def resampler(source: DType, target: DType) -> CFunction:
 
 @functools.cache
 def uncompiled(source_name: str, target_name: str) -> CFunction:
-    source, target = np.dtype(source_name), np.dtype(target_name)
+    is_half, is_brain = target_name == "float16", target_name == "bfloat16"
+    # Numba lacks those two, so they are written as bits.
+    source, target = (
+        np.dtype(source_name),
+        np.dtype("uint16" if is_half or is_brain else target_name),
+    )
     source_size, target_size = source.itemsize, target.itemsize
-    is_half, is_integer = target == np.float16, target.kind != "f"
-    source_like = source.type(0)
-    target_like = np.uint16(0) if is_half else target.type(0)  # Numba lacks float16.
+    is_integer, source_like, target_like = "int" in target_name, source.type(0), target.type(0)
     limits = np.iinfo(target if is_integer else np.uint8)
     ends = np.float32(limits.min), np.float32(limits.max)
 
@@ -189,6 +201,8 @@ def uncompiled(source_name: str, target_name: str) -> CFunction:
                         start, out = line + 4 * run * pitch, pointer_to(into, target_like)
                         if is_half:
                             _finish_halves(out, start, length, values, job.low, job.high)
+                        elif is_brain:
+                            _finish_brains(out, start, length, values, job.low, job.high)
                         elif is_integer:
                             _finish_integers(out, start, length, values, job.low, job.high, ends)
                         else:

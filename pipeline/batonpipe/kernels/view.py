@@ -115,7 +115,8 @@ def _narrow(data: Any, how: Arrangement) -> tuple[Any, Arrangement]:
 def as_pass(view: View, target: Array) -> Pass | None:
     """The view as the tail of a resampling pass, if it has a form that the kernel writes."""
     image, how = view.source, view.how
-    if how.border is not Border.NONE or how.truncates or view.dtype not in TARGET_TYPES:
+    is_target = view.dtype in TARGET_TYPES or view.dtype.kind == "V"  # That is bfloat16.
+    if how.border is not Border.NONE or how.truncates or not is_target:
         return None
     if not isinstance(image, Resampled):
         is_image = len(how.shape) in (3, 4) and image.dtype in SOURCE_TYPES

@@ -27,7 +27,7 @@ __all__ = [
 ]
 
 to_torch_type = {
-    member: getattr(torch, member.dtype.name)
+    member: getattr(torch, "float32" if member.name == "FLOAT" else member.name.lower())
     for member in DALIDataType
     if member is not DALIDataType.NO_TYPE
 }
@@ -114,7 +114,8 @@ def _tensor(tensor: TensorCPU | TensorGPU, copy: bool) -> Any:
     """Host memory is the user's as it is. On the GPU, torch can only track memory of its own."""
     if isinstance(tensor, TensorGPU):
         return torch.from_dlpack(tensor).clone()
-    result = torch.from_numpy(np.asarray(tensor))
+    is_brain = tensor.dtype is DALIDataType.BFLOAT16
+    result = torch.from_dlpack(tensor) if is_brain else torch.from_numpy(np.asarray(tensor))
     return result.clone() if copy else result
 
 

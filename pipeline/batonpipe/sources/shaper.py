@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from batonpipe_executor.batch import Batch, DType, Sample
+from batonpipe_executor.batch import Batch, DType, Sample, read_only
 from batonpipe_executor.flight import SampleError
 from batonpipe_executor.results import as_batch, as_sample
 
@@ -67,16 +67,16 @@ class Shaper:
                 "For a source of single samples, pass batch=False."
             )
         if isinstance(given, list):
+            has_layouts = any(sample.layout for sample in given)
+            items = given if has_layouts else [sample.data for sample in given]
             try:
-                batch = as_batch(given, size, np)
+                batch = as_batch(Batch(items, promise.layout), size, np)
             except SampleError as failure:
                 raise ValueError(f"for sample {failure.sample}, {failure.__cause__}") from None
-            if batch.shapes.count(batch.shapes[0]) == size:
-                batch = batch.with_data(np.stack(batch.arrays))
+            if len(set(batch.shapes)) == 1:
+                batch = batch.with_data(read_only(np.stack(batch.arrays)))
         else:
-            batch = Batch(given.data, given.layout)
-        data = batch.arrays if batch.dense is None else batch.dense
-        batch = as_batch(Batch(data, promise.layout or batch.layout), size, np)
+            batch = as_batch(Batch(given.data, promise.layout or given.layout), size, np)
         for name, found in (("dtype", batch.dtype), ("ndim", len(batch.shapes[0]))):
             if (wanted := getattr(promise, name)) is not None and found != wanted:
                 raise TypeError(f"its data has {name} {found}, but it declares {name}={wanted}.")

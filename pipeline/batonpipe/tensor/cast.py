@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from batonpipe_executor.arguments import LazySample
+from batonpipe_executor.arguments import LazySample, OutputType
 from batonpipe_executor.batch import Batch, DType, Sample
 
 from ..kernels.gather import Arrangement
@@ -22,7 +22,7 @@ def _cast_batch(batch: Batch, *, dtype: DType) -> Batch:
 
 
 @per_sample(batch_form=_cast_batch)
-def cast(data: LazySample, *, dtype: DType) -> Sample:
+def cast(data: LazySample, *, dtype: OutputType) -> Sample:
     """Convert to another type, rounding to the nearest value and clamping to the type's range."""
     return data.with_data(_converted(data.data, dtype))
 

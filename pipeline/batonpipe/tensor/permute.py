@@ -1,6 +1,7 @@
 """The operators that move samples within their batch."""
 
 import functools
+from typing import Any
 
 import numpy as np
 
@@ -14,8 +15,10 @@ from ..kernels.joined import Written, copied
 from ..operators import per_batch
 from .windows import Ints
 
+_PLACES: Any = {"gives_places": True}
 
-@per_batch(devices=["cpu"])
+
+@per_batch(devices=["cpu"], **_PLACES)
 def batch_permutation(
     *, allow_repetitions: bool = False, no_fixed_points: bool = False, rng: Random, context: Context
 ) -> Batch:
