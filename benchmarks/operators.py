@@ -11,14 +11,13 @@ import os
 import statistics
 import time
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 from calls import BATCH_SIZE, Call, all_calls, feeds
 
 
-def _always(batch: Any, _iteration: int) -> Any:
-    return batch
+def _always(batch: Any) -> Callable[[int], Any]:
+    return lambda iteration: batch
 
 
 def pipeline(library: str, call: Call, root: str, threads: int) -> Any:
@@ -27,7 +26,7 @@ def pipeline(library: str, call: Call, root: str, threads: int) -> Any:
     @lib.pipeline_def(batch_size=BATCH_SIZE, num_threads=threads, device_id=None, seed=1)
     def graph() -> Any:
         inputs = [
-            lib.fn.external_source(partial(_always, batch), layout=layout, no_copy=True)
+            lib.fn.external_source(_always(batch), layout=layout, no_copy=True)
             for batch, layout in (feeds(root)[name] for name in call.inputs.split())
         ]
         outputs = call.graph(lib, *inputs)

@@ -9,6 +9,7 @@ from collections import deque
 from .errors import OperatorError
 from .flight import Flight, Runtime
 from .gpu import Gpu
+from .lightness import Scale
 from .scheduler import InlineScheduler, Scheduler, ThreadScheduler
 from .stages import fly
 from .state import State
@@ -34,16 +35,20 @@ class Airspace:
         if threads or gpu:
             remains = self._scheduler, gpu, self.flights, weakref.ref(runtime.state)
             weakref.finalize(self, _abandon, *remains).atexit = False
+        self._inline, self._scale = InlineScheduler(), Scale(runtime)
         self._halted_at: float | None = None
         self._cold = [s.shortcut for s in runtime.plan.stages if s.shortcut and threads > 1]
 
     def launch(self, flight: Flight) -> None:
         flight.advance_cursors()
+        flight.is_light = self._scale.is_light
         self.flights.append(flight)
-        self._scheduler.submit(fly(flight))
+        (self._inline if flight.is_light else self._scheduler).submit(fly(flight))
 
     def wait(self) -> None:
         """Block until the oldest flight needs no other thread. It may be interrupted."""
+        if self.flights[0].is_light:
+            return
         while self._cold:
             self._cold.pop().warm_up()
         self._scheduler.start()
@@ -52,7 +57,9 @@ class Airspace:
 
     def collect(self) -> None:
         """Finish the oldest flight, and raise its error if it had one."""
-        self._scheduler.collect()
+        flight, start = self.flights[0], time.thread_time()
+        (self._inline if flight.is_light else self._scheduler).collect()
+        self._scale.weigh(flight, time.thread_time() - start)
 
     def land(self) -> None:
         self.flights.popleft().failures.clear()  # Their tracebacks hold the flight and its buffers.
@@ -62,6 +69,7 @@ class Airspace:
     def discard(self) -> None:
         """Throw all flights away, once none of their tasks runs."""
         _cancel(self.flights)
+        self._inline.cancel(None)
         if not self._scheduler.cancel(self._runtime.settings.timeout):
             raise self._overdue()
         if self._runtime.gpu:

@@ -108,7 +108,7 @@ class Flight:
         self.ready: Event | None = None
         self.running: dict[int, tuple[Node, Sequence[int]]] = {}
         """By thread, the node and the rows that it works on."""
-        self.cancelled = False
+        self.cancelled = self.is_light = False
         self._words: Keys | None = None
         self._members: dict[tuple[int, bool], list[int]] = {}
 

@@ -99,6 +99,8 @@ class Operator:
     """If "mixed" means that it renders on the device itself: from the `Gpu`, words on how."""
     gives_places: bool = False
     """Whether its results are places in the batch, which a sample that drops out would spoil."""
+    waits: bool = False
+    """Whether it reads from storage, although it is no reader."""
     merges: bool = False
     """Whether it joins two branches, and so gets None as the data of the one not taken."""
     is_built_in: bool = False

@@ -7,6 +7,7 @@ from concurrent.futures import CancelledError
 from functools import partial
 from typing import Any
 
+from .arguments import convert_all
 from .batch import Batch, DType, Sample, read_only
 from .branching import branches_disagree, members, part_of
 from .columns import Tabular
@@ -41,6 +42,7 @@ class Region:
         self._dtypes: dict[int, DType] = {}
         self._exports: dict[int, dict[int, Sample]] = {slot: {} for slot in stage.exports}
         self._keys: dict[Step, list[int]] = {}
+        self._arguments: dict[Step, dict[str, list[Any]]] = {}
         self._merged: dict[Step, Sample] = {}
 
     def run(self) -> Iterator[Wave]:
@@ -110,12 +112,15 @@ class Region:
     def _run_chunk(self, part: Sequence[int]) -> None:
         flight = self._flight
         values: dict[int, list[Any]] = {}
+        taken: dict[object, list[int]] = {}
         try:
             for step in self._stage.steps if part else ():
                 offsets: Sequence[int] = range(len(part))
                 if step.guard:
-                    flags = [each.data for each in self._column(step.guard[0], part, values)]
-                    offsets = members(flags, step.guard[1])
+                    if (step.guard, len(part)) not in taken:
+                        flags = [each.data for each in self._column(step.guard[0], part, values)]
+                        taken[step.guard, len(part)] = members(flags, step.guard[1])
+                    offsets = taken[step.guard, len(part)]
                 if not offsets:
                     values.update(dict.fromkeys(step.outputs, [_ABSENT] * len(part)))
                     continue
@@ -138,8 +143,20 @@ class Region:
     def _column(self, slot: int, part: Sequence[int], values: dict[int, list[Any]]) -> list[Any]:
         if slot not in values:
             batch = self._flight.values[slot]
-            values[slot] = [batch[index] for index in part]
+            arrays, layout, xp = batch.arrays, batch.layout, batch.xp
+            values[slot] = [Sample(arrays[index], layout, xp) for index in part]
         return values[slot]
+
+    def _converted(self, step: Step) -> dict[str, list[Any]]:
+        """The step's arguments that could be converted for the whole batch at once."""
+        if step not in self._arguments:
+            found, known = {}, step.node.operator.arguments
+            for name, slot in step.varying.items():
+                batch = self._flight.values.get(slot)
+                if batch is not None and batch.dense is not None and batch.layout[:1] != "F":
+                    found[name] = convert_all(known[name].convert, batch.dense)
+            self._arguments[step] = {name: each for name, each in found.items() if each}
+        return self._arguments[step]
 
     def _note(self, step: Step, slot: int, part: Sequence[int], samples: list[Sample]) -> None:
         shapes, exports = self._shapes[slot], self._exports.get(slot)
@@ -172,7 +189,10 @@ class Region:
         start, thread = time.perf_counter(), threading.get_ident()
         function = operator.implementation
         columns = [self._column(slot, part, values) for slot in step.inputs]
-        varying = [(name, self._column(slot, part, values)) for name, slot in step.varying.items()]
+        ready = self._converted(step) if step.varying else {}
+        varying = [
+            (n, self._column(s, part, values)) for n, s in step.varying.items() if n not in ready
+        ]
         if operator.kind is Kind.READER:
             function = flight.runtime.state.datasets[step.key]
             indices = flight.draws[step.key].indices.tolist()
@@ -187,6 +207,8 @@ class Region:
             row = flight.rows[index := part[offset]]
             flight.running[thread] = node, (row,)
             try:
+                for name, whole in ready.items():
+                    arguments[name] = whole[index]
                 for name, column in varying:
                     check_not_by_frame(step, name, column[offset].layout)
                     arguments[name] = argument_value(step, name, column[offset].data)

@@ -1,6 +1,7 @@
 """The operator that reads the files whose paths a node holds."""
 
 import os
+from typing import Any
 
 import numpy as np
 
@@ -10,8 +11,10 @@ from batonpipe_executor.skipping import SKIP_HINT
 from ..operators import per_sample
 from .opening import open_regular, reason
 
+_WAITS: Any = {"waits": True}
 
-@per_sample(name="io.file.read", devices=["cpu"])
+
+@per_sample(name="io.file.read", devices=["cpu"], **_WAITS)
 def read(filepaths: Sample) -> Sample:
     """Read the file that each sample names, as in `np.frombuffer(path.encode(), np.uint8)`."""
     if filepaths.dtype != np.uint8 or len(filepaths.shape) != 1:

@@ -1,0 +1,32 @@
+"""Light iterations move to the consumer's thread and back, and nothing else changes."""
+
+import pytest
+
+from batonpipe import fn
+from batonpipe_executor import lightness
+from support.graphs import ours, take
+
+
+def graph(_):
+    return fn.random.uniform(shape=3) * 2
+
+
+def test_moving_between_threads_keeps_the_order_and_the_checkpoints(monkeypatch):
+    pipe, oracle, seen = ours(graph, num_threads=2, prefetch_queue_depth=3), ours(graph), set()
+    for limit in (1e9, 0, 1e9, 0, 0, 1e9):
+        monkeypatch.setattr(lightness, "_LIGHT_SECONDS", limit)
+        assert take(pipe, 2) == take(oracle, 2)
+        seen.add(tuple(flight.is_light for flight in pipe._executor._air.flights))
+        assert pipe.checkpoint() == oracle.checkpoint()
+    pipe.seek(0, 1), oracle.seek(0, 1)
+    assert take(pipe, 5) == take(oracle, 5)
+    assert any(len(set(each)) == 2 for each in seen)
+
+
+@pytest.mark.parametrize("more", [lambda x: fn.python_function(x, function=abs), None])
+def test_what_may_block_stays_with_the_workers(monkeypatch, photos, more):
+    monkeypatch.setattr(lightness, "_LIGHT_SECONDS", 1e9)
+    own = lambda _: more(graph(_)) if more else fn.readers.file(file_root=photos)[1]  # noqa: E731
+    with ours(own, num_threads=1) as pipe:
+        take(pipe, 4)
+        assert [flight.is_light for flight in pipe._executor._air.flights] == [False] * 2
