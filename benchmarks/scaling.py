@@ -1,4 +1,4 @@
-"""What limits the CPU path: time under the GIL, slow storage, cache policies and large photos.
+"""What limits the CPU path: time under the GIL, start-up, slow storage, cache policies and large photos.
 
 python benchmarks/scaling.py FOLDER_OF_PHOTOS
 """
@@ -7,6 +7,8 @@ import argparse
 import ctypes
 import os
 import statistics
+import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -20,8 +22,8 @@ import numpy as np
 from PIL import Image
 from workloads import WORKLOADS, Workload, pipeline, plain
 
-from batonpipe.codecs import jpeg, libjpeg
-from batonpipe.kernels import digest, files, resample_cpu
+from batonpipe.codecs import jpeg, relay
+from batonpipe.kernels import digest, files
 
 THREADS = len(os.sched_getaffinity(0))
 
@@ -33,9 +35,9 @@ def seconds(pipe: Any, batches: int) -> float:
     return time.perf_counter() - start
 
 
-def gil_time(root: str) -> None:
+def gil_time(root: str, rounds: int) -> None:
     """With no worker threads, all time outside the kernels that release the GIL."""
-    released = {"read": 0.0, "scan": 0.0, "decode": 0.0, "resample": 0.0}
+    released = {"read": 0.0, "scan": 0.0, "decode and resample": 0.0}
 
     def timed(name: str, kernel: Callable[..., Any], *arguments: Any) -> Any:
         start = time.perf_counter()
@@ -44,41 +46,65 @@ def gil_time(root: str) -> None:
         return result
 
     kernels = [(files, "_read_all", "read"), (jpeg, "_walk_all", "scan")]
-    kernels += [(digest, "_digest_many", "scan"), (libjpeg, "decode_all", "decode")]
+    kernels += [(digest, "_digest_many", "scan"), (relay.relay, "call", "decode and resample")]
     with ExitStack() as stack:
-        for module, attribute, name in (*kernels, (resample_cpu, "resample_all", "resample")):
-            wrapper = partial(timed, name, getattr(module, attribute))
-            stack.enter_context(mock.patch.object(module, attribute, wrapper))
+        for owner, attribute, name in kernels:
+            wrapper = partial(timed, name, getattr(owner, attribute))
+            stack.enter_context(mock.patch.object(owner, attribute, wrapper))
         for name in ("training", "plain", "validation", "cached"):
             for size in (64, 256):
                 pipe = pipeline("batonpipe", WORKLOADS[name]._replace(batch_size=size), root, 0)
                 seconds(pipe, 512 // size)
-                released.update(dict.fromkeys(released, 0.0))
-                total = seconds(pipe, 1536 // size)
-                parts = {"GIL": total - sum(released.values())} | released
-                text = ", ".join(f"{part} {value / 1536e-6:.0f}" for part, value in parts.items())
+                runs = []
+                for _ in range(rounds):
+                    released.update(dict.fromkeys(released, 0.0))
+                    total = seconds(pipe, 256 // size)
+                    runs.append({"GIL": total - sum(released.values())} | released)
+                medians = {part: statistics.median(run[part] for run in runs) for part in runs[0]}
+                text = ", ".join(f"{part} {value / 256e-6:.0f}" for part, value in medians.items())
                 print(f"{name}, batch {size}, µs per sample: {text}")
+
+
+def start_up(root: str, rounds: int) -> None:
+    """From starting Python to the first batch of the training recipe."""
+    script = (
+        "import os, sys; from workloads import *; "
+        f"pipeline(sys.argv[1], WORKLOADS['training'], sys.argv[2], {THREADS}).run(); os._exit(0)"
+    )
+    times: dict[str, list[float]] = {"cold": [], "warm": [], "DALI": []}
+    for _ in range(min(rounds, 3)):
+        with tempfile.TemporaryDirectory() as cache:
+            for name, own in times.items():
+                library = "nvidia.dali" if name == "DALI" else "batonpipe"
+                command = [sys.executable, "-c", script, library, os.path.abspath(root)]
+                start, settings = time.perf_counter(), os.environ | {"NUMBA_CACHE_DIR": cache}
+                subprocess.run(command, cwd=Path(__file__).parent, env=settings, check=True)
+                own.append(time.perf_counter() - start)
+    for name, own in times.items():
+        print(
+            f"First batch, {name}: {statistics.median(own):.1f} s ({min(own):.1f} to {max(own):.1f})"
+        )
 
 
 def slow_storage(root: str, rounds: int) -> None:
     """Every open() first sleeps for 5 ms, as on a network file system."""
-    libc = files._libc()
-    real = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(int(libc[0]))
+    libc = files.libc()
+    real = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(int(libc[files.OPEN]))
     slow = type(real)(lambda *arguments: time.sleep(0.005) or real(*arguments))
     times: dict[Any, list[float]] = {"real": [], "slow": []}
     for number in range(rounds):
         for name, function in [("real", real), ("slow", slow)][:: -1 if number % 2 else 1]:
-            libc[0] = ctypes.cast(function, ctypes.c_void_p).value
+            libc[files.OPEN] = ctypes.cast(function, ctypes.c_void_p).value
             with pipeline("batonpipe", WORKLOADS["training"], root, THREADS) as pipe:
                 seconds(pipe, 4)
                 times[name].append(seconds(pipe, 12))
-    libc[0] = ctypes.cast(real, ctypes.c_void_p).value
+    libc[files.OPEN] = ctypes.cast(real, ctypes.c_void_p).value
     ratios = sorted(a / b for a, b in zip(*times.values(), strict=True))
     spread = f"{statistics.median(ratios):.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f})"
     print(f"Throughput with 5 ms per file / without: {spread}")
 
 
-def policies(root: str) -> None:
+def policies(root: str, _rounds: int) -> None:
     sizes = [Image.open(path).size for path in Path(root).glob("*/*")]
     half = sum(3 * width * height for width, height in sizes) / 2**21
     for policy in ("score", "count", "lru"):
@@ -113,7 +139,9 @@ def large_photos(root: str, rounds: int) -> None:
         for min_size in (256, 512, 1024):
             pipe = make(min_size=min_size)
             error = np.abs(pipe.run()[0].as_array() - expected).mean()
-            gain = statistics.median(seconds(whole, 1) / seconds(pipe, 1) for _ in range(rounds))
+            gain = statistics.median(
+                seconds(whole, 1) / seconds(pipe, 1) for _ in range(min(rounds, 5))
+            )
             print(f"min_size={min_size}: {gain:.1f} times as fast, mean error {error:.2f} levels")
 
 
@@ -121,11 +149,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("photos", help="a folder of class folders of JPEGs")
     parser.add_argument("--rounds", type=int, default=9)
+    parts = {
+        each.__name__: each for each in (gil_time, start_up, slow_storage, policies, large_photos)
+    }
+    parser.add_argument("--parts", nargs="*", choices=parts, default=list(parts))
     options = parser.parse_args()
-    gil_time(options.photos)
-    slow_storage(options.photos, options.rounds)
-    policies(options.photos)
-    large_photos(options.photos, min(options.rounds, 5))
+    for name in options.parts:
+        parts[name](options.photos, options.rounds)
 
 
 if __name__ == "__main__":
