@@ -1,4 +1,4 @@
-"""What limits the CPU path: time under the GIL, start-up, slow storage, cache policies and large photos.
+"""What limits the CPU path: the GIL, start-up, slow storage, cache policies and large photos.
 
 python benchmarks/scaling.py FOLDER_OF_PHOTOS
 """
@@ -81,9 +81,8 @@ def start_up(root: str, rounds: int) -> None:
                 subprocess.run(command, cwd=Path(__file__).parent, env=settings, check=True)
                 own.append(time.perf_counter() - start)
     for name, own in times.items():
-        print(
-            f"First batch, {name}: {statistics.median(own):.1f} s ({min(own):.1f} to {max(own):.1f})"
-        )
+        spread = f"{min(own):.1f} to {max(own):.1f}"
+        print(f"First batch, {name}: {statistics.median(own):.1f} s ({spread})")
 
 
 def slow_storage(root: str, rounds: int) -> None:
