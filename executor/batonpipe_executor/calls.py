@@ -4,7 +4,6 @@ import threading
 import time
 from collections.abc import Sequence
 from concurrent.futures import CancelledError
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -27,12 +26,17 @@ from .trace import Context
 
 def run_chain(flight: Flight, chain: Chain) -> None:
     start, batch, array = time.perf_counter(), flight.values[chain.steps[0].inputs[0]], None
+    raised = None
     if batch.dense is not None:
-        with suppress(Exception):
+        try:
             array, dtypes = chain.apply(batch.dense)
+        except Exception as error:
+            raised = error
     if array is None:
         for step in chain.steps:
             run_step(flight, step)
+        if raised and flight.is_light:  # The steps do not raise it, so a signal's handler has.
+            raise raised
         return
     flight.values[chain.steps[-1].outputs[0]] = batch.with_data(read_only(array))
     shapes, end = [batch.shapes], time.perf_counter()

@@ -37,6 +37,9 @@ class Column(Sequence[T]):
     def __setitem__(self, index: int, value: T) -> None:
         self.assigned[index] = value
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (list(self),)
+
     def __iter__(self) -> Iterator[T]:
         return map(self.__getitem__, range(self._size))
 

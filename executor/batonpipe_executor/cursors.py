@@ -97,7 +97,11 @@ class Cursor(ABC):
         """One item from anywhere in the epoch, as padding in place of a batch of bad ones."""
         key = derive_key("stand-in", draw.epoch, *draw.then)
         index = permute(np.array([attempt % self.size]), self.size, key)
-        return self._sampled(replace(draw.select([0], [True]), indices=index))
+        # Each attempt has other random values, since those too can be what fails.
+        first = draw.select([0], [True])
+        return self._sampled(
+            replace(first, indices=index, positions=first.positions + (attempt << 48))
+        )
 
     def _sampled(self, draw: Draw) -> Draw:
         if self.sampling is not None:

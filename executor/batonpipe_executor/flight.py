@@ -240,6 +240,8 @@ class Flight:
         if row is None:
             return f"in iteration {self.index}", None
         state, place = self.runtime.state, f"sample {row} of iteration {self.index}"
+        if node in self.runtime.plan.graph.moved:
+            return f"on {place}, after the batch was permuted", None
         keys = self.runtime.plan.graph.readers_of(node) or list(state.datasets)[:1]
         files = [state.datasets[key].source(int(self.drawn[key].indices[row])) for key in keys]
         return (f"on {' and '.join(files)} ({place})", files[0]) if files else (f"on {place}", None)

@@ -101,9 +101,15 @@ class Graph:
         self.keys = _assign_keys(_upstream(self.nodes + written))
         self.readers = [node for node in self.nodes if node.operator.kind is Kind.READER]
         self._readers_of: dict[Node, tuple[str, ...]] = {r: (self.keys[r],) for r in self.readers}
+        self.moved: set[Node] = set()
+        """The nodes whose samples may have come from other places, and so from other files."""
         for node in self.nodes:
             upstream = (key for source in node.sources for key in self._readers_of[source])
             self._readers_of.setdefault(node, tuple(dict.fromkeys(upstream)))
+            if node.operator.moves_samples or not self.moved.isdisjoint(node.sources):
+                self.moved.add(node)
+            if node.operator.moves_samples:
+                self._readers_of[node] = ()
 
     def readers_of(self, node: Node) -> tuple[str, ...]:
         """The keys of the readers whose files this node works on, its first input's first."""

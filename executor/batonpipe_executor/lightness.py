@@ -18,6 +18,8 @@ class Scale:
         settings = runtime.settings
         # Storage, a device or the user's own code may block, which a worker is there to hide.
         self._may_be = bool(settings.threads) and not (runtime.gpu or settings.timeout)
+        # An interrupt would land inside an operator, and must not cost a sample or the place.
+        self._may_be &= settings.on_error == "raise" and settings.keeps_checkpoints
         for node in runtime.plan.graph.nodes:
             operator = node.operator
             runs_users_code = any(Mark.SHARED in each.marks for each in operator.arguments.values())

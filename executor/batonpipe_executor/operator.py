@@ -97,6 +97,8 @@ class Operator:
     """Whether, placed on the device, it is the host that computes it, between two copies."""
     on_card: Callable[[Any], str] | None = None
     """If "mixed" means that it renders on the device itself: from the `Gpu`, words on how."""
+    moves_samples: bool = False
+    """Whether a sample of its output may come from another place in the batch."""
     gives_places: bool = False
     """Whether its results are places in the batch, which a sample that drops out would spoil."""
     waits: bool = False

@@ -37,7 +37,9 @@ class Plan:
             for slot in step.reads if step else self.outputs:
                 self._readers[slot].append(step)
         self._fused: dict[str, list[str]] = {step.key: [step.key] for step in steps}
-        stages = _arrange(steps, self._shortcuts(steps) if optimize else [])
+        stages = _arrange(steps, [])
+        if optimize and (shortcuts := self._shortcuts(steps, stages)):
+            stages = _arrange(steps, shortcuts)
         self.stages = [self._finish(stages, n, optimize) for n in range(len(stages))]
         self.headings = {
             key: Heading(
@@ -54,7 +56,7 @@ class Plan:
         producer = self.producers[slot]
         return producer.on_device and producer.work is not Work.DOWNLOAD
 
-    def _shortcuts(self, steps: list[Step]) -> list[Shortcut]:
+    def _shortcuts(self, steps: list[Step], plain: list[Stage]) -> list[Shortcut]:
         """Ask the operators' rules. A reader is asked only if it feeds another shortcut."""
         found: dict[Step | None, Shortcut] = {}
         for step in reversed(steps):
@@ -65,7 +67,10 @@ class Plan:
                 feeds_one = any(each in found for slot in step.outputs for each in readers[slot])
                 shortcut = rule([step]) if feeds_one else None
             else:
-                shortcut = rule(self._lazy_chain(step))
+                # Waiting for a later stage would change when its bad samples drop out.
+                region = next(stage.steps for stage in plain if step in stage.steps)
+                chain = itertools.takewhile(region.__contains__, self._lazy_chain(step))
+                shortcut = rule(list(chain))
             if shortcut is not None:
                 found[step] = shortcut
         return list(found.values())
@@ -176,8 +181,9 @@ def _arrange(steps: list[Step], shortcuts: Sequence[Shortcut]) -> list[Stage]:
         is_late = step.node.operator.is_built_in and step.node.mixes_samples and not step.in_order
         return (not step.is_constant) + 2 * is_late, step.on_device, per_sample, lane
 
-    def is_parallel(step: Step) -> bool:
-        return sort(step)[:3] == (1, False, True) and not step.in_order
+    def side_by_side(one: Step, other: Step) -> bool:
+        are_parallel = all(s.work is Work.SAMPLES and not s.in_order for s in (one, other))
+        return are_parallel and sort(one)[:2] == sort(other)[:2] and not one.is_constant
 
     def is_ready(step: Step) -> bool:
         unit = shortcut_of[step].steps if step in shortcut_of else [step]
@@ -189,8 +195,9 @@ def _arrange(steps: list[Step], shortcuts: Sequence[Shortcut]) -> list[Stage]:
         candidates = list(filter(is_ready, steps))
         # Readers, shortcuts and the region around them count as one, so that rules cannot change
         # which bad samples have dropped out when a batch operator runs.
-        if stages and is_parallel(stages[-1].steps[0]):
-            candidates = list(filter(is_parallel, candidates)) or candidates
+        if stages:
+            last = stages[-1].steps[0]
+            candidates = [step for step in candidates if side_by_side(last, step)] or candidates
         first = min(candidates, key=sort)
         shortcut, taken = shortcut_of.get(first), []
         if sort(first)[-1] < 0:  # Readers and shortcuts have stages of their own.

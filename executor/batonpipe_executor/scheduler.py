@@ -25,6 +25,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol, TypeAlias
 
+import numpy as np
+
 Task: TypeAlias = Callable[[], bool | None]
 
 WAITING_THREADS = 16
@@ -145,7 +147,10 @@ class InlineScheduler:
         self._jobs.append(waves)
 
     def collect(self) -> None:
-        run_inline(self._jobs.popleft())
+        with np.errstate(
+            all="warn", under="ignore"
+        ):  # As in a worker, whatever the caller has set.
+            run_inline(self._jobs.popleft())
 
     def cancel(self, timeout: float | None) -> bool:
         self._jobs.clear()

@@ -5,7 +5,7 @@ import pytest
 
 from batonpipe import OperatorError, fn
 from support.cases import JPEGS
-from support.graphs import Feed, arrays, compute, ours
+from support.graphs import Feed, arrays, compute, ours, take
 
 FILES = Feed([JPEGS.samples[0], JPEGS.samples[1][:-300], *JPEGS.samples[1:]])
 
@@ -49,3 +49,36 @@ def test_a_value_per_frame_is_not_taken_for_a_value_per_axis():
     clips, sigmas = Feed([np.zeros((2, 9, 9, 1), "u1")], "FHWC"), Feed([np.ones(2, "f4")], "F")
     with pytest.raises(OperatorError, match='"sigma" cannot vary by frame'):
         compute(lambda _, x, s: fn.gaussian_blur(x, sigma=s), clips, sigmas)
+
+
+def test_a_late_flag_does_not_let_a_rule_delay_the_drop():
+    def graph(_, files, values):
+        flags = fn.permute_batch(fn.random.coin_flip(), indices=fn.batch_permutation())
+        images = fn.flip(fn.resize(fn.decoders.image(files), size=(8, 8)), horizontal=flags)
+        return images, fn.normalize(values, batch=True)
+
+    feeds = [FILES, Feed(list(np.arange(4.0, dtype="f4")[:, None]))]
+    fast, slow = (ours(graph, feeds, on_error="skip", optimize=on) for on in (True, False))
+    assert "express" in fast.explain()
+    assert take(fast, 2) == take(slow, 2)
+
+
+def test_after_a_permutation_no_healthy_file_is_blamed(tmp_path):
+    (tmp_path / "good.jpg").write_bytes(JPEGS.samples[0]), (tmp_path / "bad.jpg").write_text("?")
+
+    def graph(_):
+        files, _ = fn.readers.file(file_root=tmp_path, files=["good.jpg", "bad.jpg"])
+        return fn.decoders.image(fn.permute_batch(files, indices=[1, 0]))
+
+    with pytest.raises(OperatorError, match="after the batch was permuted") as info:
+        compute(graph, batch_size=2)
+    assert info.value.source is None and "good.jpg" not in str(info.value)
+
+
+def test_a_stand_in_draws_again_what_did_not_fit(photos):
+    def graph(_):
+        images = fn.resize(fn.decoders.image(fn.readers.file(file_root=photos)[0]), size=(8, 8))
+        return fn.crop(images, crop_h=fn.random.uniform(values=[4, 9]), crop_w=4)
+
+    iterations = list(ours(graph, batch_size=1, on_error="skip"))
+    assert len(iterations) == 10 and any(each.skipped for each in iterations)

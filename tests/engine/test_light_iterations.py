@@ -1,10 +1,11 @@
 """Light iterations move to the consumer's thread and back, and nothing else changes."""
 
+import numpy as np
 import pytest
 
-from batonpipe import fn
+from batonpipe import fn, types
 from batonpipe_executor import lightness
-from support.graphs import ours, take
+from support.graphs import compute, ours, take
 
 
 def graph(_):
@@ -30,3 +31,16 @@ def test_what_may_block_stays_with_the_workers(monkeypatch, photos, more):
     with ours(own, num_threads=1) as pipe:
         take(pipe, 4)
         assert [flight.is_light for flight in pipe._executor._air.flights] == [False] * 2
+
+
+def test_the_callers_numpy_settings_do_not_reach_the_operators():
+    with np.errstate(all="raise"):
+        assert compute(lambda _: fn.cast(graph(_) * 1e-30, dtype=types.FLOAT16))[0].max() == 0
+
+
+@pytest.mark.parametrize("settings", [{"on_error": "skip"}, {"enable_checkpointing": False}])
+def test_no_iteration_is_light_where_an_interrupt_could_cost_a_sample(monkeypatch, settings):
+    monkeypatch.setattr(lightness, "_LIGHT_SECONDS", 1e9)
+    with ours(graph, num_threads=1, **settings) as pipe:
+        take(pipe, 4)
+        assert not any(flight.is_light for flight in pipe._executor._air.flights)

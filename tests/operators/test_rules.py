@@ -4,6 +4,7 @@ import ctypes
 import io
 import operator
 import os
+import pickle
 import threading
 
 import numpy as np
@@ -133,6 +134,8 @@ def test_the_recipe_is_all_shortcuts_and_explain_says_so(photos, rows, monkeypat
         f"  fuse: {chain}",
     ]
     assert len(rows) == 12
+    trace = pipe.last_iteration.trace
+    assert dict(pickle.loads(pickle.dumps(trace))) == dict(trace)
     assert training(photos, optimize=False).explain().endswith("rules: none")
 
 

@@ -47,11 +47,15 @@ class ReadTogether:
         items, places = flight.draws[step.key].indices, np.zeros((size, 2), np.int64)
         blocks: list[Any] = [None] * size
 
+        def row_being_read(part: slice, _: int) -> int:
+            done = np.flatnonzero(places[part, 1])
+            return flight.rows[part][: done[-1] + 2 if len(done) else 1][-1]
+
         def read(part: slice) -> None:
             start, paths = time.perf_counter(), dataset.paths(items[part].tolist())
             limit = min(dataset.limit, _LARGEST)
             try:
-                with flight.working_on(step.node, flight.rows[part]):
+                with flight.working_on(step.node, Column(1, partial(row_being_read, part))):
                     blocks[part], seconds = read_files(paths, limit, places[part], host.scratch)
             except MemoryError as error:
                 raise flight.error(step.node, None, error) from error

@@ -1,7 +1,7 @@
 """Hands the user's batches to the `external_source`s that wait for them."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from batonpipe_executor.executor import Executor
@@ -30,15 +30,16 @@ class Fed(Inbox):
     def has(self, state: SourceState, is_due: bool, timeout: float | None) -> bool:
         if self.demand is not None:
             self.demand.ask(state["taken"])
-            if self in self.demand.ended:
-                return True
-        return super().has(state, is_due, timeout)
+        return self._is_at_the_end(state) or super().has(state, is_due, timeout)
 
     def pull(self, request: Request, state: SourceState) -> Pulled:
-        if self.demand is not None and self in self.demand.ended:
-            self.demand.ended.remove(self)
+        if self._is_at_the_end(state):
             return Pulled(None, state)
         return super().pull(request, state)
+
+    def _is_at_the_end(self, state: SourceState) -> bool:
+        demand = self.demand
+        return demand is not None and demand.has_ended and state["taken"] >= demand.served
 
     def drop(self) -> None:
         super().drop()
@@ -48,7 +49,7 @@ class Fed(Inbox):
     def rebase(self, state: SourceState) -> None:
         super().rebase(state)
         if self.demand is not None:
-            self.demand.served = state["taken"] + len(self._batches)
+            self.demand.served, self.demand.has_ended = state["taken"] + len(self._batches), False
 
 
 @dataclass
@@ -58,16 +59,24 @@ class _Demand:
     function: Callable[[], None]
     inboxes: list[Fed]
     served: int = 0
-    ended: set[Fed] = field(default_factory=set)
-    """The inboxes that have yet to report the end of the epoch."""
+    has_ended: bool = False
+    """Whether the epoch ends after those that are served."""
 
     def ask(self, taken: int) -> None:
-        if taken >= self.served and not self.ended:
-            try:
-                self.function()
-                self.served = taken + 1
-            except StopIteration:
-                self.ended.update(self.inboxes)
+        if taken < self.served or self.has_ended:
+            return
+        lengths = [len(inbox._batches) for inbox in self.inboxes]
+        try:
+            self.function()
+            self.served = taken + 1
+        except BaseException as error:
+            # What it has fed so far would be paired with the next call's other inputs.
+            for inbox, length in zip(self.inboxes, lengths, strict=True):
+                while len(inbox._batches) > length:
+                    inbox._batches.pop()
+            self.has_ended = isinstance(error, StopIteration)
+            if not self.has_ended:
+                raise
 
 
 def feed_on_demand(executor: Executor, function: Callable[[], None]) -> bool:

@@ -16,6 +16,7 @@ from ..operators import per_batch
 from .windows import Ints
 
 _PLACES: Any = {"gives_places": True}
+_MOVES: Any = {"moves_samples": True}
 
 
 @per_batch(devices=["cpu"], **_PLACES)
@@ -38,7 +39,7 @@ def batch_permutation(
             return Batch(indices)
 
 
-@per_batch
+@per_batch(**_MOVES)
 def permute_batch(data: Batch, *, indices: PerSample[Ints]) -> Batch:
     """Make sample i of the output the sample `indices[i]` of the input.
 
