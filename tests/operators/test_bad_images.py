@@ -9,7 +9,7 @@ from PIL import Image, ImageFile
 
 from batonpipe import OperatorError, types
 from batonpipe.codecs import colour, jpeg, libjpeg, pillow, webp
-from batonpipe.codecs.encoded import Encoded, open_image
+from batonpipe.codecs.encoded import decode_on_host, open_image
 from batonpipe.codecs.errors import ImageError
 from batonpipe.codecs.orientation import exif_orientation
 from batonpipe_executor.deferred import RenderError
@@ -45,7 +45,7 @@ def decode(content):
     item = open_image(data, types.RGB, dtype, True, False, False, 10**5)
     pixels = np.empty(item.shape, dtype)
     try:
-        Encoded.render([item], [pixels], None)
+        decode_on_host([item], [pixels])
     except RenderError as error:
         raise error.__cause__ from None
     return pixels
