@@ -51,7 +51,8 @@ def test_numbers_have_dalis_distribution(draw):
 )
 def test_crop_windows_have_dalis_distribution(shape, arguments):
     coordinates = np.stack([*np.indices(shape), np.zeros(shape)], -1).astype(np.uint8)
-    feeds = [Feed([encode(coordinates, "BMP")] * COUNT), Feed([coordinates] * COUNT, "HWC")]
+    # DALI takes long to set up a large batch, and PPM is the quickest to decode.
+    feeds = [Feed([encode(coordinates, "PPM")] * 100), Feed([coordinates] * 100, "HWC")]
 
     def graph(lib, files, images):
         nearest = {"size": [2, 2], "interp_type": lib.types.INTERP_NN}
@@ -59,8 +60,9 @@ def test_crop_windows_have_dalis_distribution(shape, arguments):
         return lib.fn.decoders.image_random_crop(files, **arguments), resized
 
     def features(make):
-        crops, resized = map(arrays, make(graph, feeds).run())
-        pairs = zip(crops, resized, strict=True)
+        pipe = make(graph, feeds)
+        batches = (map(arrays, pipe.run()) for _ in range(COUNT // 100))
+        pairs = (pair for batch in batches for pair in zip(*batch, strict=True))
         return np.array(
             [[*c.shape[:2], *c[0, 0, :2], *r[0, 0, :2], *r[1, 1, :2]] for c, r in pairs]
         )
