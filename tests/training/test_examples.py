@@ -1,6 +1,8 @@
 """The training examples, killed with SIGKILL, end where unbroken runs do."""
 
 import json
+import multiprocessing
+import os
 import runpy
 import shutil
 import subprocess
@@ -13,6 +15,8 @@ import pytest
 from support.pictures import write_photos
 
 torch = pytest.importorskip("torch")
+from support.scripts import run_script  # noqa: E402
+
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
@@ -21,14 +25,40 @@ def dataset(tmp_path_factory):
     return write_photos(tmp_path_factory.mktemp("training"), count=27)
 
 
-def start(launcher, script, *arguments):
-    command = [sys.executable, *launcher, EXAMPLES / script, *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True)
+@pytest.fixture(scope="module")
+def start():
+    """Starts an example in a new process, forked from one that has only imported the frameworks."""
+    processes = multiprocessing.get_context("forkserver")
+    processes.set_forkserver_preload(["torch._dynamo", "lightning", "numba"])
+
+    def run(script, *arguments, **environment):
+        command = [str(each) for each in (EXAMPLES / script, *arguments)]
+        process = processes.Process(target=run_script, args=(command, environment), daemon=True)
+        process.start()
+        return process
+
+    return run
 
 
-def torchrun(ranks, *arguments):
-    launcher = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
-    return start([*launcher, f"--nproc-per-node={ranks}"], "train_torchrun.py", *arguments)
+def exit_codes(*processes):
+    for process in processes:
+        process.join()
+    return [process.exitcode for process in processes]
+
+
+def two_ranks(start, *arguments):
+    """What torchrun does, without the imports that it and each of its ranks take."""
+    store = torch.distributed.TCPStore("127.0.0.1", 0, is_master=True)
+    world = {"WORLD_SIZE": 2, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": store.port}
+    world |= {"TORCHELASTIC_USE_AGENT_STORE": True, "OMP_NUM_THREADS": 1}
+    return exit_codes(*[start("train_torchrun.py", *arguments, RANK=n, **world) for n in (0, 1)])
+
+
+def torchrun(*arguments):
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone"]
+    launcher += ["--local-addr=127.0.0.1", "--nproc-per-node=2"]
+    command = [*launcher, EXAMPLES / "train_torchrun.py", *arguments]
+    subprocess.run(command, env=os.environ | {"OMP_NUM_THREADS": "1"}, check=True)
 
 
 @pytest.fixture
@@ -58,14 +88,14 @@ def take_batches(run):
 
 
 def test_torchrun_resumes_to_the_same_weights_and_on_one_rank_to_the_same_batches(
-    dataset, tmp_path, run_here, monkeypatch
+    dataset, tmp_path, start, run_here, monkeypatch
 ):
     whole, broken, alone = (tmp_path / name for name in ("whole", "broken", "alone"))
-    torchrun(2, dataset, whole).check_returncode()
-    assert "SIGKILL" in torchrun(2, dataset, broken, "--kill-at=6").stderr
+    assert two_ranks(start, dataset, whole) == [0, 0]
+    assert -9 in two_ranks(start, dataset, broken, "--kill-at=6")
     assert max(take_batches(broken)) == 6
     shutil.copytree(broken, alone)
-    torchrun(2, dataset, broken).check_returncode()
+    torchrun(dataset, broken)
     for name, value in {
         "RANK": 0,
         "WORLD_SIZE": 1,
@@ -81,11 +111,11 @@ def test_torchrun_resumes_to_the_same_weights_and_on_one_rank_to_the_same_batche
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_lightning_resumes_to_the_same_weights(dataset, tmp_path, run_here):
+def test_lightning_resumes_to_the_same_weights(dataset, tmp_path, start, run_here):
     pytest.importorskip("lightning")
     whole, broken = tmp_path / "whole", tmp_path / "broken"
     run_here("train_lightning.py", dataset, whole)
-    assert start([], "train_lightning.py", dataset, broken, "--kill-at=7").returncode == -9
+    assert exit_codes(start("train_lightning.py", dataset, broken, "--kill-at=7")) == [-9]
     take_batches(broken)
     run_here("train_lightning.py", dataset, broken)
     assert sorted(take_batches(broken)) == list(range(6, 12))
