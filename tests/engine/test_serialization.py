@@ -50,11 +50,11 @@ def test_lambdas_and_custom_operators_run_in_a_process_that_never_saw_them(tmp_p
     )
 
 
-def test_every_operator_round_trips():
-    for case in CASES:
-        pipe = ours(case.graph, case.feeds, batch_size=3)
-        copy = Pipeline.deserialize(pipe.serialize())
-        assert (copy.checkpoint(), take(copy, 1)) == (pipe.checkpoint(), take(pipe, 1)), case
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_every_operator_round_trips(case):
+    pipe = ours(case.graph, case.feeds, batch_size=3)
+    copy = Pipeline.deserialize(pipe.serialize())
+    assert (copy.checkpoint(), take(copy, 1)) == (pipe.checkpoint(), take(pipe, 1))
 
 
 def test_arguments_are_kept_or_overridden(photos):
