@@ -1,5 +1,7 @@
 """Fixtures: generated photos, the optional real ones, and a real or simulated GPU."""
 
+import gc
+import importlib
 import os
 import shutil
 from pathlib import Path
@@ -47,7 +49,23 @@ def simulate(monkeypatch):
     return install
 
 
+def pytest_configure(config):
+    # Numba's compiler makes so many objects that the collector would take a tenth of its time.
+    gc.set_threshold(50_000)
+    if config.getoption("--require-imports"):
+        pytest.importorskip = importlib.import_module
+
+
+def pytest_collection_finish():
+    """What is imported by now stays, so tests that call the collector need not have it searched."""
+    gc.collect()
+    gc.freeze()
+
+
 def pytest_addoption(parser):
+    parser.addoption(
+        "--require-imports", action="store_true", help="fail, not skip, where a package is missing"
+    )
     parser.addoption(
         "--real-gpu", action="store_true", help="run only the GPU tests, on a real card"
     )
