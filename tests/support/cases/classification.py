@@ -27,7 +27,9 @@ from . import (
 
 SPACES = [{"output_type": named(space)} for space in ("BGR", "GRAY", "YCbCr", "ANY_DATA")]
 DEPTHS = [{"dtype": FLOAT}, {"dtype": named("UINT16")}, {"dtype": named("INT16")}]
-add("decoders.image", [JPEGS], {}, *SPACES, *DEPTHS, {"use_fast_idct": True})
+add("decoders.image", [JPEGS], {}, *SPACES, *DEPTHS)
+# Only the CPU's decoder has the less exact transform.
+add("decoders.image", [JPEGS], {"use_fast_idct": True}, gpu_tolerance=4)
 add("decoders.image", [JPEGS], {"hw_decoder_load": 0.5, "affine": False})
 add("decoders.image", [files(format="PNG")], {}, *SPACES, *DEPTHS)
 add("decoders.image", [files(format="PNG", mode="RGBA")], {}, SPACES[-1])
