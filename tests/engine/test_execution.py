@@ -211,14 +211,15 @@ def test_buffers_are_reused_without_the_garbage_collector(photos):
     gc.disable()
     tracemalloc.start()
     try:
-        with training(photos, size=200) as pipe:
-            addresses = {pipe.run()[0].data_ptr() for _ in range(100)}
+        # The batches are too large to take turns in the same blocks with the decoder's scratch.
+        with training(photos, size=416) as pipe:
+            addresses = {pipe.run()[0].data_ptr() for _ in range(50)}
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
         gc.enable()
     assert len(addresses) <= 6
-    assert peak < 8 * 4 * 3 * 200 * 200 * 4
+    assert peak < 8 * 4 * 3 * 416 * 416 * 4
 
 
 def test_changing_a_delivered_batch_changes_no_later_one():
