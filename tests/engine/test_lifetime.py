@@ -116,8 +116,9 @@ def test_a_second_thread_is_refused_and_can_close(gate, make):
 
 
 SCRIPT = """
-import sys, time
+import signal, sys, time
 from batonpipe import fn, pipeline_def
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job ignores it.
 def hang(x):
     time.sleep(600 * (int(x) > 3))
     return x
