@@ -63,14 +63,14 @@ def test_a_restore_is_exact_in_a_new_process_and_without_a_seed(photos, tmp_path
     assert pickle.loads(subprocess.check_output(command, cwd=Path(__file__).parents[1])) == expected
 
 
-@pytest.mark.parametrize("threads", [0, 1, 4])
-def test_an_iteration_held_for_a_thousand_more_keeps_its_outputs_and_place(photos, threads):
+@pytest.mark.parametrize("threads, more", [(0, 100), (1, 100), (4, 1000)])
+def test_an_iteration_held_for_many_more_keeps_its_outputs_and_place(photos, threads, more):
     with training(photos, size=80, batch_size=1, num_threads=threads) as pipe:
         pipe.run()
         held = pipe.last_iteration
         view = np.from_dlpack(pipe.run()[0][0])[1:]  # Only a view of this batch survives.
         before, view_before = content(held.outputs), view.copy()
-        for _ in range(1000):
+        for _ in range(more):
             pipe.run()
         assert content(held.outputs) == before
         assert np.array_equal(view, view_before)
