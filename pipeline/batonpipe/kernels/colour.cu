@@ -69,7 +69,31 @@ struct EqualizeJob {
     i64 count, pixels, channels;
     u32* counts;
     u8* tables;
+    int rule;
+    float gain;
 };
+
+enum Rule { EQUALIZE, STRETCH, CONTRAST };
+
+__device__ inline u8 stretched(const u32* counts, int level) {
+    int darkest = 0, brightest = 255;
+    while (!counts[darkest]) ++darkest;
+    while (!counts[brightest]) --brightest;
+    if (darkest == brightest) return u8(level);
+    return Narrow<u8>::from(float(level - darkest) * (255.0f / float(brightest - darkest)));
+}
+
+__device__ inline u8 contrasted(const EqualizeJob& job, int level) {
+    const float weights[3] = {0.299f, 0.587f, 0.114f};
+    float grey = 0;
+    for (int channel = 0; channel < 3; ++channel) {
+        const u32* counts = job.counts + 256 * (channel % job.channels);
+        i64 total = 0;
+        for (int other = 0; other < 256; ++other) total += other * i64(counts[other]);
+        grey += float(double(total) / double(job.pixels)) * weights[channel];
+    }
+    return Narrow<u8>::from(float(level) * job.gain + (grey - job.gain * grey));
+}
 
 extern "C" __global__ void count_levels(const EqualizeJob* jobs) {
     const EqualizeJob job = jobs[blockIdx.x];
@@ -82,6 +106,10 @@ extern "C" __global__ void spread_levels(const EqualizeJob* jobs) {
     for (u32 item = first_item(); item < 256 * job.channels; item += item_stride()) {
         const u32 level = item % 256, *counts = job.counts + (item - level);
         if (!counts[level]) continue;
+        if (job.rule != EQUALIZE) {
+            job.tables[item] = job.rule == STRETCH ? stretched(counts, level) : contrasted(job, level);
+            continue;
+        }
         u32 darkest = 0, below = 0;
         for (u32 other = 0; other <= level; ++other) {
             if (darkest) below += counts[other];

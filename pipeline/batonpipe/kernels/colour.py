@@ -1,5 +1,6 @@
 """Deferred colour matrices, tables and histogram equalisation. `colour.cu` has the same structs."""
 
+import enum
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -27,7 +28,14 @@ SCALE_JOB = job_type(("gain", "f4"), ("offset", "f4"))
 MIX_JOB = job_type(("centre", "f4", 3), ("matrix", "f4", 9), ("offset", "f4", 3))
 MOVE_JOB = job_type()
 LOOK_UP_JOB = job_type(("last", "u8"))
-EQUALIZE_JOB = job_type(("pixels", "i8"), ("channels", "i8"), ("counts", "i8"), ("tables", "i8"))
+EQUALIZE_JOB = job_type(
+    ("pixels", "i8"),
+    ("channels", "i8"),
+    ("counts", "i8"),
+    ("tables", "i8"),
+    ("rule", "i4"),
+    ("gain", "f4"),
+)
 
 _SCALE = Program("colour", "scale", SCALE_JOB)
 _MIX = Program("colour", "mix", MIX_JOB)
@@ -80,6 +88,16 @@ def looked_up(keys: Array, table: Array) -> Mapped:
     return Mapped(keys.shape, table.dtype, keys, _LOOK_UP, fields, table, (keys.dtype, bits))
 
 
+class Rule(enum.IntEnum):
+    """How a table of levels follows from the histograms."""
+
+    EQUALIZE = 0
+    STRETCH = 1
+    """Linearly, the darkest level to 0 and the brightest to 255."""
+    CONTRAST = 2
+    """By a gain about the mean grey, of one channel or three."""
+
+
 @dataclass(slots=True, eq=False)
 class Equalized(Deferred):
     """Planes of `pixels` by `channels` bytes. Each channel of each plane has its own histogram."""
@@ -87,6 +105,8 @@ class Equalized(Deferred):
     source: Array
     pixels: int
     channels: int
+    rule: Rule = Rule.EQUALIZE
+    gain: float = 1.0
 
     @classmethod
     def render(cls, items: Sequence[Any], into: Sequence[Array], renderer: Renderer) -> None:
@@ -95,9 +115,8 @@ class Equalized(Deferred):
         for item, _, (source, target) in placed:
             count = item.pixels * item.channels
             starts = range(0, math.prod(item.shape), count)
-            rows += [
-                (source + n, target + n, count, item.pixels, item.channels, 0, 0) for n in starts
-            ]
+            fields = count, item.pixels, item.channels, 0, 0, item.rule, item.gain
+            rows += [(source + n, target + n, *fields) for n in starts]
         if not rows:
             return
         jobs = np.array(rows, EQUALIZE_JOB)

@@ -4,9 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from .colour import Rule
 from .jit import inner_jit, jit
 from .narrow import narrow
 from .simd import pointer_to
+
+_STRETCH, _CONTRAST = int(Rule.STRETCH), int(Rule.CONTRAST)
 
 
 @jit
@@ -92,6 +95,32 @@ def _spread(counts: Any, table: Any, pixels: int) -> None:
         table[level] = narrow(np.rint(np.float32(below) * gain), np.uint8(0))
 
 
+@inner_jit
+def _stretch(counts: Any, table: Any) -> None:
+    darkest, brightest = 0, 255
+    while not counts[darkest]:
+        darkest += 1
+    while not counts[brightest]:
+        brightest -= 1
+    table[darkest] = 0 if brightest > darkest else darkest
+    gain = np.float32(255) / np.float32(max(brightest - darkest, 1))
+    for level in range(darkest + 1, brightest + 1):
+        table[level] = narrow(np.float32(level - darkest) * gain, np.uint8(0))
+
+
+@inner_jit
+def _contrast(counts: Any, tables: Any, pixels: int, channels: int, gain: Any) -> None:
+    grey = np.float32(0)
+    for channel, weight in enumerate((0.299, 0.587, 0.114)):
+        total = 0
+        for level in range(256):
+            total += level * np.int64(counts[256 * (channel % channels) + level])
+        grey += np.float32(total / pixels) * np.float32(weight)
+    offset = grey - gain * grey
+    for entry in range(256 * channels):
+        tables[entry] = narrow(np.float32(entry % 256) * gain + offset, np.uint8(0))
+
+
 @jit
 def equalize(jobs: Any, all_counts: Any, all_tables: Any) -> None:
     byte, word = np.uint8(0), np.uint32(0)
@@ -115,9 +144,15 @@ def equalize(jobs: Any, all_counts: Any, all_tables: Any) -> None:
             for channel in range(channels):
                 for i in range(pixels):
                     counts[256 * channel + source[channels * i + channel]] += 1
-        for channel in range(channels):
+        if job.rule == _CONTRAST:
+            _contrast(counts, tables, pixels, channels, job.gain)
+        for channel in range(0 if job.rule == _CONTRAST else channels):
             own = pointer_to(np.int64(all_counts.ctypes.data) + 1024 * channel, word)
-            _spread(own, pointer_to(np.int64(all_tables.ctypes.data) + 256 * channel, byte), pixels)
+            table = pointer_to(np.int64(all_tables.ctypes.data) + 256 * channel, byte)
+            if job.rule == _STRETCH:
+                _stretch(own, table)
+            else:
+                _spread(own, table, pixels)
         if channels == 3:
             for i in range(pixels):
                 target[3 * i] = tables[source[3 * i]]

@@ -37,7 +37,7 @@ def constant(
         array = saturate(np.array(fdata, np.float64), np.dtype(np.float32))
     elif idata is not None:
         array = np.array(idata, np.int64)
-        array = _narrowed(array) if dtype is None else array
+        array = narrowed(array) if dtype is None else array
     else:
         raise ValueError("it has no values. Pass fdata or idata.")
     array = array if dtype is None else saturate(array, dtype)
@@ -65,14 +65,14 @@ def constant_node(
     array = np.asarray(value)
     if array.dtype.kind not in "biuf":
         raise TypeError(f"it got {value!r:.60}, which is neither a node nor made of numbers.")
-    array = _narrowed(array) if dtype is None else saturate(array, np.dtype(dtype))
+    array = narrowed(array) if dtype is None else saturate(array, np.dtype(dtype))
     if shape is not None:
         array = _shaped(array, tuple(np.atleast_1d(shape).tolist()))
     node: DataNode = constant(value=np.asarray(array), layout=layout, device=device, **options)
     return node
 
 
-def _narrowed(array: Any) -> Any:
+def narrowed(array: Any) -> Any:
     if array.dtype.itemsize < 8:
         return array
     narrow = saturate(array, np.dtype(f"{array.dtype.kind}4"))

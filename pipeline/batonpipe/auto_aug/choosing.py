@@ -1,0 +1,64 @@
+"""Per-sample choices: of a table's row, and of one among several functions."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from batonpipe_executor.batch import Array, Batch
+from batonpipe_executor.flight import SampleError
+
+from .. import branches
+from ..conditionals import converted
+from ..conditionals.values import merged
+from ..data_node import DataNode
+from ..operators import as_node, per_batch
+
+
+def _indices(batch: Batch, count: int, meaning: str) -> Array:
+    if batch.dtype.kind not in "biu" or any(batch.shapes):
+        raise TypeError(
+            f"{meaning} must be one integer per sample, not {batch.dtype} of shape "
+            f"{max(batch.shapes, key=len)}. Use fn.cast, or index it as in x[0]."
+        )
+    values = np.array(batch.arrays if batch.dense is None else batch.dense, np.int64)
+    for sample in np.flatnonzero((values < 0) | (values >= count)).tolist():
+        error = ValueError(f"{meaning} must be from 0 to {count - 1}, not {values[sample]}.")
+        raise SampleError(sample) from error
+    return values
+
+
+@per_batch(name="auto_aug.pick", devices=["cpu"], independent=True)
+def _pick(*indices: Batch, table: Any, meanings: Any) -> Batch:
+    return Batch(table[tuple(map(_indices, indices, table.shape, meanings))])
+
+
+def pick(table: Array, indices: dict[str, Any]) -> DataNode:
+    """For each sample, `table[*indices]`. Errors call an index by its key."""
+    nodes = [as_node(index).cpu() for index in indices.values()]
+    picked: DataNode = _pick(*nodes, table=table, meanings=tuple(indices))
+    return picked
+
+
+def select(
+    ops: Sequence[Callable[..., Any]], selected_op_idx: DataNode, *op_args: Any, **op_kwargs: Any
+) -> Any:
+    """For each sample, `ops[selected_op_idx](*op_args, **op_kwargs)`.
+
+    Each function's operators run only on the samples that have chosen it.
+    """
+    if not ops:
+        raise ValueError("select has nothing to choose from. Give it at least one function.")
+
+    def among(first: int, end: int) -> Any:
+        if end - first == 1:
+            return converted(ops[first])(*op_args, **op_kwargs)
+        middle = (first + end) // 2  # By halves, so that a sample passes through few merges.
+        is_early = pick(np.arange(len(ops)) < middle, {"selected_op_idx": selected_op_idx})
+        with branches.branch(is_early, True):
+            early = among(first, middle)
+        with branches.branch(is_early, False):
+            late = among(middle, end)
+        return merged(is_early, early, late)
+
+    return among(0, len(ops))
