@@ -1,6 +1,6 @@
 """Throughput on the CPU beside DALI, torchvision and bare decoding, and what checkpoints cost.
 
-    python benchmarks/speed.py FOLDER_OF_PHOTOS
+    python benchmarks/speed.py FOLDER_OF_PHOTOS [--coco FOLDER]
 
 Every run is a fresh process, the contestants take turns, and a ratio is the median over rounds.
 """
@@ -106,15 +106,21 @@ def compare(name: str, options: argparse.Namespace) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("photos", help="a folder of class folders of JPEGs")
-    parser.add_argument("--workloads", nargs="*", choices=WORKLOADS, default=list(WORKLOADS))
+    parser.add_argument("--workloads", nargs="*", choices=WORKLOADS)
+    parser.add_argument("--coco", metavar="FOLDER", help="images/ and instances.json, for ssd")
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--seconds", type=float, default=3, help="timed, in each run")
     parser.add_argument("--pairs", type=int, default=400, help="batches for the checkpoint cost")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--only", metavar="CONTESTANT", help="one run in this process, as JSON")
     options = parser.parse_args()
+    possible = [name for name, each in WORKLOADS.items() if options.coco or not each.needs_coco]
+    options.workloads = possible if options.workloads is None else options.workloads
+    if lacking := set(options.workloads) - set(possible):
+        parser.error(f"{min(lacking)} needs --coco")
     if options.only:
-        work = options.workloads[0], options.photos, options.threads, options.seconds
+        root = options.coco if WORKLOADS[options.workloads[0]].needs_coco else options.photos
+        work = options.workloads[0], root, options.threads, options.seconds
         return print(json.dumps(measure(options.only, *work)))
     print(
         f"{options.threads} threads{'samples/s':>27}{'ratio to DALI':>24}  peak MB  first batch s"

@@ -3,10 +3,13 @@
 import importlib
 import itertools
 import os
+import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
+
+sys.path.append(str(Path(__file__).resolve().parents[1] / "examples"))
 
 MEAN, STD = [123.675, 116.28, 103.53], [58.395, 57.12, 57.375]
 
@@ -52,6 +55,13 @@ class Workload(NamedTuple):
     batch_size: int = 64
     is_busy: bool = False
     """Whether another thread runs pure Python all the while."""
+    is_recipe: bool = False
+    """Whether the graph takes the library in place of its `fn`, and may have conditionals."""
+    needs_coco: bool = False
+
+
+def recipe(example: str, **traits: Any) -> Workload:
+    return Workload(importlib.import_module(example).graph, is_recipe=True, **traits)
 
 
 WORKLOADS = {
@@ -62,13 +72,24 @@ WORKLOADS = {
     "overhead-256": Workload(overhead, 256),
     "overhead-1": Workload(overhead, 1),
     "busy": Workload(training, is_busy=True),
+    "efficientnet": recipe("efficientnet"),
+    "two-views": recipe("two_views"),
+    "ssd": recipe("ssd", needs_coco=True),
+    "mixup": recipe("mixup"),
 }
 
 
 def pipeline(library: str, workload: Workload, root: str, threads: int, **more: Any) -> Any:
     lib = importlib.import_module(library)
+    if workload.is_recipe:
+        importlib.import_module(f"{library}.auto_aug.auto_augment")
     settings = {"batch_size": workload.batch_size, "num_threads": threads, "device_id": None}
-    return lib.pipeline_def(lambda: workload.graph(lib.fn, root))(**settings, seed=7, **more)
+
+    @lib.pipeline_def(**settings, seed=7, enable_conditionals=workload.is_recipe, **more)
+    def graph() -> Any:
+        return workload.graph(lib if workload.is_recipe else lib.fn, root)
+
+    return graph()
 
 
 def torchvision_loader(root: str, batch_size: int, threads: int) -> Callable[[], Any]:
