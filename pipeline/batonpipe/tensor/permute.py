@@ -1,6 +1,5 @@
 """The operators that move samples within their batch."""
 
-import functools
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from batonpipe_executor.random import Random
 from batonpipe_executor.trace import Context
 
 from ..kernels.convert import LARGE
-from ..kernels.joined import Written, copied
+from ..kernels.joined import copied
 from ..operators import per_batch
 from .windows import Ints
 
@@ -56,10 +55,7 @@ def permute_batch(data: Batch, *, indices: PerSample[Ints]) -> Batch:
     dense = data.dense
     if data.xp is not np:
         return data.with_data([copied(data.arrays[index]) for index in order])
-    if dense is None:
-        return data.with_data([data.arrays[index] for index in order])
-    if dense.size < LARGE * size:
+    if dense is not None and dense.size < LARGE * size:
         return data.with_data(dense[order])
-    # In its default mode, `take` would go through a temporary array.
-    take = functools.partial(dense.take, order, 0, mode="clip")
-    return data.with_data(Written(dense.shape, dense.dtype, take))
+    # Large samples stay where they are, for the next operator to read.
+    return data.with_data([data.arrays[index] for index in order])
