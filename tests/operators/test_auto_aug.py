@@ -13,8 +13,6 @@ from batonpipe.testing import assert_pipelines_equal, assert_restores_exactly
 from support.graphs import Feed, arrays, compute, dalis, ours, take
 from support.pictures import picture
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*experimental:DeprecationWarning")
-
 NAMES = [name for name, value in vars(a).items() if isinstance(value, core.Augmentation)]
 IMAGES = [picture(20 + n, 30 - n, n, 3) // (1 + n % 3) + n % 3 * 40 for n in range(9)]
 IMAGES.append(np.full((5, 4, 3), [0, 77, 255], np.uint8))
@@ -95,46 +93,71 @@ def test_the_policies_and_suites_are_dalis(dali, arguments):
             assert content(module, name) == content(theirs, name), name
 
 
-def mixture(lib):
-    def add(images, amount):
-        return images + amount
-
-    stock = lib.auto_aug.augmentations
-    own = lib.auto_aug.core.augmentation(
-        add, mag_range=(3, 9), randomly_negate=True, mag_to_param=lambda m: np.uint8(m + 20)
-    )
-    return [own, stock.invert, stock.brightness, own.augmentation((1, 2), False, name="less")]
+@core.augmentation(mag_range=(3, 9), randomly_negate=True, mag_to_param=lambda m: np.uint8(m + 20))
+def add(images, amount):
+    return images + amount
 
 
-def by_policy(lib, images):
-    own, invert, brightness, less = mixture(lib)
-    rows = [[(own, 0.7, 1), (invert, 0.4, None)], [(brightness, 0.9, 2), (less, 1, 0)]]
-    policy = lib.auto_aug.core.Policy("mine", 3, [*rows, [(invert, 0.5, None)]])
-    return lib.auto_aug.auto_augment.apply_auto_augment(policy, images)
+ADD_LESS, BRIGHTEN = add.augmentation((1, 3), False), a.brightness.augmentation((0, 1))
+MODELS = {
+    add: lambda value, level, sign: (value + 20 + sign * (3 + 3 * level)) % 256,
+    ADD_LESS: lambda value, level, _: (value + 21 + level) % 256,
+    BRIGHTEN: lambda value, level, sign: min(int(value * (1 + sign * level / 2) + 0.5), 255),
+    a.invert: lambda value, *_: 255 - value,
+}
+SUB_POLICIES = [
+    [(add, 0.7, 1), (a.invert, 0.4, None)],
+    [(BRIGHTEN, 0.9, 1), (ADD_LESS, 1, 0)],
+    [(a.invert, 0.5, None)],
+]
 
 
-def by_rand(lib, images):
-    return lib.auto_aug.rand_augment.apply_rand_augment(mixture(lib), images, 2, 1, 3)
+def by_policy(_, images):
+    return auto_augment.apply_auto_augment(core.Policy("mine", 3, SUB_POLICIES), images)
 
 
-def by_trivial(lib, images):
-    return lib.auto_aug.trivial_augment.apply_trivial_augment(mixture(lib), images, 3)
+def by_rand(_, images):
+    return rand_augment.apply_rand_augment(list(MODELS), images, 2, 1, 3)
 
 
-@pytest.mark.parametrize("graph", [by_policy, by_rand, by_trivial])
-def test_samples_draw_their_steps_as_in_dali(dali, graph):
-    count = 1500
-    feeds = [Feed([np.full((1, 1, 3), 70, np.uint8)] * count, "HWC")]
-    found = Counter(int(x[0, 0, 0]) for x in compute(graph, *feeds))
-    theirs = dalis(graph, feeds, enable_conditionals=True).run()[0]
-    wanted = Counter(theirs.as_array()[:, 0, 0, 0].tolist())
-    assert found.keys() == wanted.keys()
-    assert all(abs(found[v] - wanted[v]) < 4 * (found[v] + wanted[v]) ** 0.5 for v in found)
+def by_trivial(_, images):
+    return trivial_augment.apply_trivial_augment(list(MODELS), images, 3)
+
+
+def outcomes(value, steps, probability):
+    """Each way through the steps: the value at its end, and how likely it is."""
+    if not steps:
+        yield value, probability
+        return
+    (each, chance, level), *rest = steps
+    yield from outcomes(value, rest, probability * (1 - chance))
+    for sign in (1, -1):
+        yield from outcomes(MODELS[each](value, level, sign), rest, probability * chance / 2)
+
+
+@pytest.mark.parametrize(
+    "graph, sequences",
+    [
+        (by_policy, SUB_POLICIES),
+        (by_rand, [[(one, 1, 1), (other, 1, 1)] for one in MODELS for other in MODELS]),
+        (by_trivial, [[(each, 1, level)] for each in MODELS for level in range(3)]),
+    ],
+)
+def test_samples_draw_their_steps_with_the_schemes_probabilities(graph, sequences):
+    """Not beside DALI, which takes ten seconds to convert the source of its policies."""
+    count, expected = 1500, Counter()
+    for steps in sequences:
+        for value, probability in outcomes(70, steps, 1 / len(sequences)):
+            expected[value] += count * probability
+    images = compute(graph, Feed([np.full((1, 1, 3), 70, np.uint8)] * count, "HWC"))
+    found = Counter(int(image[0, 0, 0]) for image in images)
+    assert found.keys() == (+expected).keys()
+    assert all(abs(found[value] - expected[value]) < 4 * expected[value] ** 0.5 for value in found)
 
 
 def test_a_seed_gives_the_same_steps_in_later_releases():
     found = compute(by_policy, Feed([np.full((1, 1, 3), 70, np.uint8)] * 8, "HWC"))
-    assert [int(x[0, 0, 0]) for x in found] == [28, 185, 28, 70, 154, 96, 185, 28]
+    assert [int(x[0, 0, 0]) for x in found] == [56, 185, 56, 70, 126, 96, 185, 56]
 
 
 def test_a_policy_applies_what_the_augmentation_does_alone():

@@ -18,7 +18,8 @@ from .magnitudes import Augmentation
 from .magnitudes import augmentation as augmentation
 from .pixels import KINDS, augment
 
-_Fill, _Interp = float | None, DALIInterpType | None
+_Fill = float | None
+_Interp = DALIInterpType | None
 _SMOOTH = np.array([[1, 1, 1], [1, 5, 1], [1, 1, 1]], np.float32) / 13
 _SAME = np.diag(np.array([0, 1, 0], np.float32))
 

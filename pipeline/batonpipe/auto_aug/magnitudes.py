@@ -117,7 +117,7 @@ class Augmentation:
         """A copy in which the given settings are replaced."""
         given = mag_range, randomly_negate, mag_to_param, param_device, name
         pairs = zip(self._settings().items(), given, strict=True)
-        settings = {key: old if new is _KEPT else new for (key, old), new in pairs}
+        settings: dict[str, Any] = {key: old if new is _KEPT else new for (key, old), new in pairs}
         return (augmentation_cls or type(self))(self.op, **settings)
 
     def __call__(

@@ -112,7 +112,7 @@ def _stretch(counts: Any, table: Any) -> None:
 def _contrast(counts: Any, tables: Any, pixels: int, channels: int, gain: Any) -> None:
     grey = np.float32(0)
     for channel, weight in enumerate((0.299, 0.587, 0.114)):
-        total = 0
+        total = np.int64(0)
         for level in range(256):
             total += level * np.int64(counts[256 * (channel % channels) + level])
         grey += np.float32(total / pixels) * np.float32(weight)
