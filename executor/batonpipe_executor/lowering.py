@@ -68,7 +68,8 @@ class Lowering:
         step = Step(node, key, work, on_device, (*values,), varying, outputs, folds, guard)
         self.steps.append(step)
         self._constant.update(outputs if folds else ())
-        self._from_regions.update(outputs if per_sample else ())
+        is_passed_on = node.operator.moves_samples and values[0] in self._from_regions
+        self._from_regions.update(outputs if per_sample or is_passed_on else ())
         stays = on_device or node.device == "cpu"
         return list(outputs) if stays else self._copy(node, Work.UPLOAD, list(outputs))
 
