@@ -68,6 +68,7 @@ class Card:
                 )
                 break
             except (RuntimeError, ValueError) as error:
+                _check_memory(gpu)
                 self._lanes.pop(decoder, None)
                 problems.append(f"there is no {NAMES[decoder]} decoder ({error})")
         where = (
@@ -142,12 +143,17 @@ class Card:
             with lock, space.timed(stream):
                 taken, needed = engine.decode(files, jobs.tolist(), jpegs.is_bgr, stream)
                 space.in_use.append(needed)
-        # A refusal gives no reason. For want of memory it would change pixels without a word.
-        if not all(taken) and space.device.free_memory() < _SPARE_BYTES:
-            raise MemoryError("the GPU has too little memory left to decode")
+        if not all(taken):
+            _check_memory(space.gpu)
         placed.decoders[chosen] = np.where(taken, decoder, CPU)
         placed.addresses[chosen] = starts + down * pitches + 3 * across
         placed.pitches[chosen] = pitches
+
+
+def _check_memory(gpu: Gpu) -> None:
+    """A refusal gives no reason. For want of memory it would change pixels without a word."""
+    if gpu.device.free_memory() < _SPARE_BYTES:
+        raise MemoryError("the GPU has too little memory left to decode")
 
 
 def window_array(space: DeviceSpace, placed: Placed, index: int, height: int, width: int) -> Array:
