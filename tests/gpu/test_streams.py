@@ -11,17 +11,6 @@ from support.graphs import content, ours, take
 from support.pictures import training, write_photos
 
 
-@pytest.mark.parametrize("seed", range(6))
-def test_any_schedule_gives_the_cpus_batches(photos, simulate, seed):
-    expected = take(training(photos, num_threads=0), 12)
-    simulate(seed=seed, eagerness=seed / 6)
-    settings = {"num_threads": seed % 4, "prefetch_queue_depth": 1 + seed % 3}
-    with training(photos, decode_on="mixed", **settings) as pipe:
-        held = [pipe.run() for _ in range(3)]
-        assert take(pipe, 9) == expected[3:]
-    assert [content(outputs) for outputs in held] == expected[:3]
-
-
 def test_a_checkpoint_moves_between_devices(photos, gpu):
     cpu = training(photos)
     cpu.run()

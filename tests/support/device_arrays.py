@@ -21,6 +21,7 @@ class DeviceArray:
         self.device, self.memory, self.owner = device, memory, owner
         self.shape, self.dtype, self.strides = memory.shape, memory.dtype, memory.strides
         self.ndim, self.size, self.flags = memory.ndim, memory.size, memory.flags
+        self.nbytes = memory.nbytes
 
     def __array__(self, *args, **kwargs):
         raise TypeError("A device array cannot become a host array implicitly.")
@@ -39,7 +40,7 @@ class DeviceArray:
 
     def __setitem__(self, index, value):
         target, index, source = self.memory, _operand(index), _operand(value)
-        self.device.current.enqueue(lambda: target.__setitem__(index, source))
+        self.device.work(self.device.current, lambda: target.__setitem__(index, source))
 
     def reshape(self, *shape):
         memory = self.memory.reshape(*shape)
@@ -53,8 +54,12 @@ class DeviceArray:
     def view(self, dtype):
         return self.view_of(self.memory.view(dtype))
 
-    def __dlpack__(self, *, stream=None):
-        return self
+    def __dlpack__(self, *, stream=None, dl_device=None):
+        return self if dl_device is None else self.memory.copy()
+
+    @property
+    def __cuda_array_interface__(self):
+        return self.memory.__array_interface__
 
     def __dlpack_device__(self):
         return 2, self.device.id
@@ -94,6 +99,9 @@ class ArrayModule:
             return value if dtype in (None, value.dtype) else value.astype(dtype)
         values = np.array(value, dtype)
         return self.compute(lambda: values)
+
+    def from_dlpack(self, value):
+        return value.__dlpack__(stream=self._device.current.ptr or 1)
 
     def __getattr__(self, name):
         function = getattr(np, name)

@@ -1,7 +1,8 @@
 """A second `Device`, which runs the real CUDA sources on the CPU and punishes broken stream rules.
 
-Queued work runs as late as events allow, except when the seed picks a stream to run early. Fresh
-and freed memory is poisoned, and arrays refuse to become host arrays. Its timings mean nothing.
+Queued work runs as late as events allow, except when the seed picks a stream to run early. With
+`lagging`, only that stream is late and the others run at once. Fresh and freed memory is poisoned,
+and arrays refuse to become host arrays. Its timings mean nothing.
 """
 
 import atexit
@@ -20,6 +21,10 @@ from pathlib import Path
 import numpy as np
 
 from .device_arrays import POISON, ArrayModule, DeviceArray
+
+DEFAULT, COPIES, COMPUTE, CUDA_DECODER, HARDWARE_DECODER = range(5)
+"""The streams, in the order in which a device's first pipeline makes them."""
+GUARD = 256
 
 
 class Event:
@@ -44,12 +49,15 @@ class Stream:
     def __init__(self, device):
         self.device = device
         self.queue = deque()
+        self.is_prompt = device.lagging not in (None, len(device.streams))
         device.streams.append(self)
         self.ptr = 0 if len(device.streams) == 1 else 100 + len(device.streams)
 
     def enqueue(self, work):
         with self.device.lock:
             self.queue.append(work)
+            while self.is_prompt and self.queue:
+                self.step()
             self.device.perhaps_progress()
 
     def step(self):
@@ -66,19 +74,30 @@ class Stream:
 
 class Allocation:
     def __init__(self, device, nbytes, pinned):
-        self.memory = np.full(nbytes + 256, POISON, np.uint8)
+        self.memory = np.full(nbytes + 2 * GUARD, POISON, np.uint8)[GUARD:]
         self.ptr = self.memory.ctypes.data
         # Never unmapped, so that a late access reads poison instead of crashing the tests.
-        device.blocks.append((self.memory, pinned))
+        device.blocks.append((self.ptr, self.memory, pinned))
 
     def __del__(self):
         self.memory[...] = POISON
 
 
 class SimulatedDevice:
+    compiler_options = ()
+    backwards = None
+    """The order of a kernel's threads, unless the seed is to choose it."""
+
     def __init__(
-        self, seed=0, eagerness=0.0, id=0, backends=("HW_GPU_ONLY", "HYBRID_CPU_GPU"), skew=0
+        self,
+        seed=0,
+        eagerness=0.0,
+        lagging=None,
+        id=0,
+        backends=("HW_GPU_ONLY", "HYBRID_CPU_GPU"),
+        skew=0,
     ):
+        self.lagging = lagging
         self.backends, self.skew, self.refuses = backends, skew, lambda backend, file: False
         self.id = id
         self.room = 2**36
@@ -118,9 +137,9 @@ class SimulatedDevice:
         return Allocation(self, nbytes, pinned=True)
 
     def _find(self, address, nbytes):
-        for memory, pinned in list(self.blocks):
-            offset = address - memory.ctypes.data
-            if 0 <= offset <= offset + nbytes <= len(memory) - 256:
+        for start, memory, pinned in list(self.blocks):
+            offset = address - start
+            if 0 <= offset <= offset + nbytes <= len(memory) - GUARD:
                 return memory[offset : offset + nbytes], pinned
         raise AssertionError("this is neither device nor pinned memory")
 
@@ -149,6 +168,7 @@ class SimulatedDevice:
         return stream, stream in (self.default, getattr(self._local, "stream", None))
 
     def seconds_between(self, start, end):
+        assert start.done and end.done, "an event was timed before it had passed"
         return end.time - start.time
 
     @contextlib.contextmanager
@@ -167,7 +187,14 @@ class SimulatedDevice:
             )
             assert to_pinned != from_pinned
             self.copied_bytes += nbytes
-            self.work(stream, lambda: np.copyto(to, origin))
+            sent = origin.tobytes() if from_pinned else None
+            self._local.sent = to, sent
+
+            def run():
+                assert sent in (None, origin.tobytes()), "pinned memory changed before its copy"
+                np.copyto(to, origin)
+
+            self.work(stream, run)
 
     def work(self, stream, action):
         """Each copy, launch and decode takes one second of the simulated clock."""
@@ -181,17 +208,18 @@ class SimulatedDevice:
     def launch(self, kernel, grid, block, addresses, stream):
         assert self.current
         assert min(grid) >= 1 and max(grid[1:]) <= 65535 and 1 <= np.prod(block) <= 1024
-        library, function, parameters = _build(kernel)
+        library, function, parameters = _build(kernel, self.compiler_options)
         assert parameters == len(addresses) <= 12
-        tables = [self._find(address, 16) for address in addresses]
-        assert not any(pinned for _, pinned in tables)
+        assert not any(self._find(address, 16)[1] for address in addresses)
+        tables, sent = self._local.sent
+        assert tables.ctypes.data == addresses[0]
         sizes = [(ctypes.c_uint * 3)(*extents) for extents in (grid, block)]
         pointers = (ctypes.c_void_p * 12)(*addresses)
-        backwards = self._random.random() < 0.5
+        backwards = self._random.random() < 0.5 if self.backwards is None else self.backwards
 
         def run():
-            # Following poisoned pointers would crash the test run instead of failing the test.
-            assert (tables[0][0] != POISON).any(), "a kernel ran before its table arrived"
+            # Following wrong pointers would crash the test run instead of failing the test.
+            assert tables.tobytes() == sent, "a kernel's tables had not arrived, or were gone"
             with _one_kernel_at_a_time:
                 library.run_grid(function, *sizes, pointers, backwards)
 
@@ -216,16 +244,17 @@ def _folder():
 
 
 @functools.cache
-def _build(kernel):
+def _build(kernel, options):
     """The library of the kernel's file, the kernel in it, and its number of parameters."""
-    path = _folder() / f"{kernel.source.stem}-{'-'.join(value for _, value in kernel.defines)}.so"
+    words = [kernel.source.stem, *(value for _, value in kernel.defines), *options]
+    path = _folder() / f"{'-'.join(words)}.so"
     defines = [*kernel.defines, ("KERNEL_FILE", f'"{kernel.source}"')]
     command = ["g++", "-std=c++17", "-O0", "-ffp-contract=off", "-shared", "-fPIC", "-x", "c++"]
     command += [f"-D{name}={value}" for name, value in defines]
     with _building:
         if not path.exists():
             shim = Path(__file__).with_name("cuda_shim.h")
-            subprocess.run([*command, shim, "-o", path], check=True)
+            subprocess.run([*command, *options, shim, "-o", path], check=True)
     library = ctypes.CDLL(str(path))
     parameters = re.search(rf"__global__ void {kernel.name}\(([^)]*)\)", kernel.text())[1].split(
         ","
