@@ -1,4 +1,5 @@
 // Lets g++ build a .cu file without barriers or shared memory, and run its threads one by one.
+#define _GLIBCXX_BITS_SPECFUN_H  // Bessel functions and the like, which take most of a build's time.
 #include <math.h>
 #include <string.h>
 

@@ -1,0 +1,92 @@
+"""Runs the operator table's GPU cases under AddressSanitizer, which needs a process of its own.
+
+    cd tests && python -m support.sanitizer [OPERATOR:NUMBER ...]
+
+Only what a lease asked for is addressable, and the padding between tables is not. Packed samples
+have no gaps, so each case also runs as a batch of one, which has poison at both ends of its sample.
+"""
+
+import ctypes
+import operator
+import os
+import subprocess
+import sys
+from collections import Counter
+from functools import partial
+
+from batonpipe import cuda, fn
+from batonpipe.kernels import launch
+
+from .cases import CASES, RGB, operator_names
+from .graphs import content, ours
+from .simulator import DEFAULT, GUARD, SimulatedDevice
+
+PLANT = "--plant-overrun"
+"""Ends the run with buffers that are a byte too short for their kernel."""
+OPTIONS = "verify_asan_link_order=0:detect_leaks=0:symbolize=0"
+NAMES = set(operator_names())
+
+
+class SanitizedDevice(SimulatedDevice):
+    """Its streams run at once, so that memory is marked as the kernels should find it."""
+
+    compiler_options = ("-fsanitize=address",)
+
+    def __init__(self, runtime):
+        super().__init__(lagging=DEFAULT)
+        self._runtime, self.missing_bytes = runtime, 0
+
+    def mark(self, how, address, nbytes):
+        function = getattr(self._runtime, f"__asan_{how}_memory_region")
+        function(ctypes.c_void_p(address), ctypes.c_size_t(nbytes))
+
+    def array(self, address, count, dtype, owner):
+        if owner is not None:
+            self.mark("poison", address - GUARD, owner.block.size + 2 * GUARD)
+            self.mark("unpoison", address, max(0, count * dtype.itemsize - self.missing_bytes))
+        return super().array(address, count, dtype, owner)
+
+    def upload_tables(self, upload, gpu, tables):
+        parts = upload(gpu, tables)
+        for part, table in zip(parts, tables, strict=True):
+            self.mark("poison", self.address(part) + table.nbytes, part.nbytes - table.nbytes)
+        return parts
+
+
+def has_gpu_form(case):
+    if case.name not in NAMES:
+        return bool(case.feeds)
+    return "gpu" in operator.attrgetter(case.name)(fn).operator.devices
+
+
+def run(case, device, size, backwards):
+    device.backwards = backwards
+    graph = partial(case.graph, device="gpu")
+    with ours(graph, case.feeds, gpu=True, batch_size=size) as pipe:
+        return content(pipe.run())
+
+
+def main(names):
+    if os.environ.get("ASAN_OPTIONS") != OPTIONS:  # It reads the environment that a process got.
+        os.execve(sys.executable, sys.orig_argv, os.environ | {"ASAN_OPTIONS": OPTIONS})
+    # Loaded late, the runtime leaves Python's own allocations alone, and so costs next to nothing.
+    path = subprocess.check_output(["g++", "-print-file-name=libasan.so"], text=True).strip()
+    device = SanitizedDevice(ctypes.CDLL(path))
+    cuda.open_device = lambda _: device
+    launch._upload = partial(device.upload_tables, launch._upload)
+    seen = Counter()
+    for case in filter(has_gpu_form, CASES):
+        seen[case.name] += 1
+        if (name := f"{case.name}:{seen[case.name]}") in names or not names:
+            device.launches.clear()
+            assert run(case, device, 3, False) == run(case, device, 3, True), f"{case}: a race"
+            run(case, device, 1, False)
+            print(name, *sorted(set(device.launches)), flush=True)
+    if PLANT in names:
+        device.missing_bytes = 1
+        print("planting", file=sys.stderr, flush=True)
+        ours(lambda _, x: fn.flip(x), [RGB], gpu=True, batch_size=1).run()
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
