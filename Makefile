@@ -7,7 +7,7 @@ LIGHT := $(VENV)/light
 # The install compiles no module, so those that are used must be cached when they are first imported.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test generate benchmark
+.PHONY: demo test generate benchmark gpu-check
 
 demo: $(VENV)/.examples
 	$(BIN)/python examples/kill_and_resume.py $(if $(DATA),"$(DATA)")
@@ -45,6 +45,10 @@ generate: $(VENV)/.dev
 benchmark: $(VENV)/.dev
 	$(if $(DATA),,$(error Name a folder of photos: make benchmark DATA=folder))
 	$(BIN)/python benchmarks/speed.py "$(DATA)"
+
+# It installs nothing: PYTHON must have this package's dependencies and a cuda extra's.
+gpu-check:
+	$(PYTHON) benchmarks/gpu.py $(if $(DATA),"$(DATA)")
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("batonpipe needs Python 3.11 or newer. Name one: make PYTHON=python3.12 ...")'

@@ -3,11 +3,11 @@
 import gc
 import importlib
 import os
+import re
 import shutil
 from pathlib import Path
 
 import pytest
-from hypothesis import settings
 
 from batonpipe import cuda
 from batonpipe.codecs import nvjpeg
@@ -15,8 +15,15 @@ from support.card import SimulatedEngine
 from support.pictures import write_photos
 from support.simulator import SimulatedDevice
 
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
-settings.load_profile("seeded")
+try:
+    from hypothesis import settings
+except ImportError:  # A machine with a card may have nothing but pytest.
+    settings = None
+else:
+    settings.register_profile(
+        "seeded", derandomize=True, deadline=None, database=None, max_examples=40
+    )
+    settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session")
@@ -69,6 +76,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--real-gpu", action="store_true", help="run only the GPU tests, on a real card"
     )
+    parser.addoption("--gpu-shard", default="0/1", help="of the GPU tests, part I/N")
 
 
 @pytest.fixture
@@ -91,6 +99,17 @@ def gpu(request, card, monkeypatch):
     return card
 
 
+def pytest_ignore_collect(collection_path, config):
+    """On a real card, do not even import the other tests, whose libraries may be missing."""
+    if config.getoption("--real-gpu") and collection_path.match("test_*.py"):
+        text = collection_path.read_text()
+        is_wanted = re.search(r"def test_\w+\([^)]*\b(gpu|card)\b", text)
+        if not is_wanted or (settings is None and "from hypothesis" in text):
+            return True
+    return None
+
+
 def pytest_collection_modifyitems(config, items):
     if config.getoption("--real-gpu"):
-        items[:] = [item for item in items if "card" in item.fixturenames]
+        part, parts = map(int, config.getoption("--gpu-shard").split("/"))
+        items[:] = [item for item in items if "card" in item.fixturenames][part::parts]

@@ -1,0 +1,90 @@
+"""benchmarks/gpu.py, with its parts called in this process on the simulator."""
+
+import importlib
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from support import simulator
+from support.pictures import write_photos
+
+
+@pytest.fixture
+def command(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
+    return importlib.import_module("gpu")
+
+
+@pytest.fixture
+def simulated(command, simulate, monkeypatch):
+    pytest.importorskip("nvidia.nvimgcodec")
+    speed, stress = map(importlib.import_module, ("gpu_speed", "gpu_stress"))
+    device = simulate(skew=1)
+
+    def call(_, module, function, *arguments):
+        if function == "card":
+            return "simulator"
+        if function == "write_photos":  # Its own would take long here.
+            return write_photos(Path(*arguments))
+        if arguments[0] == "torchvision":
+            raise command.PartError("it broke")
+        with device.using(device.default):
+            found = getattr(importlib.import_module(module), function)(*arguments)
+        return json.loads(json.dumps(found))
+
+    small = {"BATCH_SIZE": 2, "SIZE": 4, "WARM_UP_BATCHES": 1, "REPEATS": 1, "COPY_BYTES": 64}
+    installed = {"pytest", "cupy", "nvidia.nvimgcodec", "torchvision"}
+    for module, values in {
+        speed: small,
+        stress: {"BATCHES": 5, "BATCH_SIZE": 1, "spinner": lambda _: lambda: None},
+        command: {"call": call, "is_installed": installed.__contains__, "CORES": 2},
+    }.items():
+        for name, value in values.items():
+            monkeypatch.setattr(module, name, value)
+    # On a card, freeing waits for all streams, which a consumer that outlasts its pipeline needs.
+    monkeypatch.setattr(simulator.Allocation, "__del__", lambda _: None)
+    monkeypatch.setattr(command.speed, "__defaults__", (2, 0))
+    # The parts share one device here, so they take turns.
+    pool = command.ThreadPoolExecutor
+    monkeypatch.setattr(command, "ThreadPoolExecutor", lambda _: pool(1))
+    monkeypatch.setattr(command, "python", lambda *_: (0, "...\n7 passed, 1 skipped in 1.0s\n"))
+
+
+def test_one_table_has_every_part_and_a_failure_stops_no_other(command, simulated, capsys):
+    assert command.main([]) == 1
+    table = capsys.readouterr().out
+    rows = [re.split(r"\s{2,}", line) for line in table.splitlines()]
+    assert [row for row in rows if row[0] == "FAILED"] == [
+        ["FAILED", "training recipe, torchvision", "it broke"]
+    ], table
+    assert ["ok", "GPU tests", "7 passed, 1 skipped"] in rows
+    assert ["not run", "training recipe, DALI", "not installed"] in rows
+    assert ["not run", "torch consumers", "torch is not installed"] in rows
+    assert [result for *_, result in rows].count("0 of 5 differ") == 7
+    assert table.count("region against whole") == table.count("against the CPU") == 2
+    assert "images/s, median of 2 (target 12,000)" in table
+    assert rows[-1][1] == "fused kernel"
+
+
+def test_the_generated_photos_are_of_a_usual_size(command, tmp_path):
+    importlib.import_module("gpu_speed").write_photos(tmp_path, 3)
+    sizes = [path.stat().st_size for path in tmp_path.glob("*/*.jpg")]
+    assert len(sizes) == 3
+    assert 70_000 < min(sizes) <= max(sizes) < 150_000
+
+
+def test_a_part_gives_its_result_or_its_error_within_its_limit(command):
+    assert command.call(60, "math", "hypot", 3, 4) == 5
+    with pytest.raises(command.PartError, match="ValueError"):
+        command.call(60, "math", "sqrt", -1)
+    with pytest.raises(command.PartError, match="no result within"):
+        command.call(0.05, "time", "sleep", 60)
+
+
+def test_without_a_gpu_it_says_so(command, monkeypatch, capsys, tmp_path):
+    (tmp_path / "cupy.py").write_text("raise ImportError")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    assert command.main([]) == 2
+    assert re.search("no usable GPU: .*CuPy is missing", capsys.readouterr().out)
