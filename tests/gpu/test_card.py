@@ -8,7 +8,7 @@ import pytest
 from batonpipe import OperatorError, fn, types
 from batonpipe.codecs import nvjpeg
 from support.graphs import arrays, content, ours, take
-from support.pictures import encode, picture, training
+from support.pictures import encode, patched, picture, training
 
 pytest.importorskip("nvidia.nvimgcodec")
 
@@ -146,6 +146,22 @@ def test_what_a_decoder_refuses_goes_to_the_next(photos, simulate, resize):
     assert [name for name, _ in found] == ["hardware", "cpu", "cuda", "hardware"]
     expected = arrays(decoding(photos, resize, "cpu").run()[0])
     assert [pixels for _, pixels in found] == [each.tobytes() for each in expected]
+
+
+@either_path
+def test_the_cpu_judges_damage_that_the_card_refuses(tmp_path, simulate, resize):
+    damaged = patched(ZOO["progressive.jpg"][0], b"\xff\xda", 5, b"\x09")  # No such component.
+    root = folder(tmp_path, {"damaged.jpg": damaged, "good.jpg": GOOD})
+    simulate().refuses = lambda _, file: bytes(file) == damaged
+    with decoding(root, resize, on_error="skip", batch_size=2) as pipe:
+        found = take(pipe, 1)
+        assert [each.index for each in pipe.last_iteration.skipped] == [0]
+    assert found == take(decoding(root, resize, "cpu", on_error="skip", batch_size=2), 1)
+
+
+def test_a_decoder_that_refuses_the_test_picture_is_left_out(photos, simulate):
+    simulate().refuses = lambda backend, _: backend == "HW_GPU_ONLY"
+    assert "no hardware decoder (it refused a test picture)" in decoding(photos).explain()
 
 
 @pytest.mark.parametrize(

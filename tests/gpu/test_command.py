@@ -68,6 +68,33 @@ def test_one_table_has_every_part_and_a_failure_stops_no_other(command, simulate
     assert rows[-1][1] == "fused kernel"
 
 
+def test_a_missing_or_failing_part_is_a_row_that_says_so(command, monkeypatch):
+    def broken(*_):
+        raise command.PartError("it broke")
+
+    assert not command.is_installed("no_such_package.module")
+    runs = iter([(None, "..."), (1, "1 failed, 2 passed in 1.0s")])
+    monkeypatch.setattr(command, "python", lambda *_: next(runs))
+    monkeypatch.setattr(command, "CORES", 4)
+    _, words, verdict = next(command.tests())
+    assert verdict == "FAILED"
+    assert set(words.split(", ")) == {"1 of 2 processes out of time", "1 failed", "2 passed"}
+    monkeypatch.setattr(command, "call", broken)
+    monkeypatch.setattr(command, "is_installed", lambda _: True)
+    rows = [*command.stress(""), *command.speed(""), *command.kernel("")]
+    assert [row[1:] for row in rows] == [("it broke", "FAILED")] * 9
+    monkeypatch.setattr(
+        command, "call", lambda _, __, ___, name, *more: 6e3 * (2 + (name == "batonpipe"))
+    )
+    assert [(words.partition("; ")[2], verdict) for _, words, verdict in command.speed("")] == [
+        ("", "ok"),
+        ("batonpipe is 1.50x (target 3x)", "MISSED"),
+        ("batonpipe is 1.50x", "ok"),
+    ]
+    monkeypatch.setattr(command, "is_installed", lambda _: False)
+    assert list(command.tests()) == [("GPU tests", "pytest is not installed", "not run")]
+
+
 def test_the_generated_photos_are_of_a_usual_size(command, tmp_path):
     importlib.import_module("gpu_speed").write_photos(tmp_path, 3)
     sizes = [path.stat().st_size for path in tmp_path.glob("*/*.jpg")]

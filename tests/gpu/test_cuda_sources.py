@@ -16,10 +16,11 @@ from support.nvrtc import compile_for_hopper
 
 ROOT = Path(__file__).parents[2]
 TYPES = list(launch.C_TYPES)
+PAIRS = [(TYPES[n], TYPES[(n + 1) % len(TYPES)]) for n in range(0, len(TYPES), 2)]
 STRUCTS = {"Axis": tables.AXIS, "ResampleJob": tables.RESAMPLE_JOB, "GatherJob": tables.GATHER_JOB}
 
 
-@pytest.mark.parametrize("source, target", list(zip(TYPES[::2], TYPES[:0:-2], strict=True)))
+@pytest.mark.parametrize("source, target", PAIRS)
 def test_the_geometric_kernels_compile_under_nvrtc_and_match_their_tables(source, target):
     binary = compile_for_hopper("pixels.cu", source, target, STRUCTS)
     assert b"gather" in binary
