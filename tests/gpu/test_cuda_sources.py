@@ -1,6 +1,7 @@
 """What can be checked of the real GPU path without a driver."""
 
 import operator
+import os
 import re
 import shutil
 import subprocess
@@ -13,6 +14,7 @@ from batonpipe.kernels import launch, tables
 from batonpipe.tensor.elementwise import FUNCTIONS
 from support.device_arrays import DeviceArray
 from support.nvrtc import compile_for_hopper
+from support.sanitizer import OPTIONS, PLANT
 
 ROOT = Path(__file__).parents[2]
 TYPES = list(launch.C_TYPES)
@@ -62,8 +64,9 @@ SANITIZED = """
 def sanitized():
     if not shutil.which("g++"):
         pytest.skip("AddressSanitizer needs g++")
-    command = [sys.executable, "-m", "support.sanitizer", *SANITIZED.split(), "--plant-overrun"]
-    return subprocess.run(command, cwd=ROOT / "tests", capture_output=True, text=True)
+    command = [sys.executable, "-m", "support.sanitizer", *SANITIZED.split(), PLANT]
+    settings = os.environ | {"ASAN_OPTIONS": OPTIONS}
+    return subprocess.run(command, cwd=ROOT / "tests", env=settings, capture_output=True, text=True)
 
 
 def test_every_kernel_stays_in_bounds_and_ignores_the_order_of_its_threads(sanitized):

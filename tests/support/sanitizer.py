@@ -30,7 +30,13 @@ NAMES = set(operator_names())
 class SanitizedDevice(SimulatedDevice):
     """Its streams run at once, so that memory is marked as the kernels should find it."""
 
-    compiler_options = ("-fsanitize=address",)
+    compiler_options = (
+        "-fsanitize=address",
+        # These halve a build's time: checks as calls, C's math.h, and no C++ library.
+        "--param=asan-instrumentation-with-call-threshold=0",
+        "-D_GLIBCXX_INCLUDE_NEXT_C_HEADERS",
+        *("-nostdlib", "-Wl,--no-as-needed", "-lasan", "-lm"),
+    )
 
     def __init__(self, runtime):
         super().__init__(lagging=DEFAULT)
