@@ -86,7 +86,8 @@ def main(names):
         if (name := f"{case.name}:{seen[case.name]}") in names or not names:
             device.launches.clear()
             assert run(case, device, 3, False) == run(case, device, 3, True), f"{case}: a race"
-            run(case, device, 1, False)
+            if case.name not in ("multi_paste", "permute_batch"):  # Their cases name three samples.
+                run(case, device, 1, False)
             print(name, *sorted(set(device.launches)), flush=True)
     if PLANT in names:
         device.missing_bytes = 1
