@@ -25,6 +25,7 @@ class Mark(enum.Enum):
     SHARED = enum.auto()
     LAZY = enum.auto()
     ON_HOST = enum.auto()
+    FRAMES = enum.auto()
 
 
 Varying: TypeAlias = Annotated[T, Mark.VARYING]
@@ -38,6 +39,9 @@ Unrecorded: TypeAlias = Annotated[T, Mark.UNRECORDED]
 
 Shared: TypeAlias = Annotated[T, Mark.SHARED]
 """An argument that is the user's own object, where other lists and arrays are copied."""
+
+Framed: TypeAlias = Annotated[T, Mark.VARYING, Mark.FRAMES]
+"""A `Varying` argument whose operator tells values per frame by their number."""
 
 Weights = NewType("Weights", NDArray[np.float64])
 """An argument of finite numbers that are not negative, and not all zero."""

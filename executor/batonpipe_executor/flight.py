@@ -275,5 +275,10 @@ def argument_value(step: Step, name: str, array: Array) -> Any:
 
 def check_not_by_frame(step: Step, name: str, layout: str) -> None:
     """An argument that is flattened would take a value per frame for a value per axis."""
-    if layout[:1] == "F" and step.node.operator.arguments[name].convert is not unchanged:
+    parameter = step.node.operator.arguments[name]
+    if (
+        layout[:1] == "F"
+        and parameter.convert is not unchanged
+        and Mark.FRAMES not in parameter.marks
+    ):
         raise ValueError(f'the argument "{name}" cannot vary by frame. Give one value per sample.')

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from batonpipe_executor.arguments import HostSample, Varying
+from batonpipe_executor.arguments import Framed, HostSample, Varying
 from batonpipe_executor.batch import Array, DType, Sample, Shape
 
 from .. import types
@@ -28,7 +28,7 @@ def warp_affine(
     image: Sample,
     matrix_input: HostSample | None = None,
     *,
-    matrix: Varying[Floats] = (),
+    matrix: Framed[Floats] = (),
     inverse_map: bool = True,
     size: Varying[Numbers | None] = None,
     interp_type: DALIInterpType = types.INTERP_LINEAR,
@@ -63,8 +63,8 @@ def warp_affine(
 def rotate(
     image: Sample,
     *,
-    angle: Varying[Floats],
-    axis: Varying[Floats | None] = None,
+    angle: Framed[Floats],
+    axis: Framed[Floats | None] = None,
     keep_size: bool = False,
     size: Varying[Numbers | None] = None,
     interp_type: DALIInterpType = types.INTERP_LINEAR,
