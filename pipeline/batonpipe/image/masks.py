@@ -10,7 +10,7 @@ from ..kernels.collage import Box, Collage, Fill, whole
 from ..kernels.convert import single
 from ..kernels.grid import Gridded
 from ..operators import per_sample
-from ..tensor.pad import chosen_axes
+from ..tensor.forms import named_axes
 from ..tensor.windows import Floats, Ints
 from .windows import image_layout
 
@@ -73,7 +73,7 @@ def erase(
 
 @functools.lru_cache(maxsize=64)
 def _erased_axes(layout: str, ndim: int, axes: Ints, names: str) -> list[int]:
-    chosen = chosen_axes(layout, ndim, axes, names if names or axes else layout.replace("C", ""))
+    chosen = named_axes(layout, ndim, axes, names if names or axes else layout.replace("C", ""))
     if not chosen:
         raise ValueError(f'the layout "{layout}" names no axes to erase along. Pass axes=[...].')
     return chosen

@@ -158,18 +158,28 @@ def inspector(position: int = 0, **options: Any) -> Callable[..., OperatorFuncti
     return decorate
 
 
+def named_axes(layout: str, ndim: int, axes: Shape, names: str) -> list[int]:
+    """The axes with these names or else these numbers, counted from the front, in that order."""
+    if not set(names) <= set(layout):
+        raise ValueError(
+            f'the layout "{layout}" lacks the axes "{names}". '
+            "Pass axes=[...], or name them with fn.reshape(layout=...)."
+        )
+    given = [layout.index(name) for name in names] or list(axes)
+    if not all(-ndim <= axis < ndim for axis in given):
+        raise ValueError(f"axes {given} do not fit a sample with {ndim} axes. Pass axes=[...].")
+    chosen = [axis % ndim for axis in given]
+    if len(set(chosen)) != len(chosen):
+        raise ValueError(f"axes {given} name an axis twice.")
+    return chosen
+
+
 def chosen_axes(sample: Sample, axes: Shape | None, axis_names: str | None) -> Shape:
     """The axes that are given by number or by name, or else all, in ascending order."""
     ndim = len(sample.shape)
-    if axis_names is not None:
-        axes = tuple(map(sample.axis, axis_names))
-    if axes is None:
+    if axes is None and axis_names is None:
         return tuple(range(ndim))
-    if not all(-ndim <= axis < ndim for axis in axes):
-        raise ValueError(f"axes {list(axes)} do not fit a sample of shape {sample.shape}.")
-    if len(chosen := {axis % ndim for axis in axes}) != len(axes):
-        raise ValueError(f"axes {list(axes)} name an axis twice.")
-    return tuple(sorted(chosen))
+    return tuple(sorted(named_axes(sample.layout, ndim, axes or (), axis_names or "")))
 
 
 def with_axis(layout: str, ndim: int, axis: int, name: str | None) -> str:

@@ -11,6 +11,7 @@ from batonpipe_executor.flight import SampleError
 
 from ..kernels.collage import Fill, fill_values, framed
 from ..operators import per_batch
+from .forms import named_axes
 from .windows import Ints
 
 _FEW_VALUES = 1 << 17
@@ -39,7 +40,7 @@ def pad(
     for index, (extents, rule) in enumerate(zip(shapes, rules, strict=True)):
         if rule not in known:
             try:
-                chosen = chosen_axes(data.layout, len(largest), rule[0], axis_names)
+                chosen = named_axes(data.layout, len(largest), rule[0], axis_names)
                 known[rule] = _goals(chosen or range(len(largest)), largest, *rule[1:])
             except ValueError as error:
                 raise SampleError(index) from error
@@ -59,19 +60,6 @@ def pad(
         return data.with_data(dense)
     corner, samples = (0,) * len(largest), zip(data.arrays, padded, fill_value, strict=True)
     return data.with_data([framed(a, own, corner, Fill((fill,))) for a, own, fill in samples])
-
-
-def chosen_axes(layout: str, ndim: int, axes: Ints, names: str) -> list[int]:
-    """The axes with these names or else these numbers, counted from the front."""
-    if not set(names) <= set(layout):
-        raise ValueError(f'the layout "{layout}" lacks the axes "{names}". Pass axes=[...].')
-    chosen = [layout.index(name) for name in names] or list(axes)
-    if not all(-ndim <= axis < ndim for axis in chosen):
-        raise ValueError(f"axes {chosen} do not fit a sample with {ndim} axes. Pass axes=[...].")
-    chosen = [axis % ndim for axis in chosen]
-    if len(set(chosen)) != len(chosen):
-        raise ValueError(f"axes {chosen} name an axis twice.")
-    return chosen
 
 
 def _goals(
