@@ -10,9 +10,9 @@ import numpy as np
 from batonpipe_executor.batch import Array
 from batonpipe_executor.deferred import Deferred, Renderer
 from batonpipe_executor.device import Kernel
-from batonpipe_executor.gpu import DeviceSpace
 
 from . import launch
+from .convert import contiguous
 
 FLIP_JOB = np.dtype([(name, "i8") for name in ("source", "target", "count", "x", "y", "ltrb")])
 ENCODE_JOB = np.dtype(
@@ -31,10 +31,6 @@ def _kernel(name: str) -> Kernel:
     return launch.kernel("boxes.cu", name, _FLOAT32, _FLOAT32)
 
 
-def _contiguous(arrays: Sequence[Array], gpu: DeviceSpace) -> list[Array]:
-    return [a if a.flags.c_contiguous else gpu.xp.ascontiguousarray(a) for a in arrays]
-
-
 @dataclass(slots=True, eq=False)
 class Flipped(Deferred):
     """One sample's boxes on the device. `flags` are the last three fields of its job."""
@@ -46,7 +42,7 @@ class Flipped(Deferred):
     def render(cls, items: Sequence[Any], into: Sequence[Array], renderer: Renderer) -> None:
         gpu = renderer.gpu
         assert gpu is not None
-        sources, address = _contiguous([item.source for item in items], gpu), gpu.device.address
+        sources, address = [contiguous(item.source, gpu.xp) for item in items], gpu.device.address
         rows = [
             (address(source), address(target), source.size // 4, *item.flags)
             for item, source, target in zip(items, sources, into, strict=True)
@@ -108,7 +104,7 @@ def _encode_on_device(job: Encoding, boxes: Array, labels: Array, renderer: Rend
     gpu = renderer.gpu
     assert gpu is not None
     address, anchors, most = gpu.device.address, len(job.centred), max(job.counts)
-    sources = _contiguous(job.boxes, gpu), _contiguous(job.labels, gpu)
+    sources = [[contiguous(a, gpu.xp) for a in arrays] for arrays in (job.boxes, job.labels)]
     bid_bytes = 8 * LANES
     bids = gpu.empty([(max(1, sum(job.counts)), bid_bytes)], np.dtype(np.uint8)).flat
     jobs, samples = np.zeros(len(job.counts), ENCODE_JOB), np.arange(len(job.counts))

@@ -13,7 +13,8 @@ from batonpipe_executor.deferred import Deferred, Renderer
 
 from . import launch
 from .convert import saturate
-from .geometry_jobs import COLLAGE_JOB, PIECE, address
+from .geometry_jobs import COLLAGE_JOB, PIECE
+from .places import address
 from .tables import MAX_AXES
 
 Box: TypeAlias = tuple[slice, ...]

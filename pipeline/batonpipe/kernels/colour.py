@@ -20,9 +20,9 @@ from .mapped import (
     borrow,
     converted,
     job_type,
-    place,
     working_type,
 )
+from .places import place
 
 SCALE_JOB = job_type(("gain", "f4"), ("offset", "f4"))
 MIX_JOB = job_type(("centre", "f4", 3), ("matrix", "f4", 9), ("offset", "f4", 3))
@@ -110,7 +110,7 @@ class Equalized(Deferred):
 
     @classmethod
     def render(cls, items: Sequence[Any], into: Sequence[Array], renderer: Renderer) -> None:
-        gpu, placed = renderer.gpu, list(place(items, into, renderer))
+        gpu, placed = renderer.gpu, place(items, into, renderer)
         rows = []
         for item, _, (source, target) in placed:
             count = item.pixels * item.channels

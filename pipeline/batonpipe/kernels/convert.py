@@ -1,6 +1,7 @@
 """Conversion between number types as in DALI: rounded away from zero at ties, and saturated."""
 
 import struct
+from typing import Any
 
 import numpy as np
 
@@ -40,8 +41,10 @@ def saturate(values: Array, dtype: DType) -> Array:
     return np.where(too_large, dtype.type(limits.max), safe)
 
 
-def contiguous(array: Array) -> Array:
-    """A host array as kernels read it: the same one if it is aligned and has no gaps."""
+def contiguous(array: Array, xp: Any = np) -> Array:
+    """An array as kernels read it: the same one if it is aligned and has no gaps."""
+    if xp is not np:
+        return array if array.flags.c_contiguous else xp.ascontiguousarray(array)
     if array.flags.c_contiguous and array.flags.aligned:
         return array
     copy = np.empty(array.shape, array.dtype)

@@ -13,7 +13,8 @@ from batonpipe_executor.deferred import Deferred, Renderer
 
 from . import launch
 from .gather import Border
-from .mapped import FLOAT32, UINT8, borrow, converted, place, working_type
+from .mapped import FLOAT32, UINT8, borrow, converted, working_type
+from .places import address, place
 
 _NAMES = """source target addend reads_floats writes_floats weights
     count planes planes_per_filter channels border rounds_to_even
@@ -45,7 +46,7 @@ class Correlated(Deferred):
 
     @classmethod
     def render(cls, items: Sequence[Any], into: Sequence[Array], renderer: Renderer) -> None:
-        gpu, placed = renderer.gpu, list(place(items, into, renderer))
+        gpu, placed = renderer.gpu, place(items, into, renderer)
         if not placed:
             return
         sizes = [4 * math.prod(item.shape) for item, _, _ in placed]
@@ -56,7 +57,7 @@ class Correlated(Deferred):
         # The host takes one sample after another, so they share temporaries that stay in its cache.
         # Its last vector of an addend may reach past the end.
         scratch = borrow(renderer, (sum(needs) if gpu else max(needs)) + 4 * BLOCK)
-        free = gpu.device.address(scratch) if gpu else scratch.ctypes.data
+        free = address(scratch, renderer)
         stages: dict[int, list[Shape]] = {}
         weights: list[float] = []
         for (item, source, addresses), size, need in zip(placed, sizes, needs, strict=True):

@@ -1,15 +1,9 @@
-"""The tables that the geometry kernels read, and the addresses in them.
+"""The tables that the geometry kernels read.
 
 `geometry.cu` declares the same structs. Sources and targets are contiguous, except a piece's.
 """
 
-from collections.abc import Sequence
-from typing import Any
-
 import numpy as np
-
-from batonpipe_executor.batch import Array
-from batonpipe_executor.deferred import Renderer
 
 from .tables import MAX_AXES
 
@@ -64,15 +58,3 @@ PIECE = np.dtype(
         ("stride", "i8", MAX_AXES),
     ]
 )
-
-
-def contiguous(sources: Sequence[Any], renderer: Renderer) -> list[Array]:
-    """The sources as arrays. Some may be copies, so keep them until the kernel has been started."""
-    arrays = renderer.compute(sources)
-    if renderer.gpu:
-        return [a if a.flags.c_contiguous else renderer.gpu.xp.ascontiguousarray(a) for a in arrays]
-    return [a if a.flags.c_contiguous and a.flags.aligned else a.copy() for a in arrays]
-
-
-def address(array: Array, renderer: Renderer) -> int:
-    return renderer.gpu.device.address(array) if renderer.gpu else int(array.ctypes.data)

@@ -11,7 +11,8 @@ from batonpipe_executor.batch import Array
 from batonpipe_executor.deferred import Deferred, Renderer
 
 from . import launch
-from .geometry_jobs import GRID_JOB, address, contiguous
+from .geometry_jobs import GRID_JOB
+from .places import place
 
 _BYTE = np.dtype(np.uint8)
 
@@ -26,12 +27,14 @@ class Gridded(Deferred):
 
     @classmethod
     def render(cls, items: Sequence[Any], into: Sequence[Array], renderer: Renderer) -> None:
-        sources, rows = contiguous([item.source for item in items], renderer), []
-        for item, source, target in zip(items, sources, into, strict=True):
+        placed, rows = place(items, into, renderer), []
+        if not placed:
+            return
+        for item, _, addresses in placed:
             shape, axis = item.shape, item.axis
             pixel_bytes = math.prod(shape[axis + 2 :]) * item.dtype.itemsize
             sizes = math.prod(shape[:axis]), *shape[axis : axis + 2], pixel_bytes
-            rows.append((address(source, renderer), address(target, renderer), *sizes, *item.grid))
+            rows.append((*addresses, *sizes, *item.grid))
         jobs = np.array(rows, GRID_JOB)
         if renderer.gpu:
             most = int((jobs["planes"] * jobs["height"] * jobs["width"]).max())

@@ -6,7 +6,7 @@ a table of constants, and on the host also a number of each of the two element t
 
 import functools
 import importlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +17,7 @@ from batonpipe_executor.deferred import Deferred, Renderer
 
 from . import launch
 from .gather import Arrangement
+from .places import place
 from .view import arrange
 
 UINT8, FLOAT32 = np.dtype(np.uint8), np.dtype(np.float32)
@@ -51,7 +52,7 @@ class Mapped(Deferred):
 
     @classmethod
     def render(cls, items: Sequence[Any], into: Sequence[Array], renderer: Renderer) -> None:
-        placed = list(place(items, into, renderer))
+        placed = place(items, into, renderer)
         groups: dict[Any, tuple[Array, list[tuple[Any, ...]]]] = {}
         for item, source, addresses in placed:
             key = item.program, item.types or (source.dtype, item.dtype), id(item.constants)
@@ -65,25 +66,6 @@ class Mapped(Deferred):
                 launch.launch(renderer.gpu, kernel, int(jobs["count"].max()), jobs, constants)
             else:
                 program.on_host(jobs, constants, types[0].type(), types[1].type())
-
-
-def place(
-    items: Sequence[Any], into: Sequence[Array], renderer: Renderer
-) -> Iterator[tuple[Any, Array, tuple[int, int]]]:
-    """Each item that is not empty, its contiguous source, and where source and target lie.
-
-    The source may be a copy, which the caller must hold until the kernel has been called.
-    """
-    gpu, sources = renderer.gpu, renderer.compute([item.source for item in items])
-    for item, source, target in zip(items, sources, into, strict=True):
-        if 0 in item.shape:
-            continue
-        if gpu:
-            source = source if source.flags.c_contiguous else gpu.xp.ascontiguousarray(source)
-            yield item, source, (gpu.device.address(source), gpu.device.address(target))
-        else:
-            source = source if source.flags.c_contiguous and source.flags.aligned else source.copy()
-            yield item, source, (source.ctypes.data, target.ctypes.data)
 
 
 def working_type(dtype: DType) -> DType:

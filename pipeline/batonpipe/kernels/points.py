@@ -11,7 +11,8 @@ from batonpipe_executor.batch import Array, Batch, DType
 from batonpipe_executor.deferred import Deferred, Renderer
 
 from . import launch
-from .geometry_jobs import POINTS_JOB, address, contiguous
+from .geometry_jobs import POINTS_JOB
+from .places import place
 
 _FEW_VALUES = 1 << 15
 
@@ -25,14 +26,12 @@ class Mapped(Deferred):
 
     @classmethod
     def render(cls, items: Sequence[Any], into: Sequence[Array], renderer: Renderer) -> None:
-        sources = contiguous([item.source for item in items], renderer)
+        placed = place(items, into, renderer)
         groups: dict[tuple[Any, ...], list[tuple[Any, ...]]] = {}
-        for item, source, target in zip(items, sources, into, strict=True):
-            if count := math.prod(item.shape[:-1]):
-                places = address(source, renderer), address(target, renderer)
-                groups.setdefault((source.dtype, item.matrices.shape[1:]), []).append(
-                    ((*places, count // len(item.matrices)), item.matrices)
-                )
+        for item, source, addresses in placed:
+            row = *addresses, math.prod(item.shape[:-1]) // len(item.matrices)
+            key = source.dtype, item.matrices.shape[1:]
+            groups.setdefault(key, []).append((row, item.matrices))
         for (source_type, _), group in groups.items():
             runs = np.array([len(matrices) for _, matrices in group])
             reads, writes, counts = np.array([row for row, _ in group]).repeat(runs, 0).T

@@ -124,7 +124,7 @@ def _on_device(
     alive = []
     for item, target in work:
         source, kept = item.source, item.kept_shape()
-        alive.append(source if source.flags.c_contiguous else gpu.xp.ascontiguousarray(source))
+        alive.append(contiguous(source, gpu.xp))
         strides = tuple(math.prod(kept[axis + 1 :]) * (n > 1) for axis, n in enumerate(kept))
         ends = gpu.device.address(alive[-1]), gpu.device.address(target)
         job = *ends, next(places), next(places), source.size, item.shift, walk(item.shape, strides)

@@ -59,7 +59,7 @@ class Grouping(NamedTuple):
         array = array if self.order is None else array.transpose(self.order)
         if xp is np:
             return contiguous(array).reshape(self[:3])
-        return array if array.flags.c_contiguous else xp.ascontiguousarray(array)
+        return contiguous(array, xp)
 
 
 @functools.lru_cache(maxsize=256)

@@ -14,7 +14,8 @@ from batonpipe_executor.deferred import Deferred, Renderer
 from . import launch
 from .convert import saturate
 from .gather import Arrangement
-from .geometry_jobs import WARP_JOB, address, contiguous
+from .geometry_jobs import WARP_JOB
+from .places import place
 from .view import arrange
 
 _UINT8, _FLOAT32 = np.dtype(np.uint8), np.dtype(np.float32)
@@ -34,12 +35,9 @@ class Warped(Deferred):
 
     @classmethod
     def render(cls, items: Sequence[Any], into: Sequence[Array], renderer: Renderer) -> None:
-        groups: dict[tuple[DType, bool, int], list[tuple[Warped, Array]]] = {}
-        for item, target in zip(items, into, strict=True):
-            if 0 not in item.shape:
-                groups.setdefault((item.dtype, item.is_linear, item.ndim), []).append(
-                    (item, target)
-                )
+        groups: dict[tuple[DType, bool, int], list[Any]] = {}
+        for item, *where in place(items, into, renderer):
+            groups.setdefault((item.dtype, item.is_linear, item.ndim), []).append((item, *where))
         for kind, group in groups.items():
             _run(group, *kind, renderer)
 
@@ -71,18 +69,14 @@ def _representable(value: float, dtype: DType) -> float:
     return float(saturate(saturate(np.array(value + 0.0), _FLOAT32), dtype))
 
 
-def _run(
-    group: list[tuple[Warped, Array]], dtype: DType, is_linear: bool, ndim: int, renderer: Renderer
-) -> None:
-    sources = contiguous([item.source for item, _ in group], renderer)
+def _run(group: list[Any], dtype: DType, is_linear: bool, ndim: int, renderer: Renderer) -> None:
     rows = []
     fills: list[float] = []
-    for (item, target), source in zip(group, sources, strict=True):
+    for item, source, (reads, writes) in group:
         extents, sizes = ((1, *each.shape[-1 - ndim : -1])[-3:] for each in (source, item))
         channels = item.shape[-1]
         rest = extents, sizes, channels, ndim, -1 if item.fill is None else len(fills)
         fills += [item.fill or 0] * (channels + _LANES)
-        reads, writes = address(source, renderer), address(target, renderer)
         for matrix in item.matrices:
             if ndim == 2:
                 matrix = (*matrix[:2], 0, *matrix[2:5], 0, matrix[5], 0, 0, 0, 0)
