@@ -3,8 +3,16 @@
 `docs/operators.md` lists the same hints, and a test keeps the two in step.
 """
 
+import math
+import warnings
 from collections.abc import Mapping
 from typing import Any
+
+import numpy as np
+
+from batonpipe_executor.arguments import Converter, converter
+
+from . import scope
 
 OPERATOR_HINTS = {
     "": "bytes_per_sample_hint seed",  # Random operators and readers take `seed` before this.
@@ -61,6 +69,8 @@ _CAPITALS = {"bbox": "BBox", "tfrecord": "TFRecord"} | {
 
 SPELLINGS = {"output_dtype": "dtype", "shuffle_after_epoch_seed": "shuffle_seed"}
 
+_FLOATS = float, np.floating
+
 
 def class_name(operator: str) -> str:
     """The name in `ops` for a name in `fn`: "readers.coco" gives "readers.COCO"."""
@@ -85,3 +95,22 @@ def translate(operator: str, known: Mapping[str, Any], given: Mapping[str, Any])
                 raise TypeError(f'"{name}" is given twice, under two of its names. Keep one.')
             translated[name] = value
     return translated
+
+
+def truncated(operator: str, name: str, convert: Converter, value: Any) -> Any:
+    """DALI cuts off the fractions of an integer argument, as in `fill_value=[123.7, 116.3]`."""
+    if convert is not converter(int) and getattr(convert, "items_of", None) is not int:
+        return value
+    is_list = isinstance(value, list | tuple)
+    given = list(value) if is_list else [value]
+    if not any(issubclass(kind, _FLOATS) for kind in set(map(type, given))):
+        return value
+    whole = [int(n) if isinstance(n, _FLOATS) and math.isfinite(n) else n for n in given]
+    result = whole if is_list else whole[0]
+    if whole != given:
+        warnings.warn(
+            f'{operator} ({scope.user_line()}): "{name}" takes integers, so as in DALI '
+            f"{value!r:.60} counts as {result!r:.60}. Round it to choose otherwise.",
+            stacklevel=1,
+        )
+    return result

@@ -65,7 +65,8 @@ class OperatorFunction:
         with scope.blaming(operator.name):
             if name is not None and not (isinstance(name, str) and name):
                 raise TypeError(f"name must be a non-empty string, not {name!r}.")
-            seed = as_seed(arguments.pop("seed", None)) if operator.takes_seed else None
+            seed = arguments.pop("seed", None) if operator.takes_seed else None
+            seed = as_seed(compatibility.truncated(operator.name, "seed", converter(int), seed))
             constants, varying = self._sort_arguments(arguments)
             ports, device = self._place(inputs, device)
         node = scope.write(operator, ports, constants, varying, device, name, seed, bool(preserve))
@@ -114,8 +115,11 @@ class OperatorFunction:
             value = value.value
         if _is_list_of_nodes(value):
             raise TypeError(f'"{name}" takes one node that holds all values, not a list of nodes.')
+        convert = self.operator.arguments[name].convert
+        if self.is_built_in:
+            value = compatibility.truncated(self.operator.name, name, convert, value)
         try:
-            converted = self.operator.arguments[name].convert(value)
+            converted = convert(value)
         except (TypeError, ValueError) as error:
             kind = TypeError if isinstance(error, TypeError) else ValueError
             raise kind(f'the argument "{name}": {error}.') from None
