@@ -35,12 +35,18 @@ class DALIDataType(_Enum):
     FLOAT = 9
     FLOAT64 = 10
     BOOL = 11
+    IMAGE_TYPE = 20
+    DATA_TYPE = 21
+    INTERP_TYPE = 22
+    """Nodes hold the members of these three enumerations as int32."""
     BFLOAT16 = 1000
     """For outputs only. DALI lacks it."""
 
     @property
     def dtype(self) -> DType:
         """The NumPy type. Through this, NumPy accepts a member wherever it takes a dtype."""
+        if self in (IMAGE_TYPE, DATA_TYPE, INTERP_TYPE):
+            return np.dtype(np.int32)
         if self.name == "BFLOAT16":
             try:
                 importlib.import_module("ml_dtypes")
@@ -67,9 +73,9 @@ class DALIInterpType(_Enum):
 
 
 NO_TYPE, UINT8, UINT16, UINT32, UINT64, INT8, INT16, INT32, INT64, FLOAT16, FLOAT, FLOAT64, BOOL = (
-    list(DALIDataType)[:-1]
+    list(DALIDataType)[:-4]
 )
-BFLOAT16 = DALIDataType.BFLOAT16
+IMAGE_TYPE, DATA_TYPE, INTERP_TYPE, BFLOAT16 = list(DALIDataType)[-4:]
 RGB, BGR, GRAY, YCbCr, ANY_DATA = DALIImageType
 INTERP_NN, INTERP_LINEAR, INTERP_CUBIC, INTERP_LANCZOS3, INTERP_TRIANGULAR, INTERP_GAUSSIAN = (
     DALIInterpType

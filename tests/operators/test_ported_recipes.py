@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from batonpipe import fn
+from batonpipe import fn, types
 from support.cases import RGB, numbers, varying
 from support.graphs import compute, content, dalis, ours
 
@@ -49,3 +49,14 @@ def test_fractions_of_integer_arguments_are_cut_off_with_a_warning():
     assert drawn == compute(lambda _: fn.random.uniform(seed=3))
     with pytest.raises(TypeError, match="expected an integer"):
         fn.zeros(shape=float("nan"))
+
+
+def test_numbers_can_be_cast_to_an_enumeration():
+    def graph(lib, images, filters):
+        chosen = lib.fn.cast(filters, dtype=lib.types.INTERP_TYPE)
+        return lib.fn.resize(images, size=(9, 9), interp_type=chosen)
+
+    expected = compute(
+        lambda _, images: fn.resize(images, size=(9, 9), interp_type=types.INTERP_NN), RGB
+    )
+    np.testing.assert_array_equal(compute(graph, RGB, numbers("f4", 0, 0, 0)), expected)

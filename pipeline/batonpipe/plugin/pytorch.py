@@ -29,7 +29,7 @@ __all__ = [
 to_torch_type = {
     member: getattr(torch, "float32" if member.name == "FLOAT" else member.name.lower())
     for member in DALIDataType
-    if member is not DALIDataType.NO_TYPE
+    if not member.name.endswith("_TYPE")
 }
 
 
