@@ -60,3 +60,7 @@ def test_numbers_can_be_cast_to_an_enumeration():
         lambda _, images: fn.resize(images, size=(9, 9), interp_type=types.INTERP_NN), RGB
     )
     np.testing.assert_array_equal(compute(graph, RGB, numbers("f4", 0, 0, 0)), expected)
+
+
+def test_erase_without_fill_values_writes_zeros():
+    agree(lambda lib, x: lib.fn.erase(x, anchor=(1, 2), shape=(4, 5), fill_value=[]), RGB)

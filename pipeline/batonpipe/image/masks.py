@@ -41,7 +41,7 @@ def erase(
     """
     extents, channel_axis = data.shape, data.layout.find("C")
     chosen = _erased_axes(data.layout, len(extents), axes, axis_names)
-    anchor = anchor or (0.0,) * len(shape)
+    anchor, fill_value = anchor or (0.0,) * len(shape), fill_value or (0.0,)
     if len(anchor) != len(shape) or len(shape) % len(chosen):
         raise ValueError(
             f"anchor has {len(anchor)} values and shape {len(shape)}, for the axes {chosen}. "
