@@ -2,12 +2,12 @@
 
 import functools
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
 from batonpipe_executor.batch import Array, Batch
 
+from ..identity import Same
 from ..kernels.boxes import EncodedBoxes, EncodedLabels, Encoding
 from ..operators import per_batch
 from ..tensor.windows import Floats
@@ -54,7 +54,7 @@ def box_encoder(
         raise TypeError(f"the labels are {labels.dtype}. Convert them to int32 with fn.cast.")
     counts = count_boxes(boxes)
     check_labels(list(map(math.prod, labels.shapes)), counts)
-    corners, centred = _prepared(_Same(anchors))
+    corners, centred = _prepared(Same(anchors))
     with np.errstate(over="ignore"):
         settings = np.array([criteria, offset, scale, *means, *stds], np.float32)
     inputs = [joined(each) if each.xp is np else each.arrays for each in (boxes, labels)]
@@ -64,21 +64,8 @@ def box_encoder(
     return Batch(encoded), Batch(EncodedLabels(shape, labels.dtype, encoded))
 
 
-@dataclass(frozen=True, eq=False)
-class _Same:
-    """A key by identity. Hashing SSD's 35,000 numbers takes as long as encoding several images."""
-
-    value: Floats
-
-    def __hash__(self) -> int:
-        return id(self.value)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Same) and other.value is self.value
-
-
 @functools.lru_cache(maxsize=16)
-def _prepared(anchors: _Same) -> tuple[Array, Array]:
+def _prepared(anchors: Same[Floats]) -> tuple[Array, Array]:
     """A row each of lefts, tops, rights, bottoms and areas; and each anchor's centre and size."""
     with np.errstate(all="ignore"):
         values = np.array(anchors.value, np.float32)

@@ -2,13 +2,13 @@
 
 import functools
 import math
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from batonpipe_executor.batch import Array, Batch, DType, Sample
 
+from ..identity import Same
 from ..kernels.colour import Equalized, looked_up
 from ..kernels.convert import saturate
 from ..kernels.mapped import FLOAT32
@@ -34,18 +34,11 @@ equalize = per_sample(name="equalize")(_equalize)
 experimental_equalize = per_sample(name="experimental.equalize")(_equalize)
 
 
-@dataclass(frozen=True)
-class _Pairs:
-    """Compared by identity, since hashing thousands of keys for each sample would be slow."""
-
-    identity: tuple[int, int]
-    keys: Ints = field(compare=False)
-    values: Floats = field(compare=False)
-
-
 @functools.lru_cache(maxsize=256)
-def _table(pairs: _Pairs, default: float, dtype: DType) -> Array:
-    keys, values = pairs.keys, pairs.values
+def _table(
+    given_keys: Same[Ints], given_values: Same[Floats], default: float, dtype: DType
+) -> Array:
+    keys, values = given_keys.value, given_values.value
     if len(keys) != len(values):
         raise ValueError(
             f"it has {len(keys)} keys and {len(values)} values. Give one for each key."
@@ -61,7 +54,7 @@ def _table(pairs: _Pairs, default: float, dtype: DType) -> Array:
 def _look_up(data: Array, keys: Ints, values: Floats, default: float, dtype: DType) -> Any:
     if data.dtype.kind not in "iu":
         raise TypeError(f"the input must be integers, not {data.dtype}. Convert it with fn.cast.")
-    table = _table(_Pairs((id(keys), id(values)), keys, values), default, dtype)
+    table = _table(Same(keys), Same(values), default, dtype)
     if isinstance(data, np.ndarray) and data.size <= _FEW_VALUES:
         return np.asarray(table[np.minimum(data.astype(np.uint64), len(table) - 1)])
     return looked_up(data, table)
