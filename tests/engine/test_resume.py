@@ -90,11 +90,12 @@ def test_restores_in_a_row_leave_the_last_one(photos):
 def test_a_restore_reads_no_earlier_sample(photos, monkeypatch):
     with training(photos) as pipe:
         rows = record(pipe, 40)
-    reader, paths = file.FileReader.operator.implementation, []
-    find = reader._path
-    monkeypatch.setattr(reader, "_path", lambda *item: paths.append(find(*item)) or paths[-1])
+    reader, asked = file.FileReader.operator.implementation, []
+    find = reader.paths
+    monkeypatch.setattr(reader, "paths", lambda own, items: asked.extend(items) or find(own, items))
+    monkeypatch.setattr(file, "_read", None)
     training(photos, num_threads=0, checkpoint=rows[-2][-1]).run()
-    assert paths == [sample.source for sample in rows[-1][2]]
+    assert asked == [sample.index for sample in rows[-1][2]]
 
 
 def test_a_loop_ends_with_its_epoch_and_resumes_in_the_middle(photos):
