@@ -154,7 +154,12 @@ class Augmentation:
                     f"{self.name} has {len(self.mag_range)} magnitudes, but num_magnitude_bins is "
                     f"{count}. Make them agree, or give mag_range as (first, last)."
                 )
-            return self.mag_range
+            is_unsigned = self.mag_range.dtype.kind == "u"  # Its negatives would wrap around.
+            return (
+                self.mag_range.astype(np.int64)
+                if is_unsigned and self.randomly_negate
+                else self.mag_range
+            )
         assert self.mag_range is not None
         count = whole_number(f"num_magnitude_bins of {self.name}", count, 1)
         return np.linspace(*self.mag_range, count, dtype=np.float32)
