@@ -59,11 +59,13 @@ def apply(
 ) -> DataNode:
     """Take each sample through one of the sequences, and do so `rounds` times."""
     steps = [step for sequence in sequences for step in sequence]
-    if not steps:
+    if not sequences:
         raise ValueError("There is no augmentation to choose from. Give at least one.")
     known = {name for step in steps for name in step.augmentation._extras}
     if unknown := kwargs.keys() - known:
         raise TypeError(f'No augmentation takes "{min(unknown)}". They take {sorted(known)}.')
+    if not steps:
+        return data
     length, variants = max(map(len, sequences)), 2 * len(steps[0].levels)
     table = np.zeros((len(sequences), length, variants), np.int32)
     chances = np.zeros(table.shape[:2])
