@@ -1,6 +1,7 @@
 """Faults that ported scripts have met in the policies."""
 
 import numpy as np
+import pytest
 
 from batonpipe.auto_aug import augmentations as a
 from batonpipe.auto_aug import auto_augment, core
@@ -21,3 +22,17 @@ def test_a_policy_of_empty_sub_policies_changes_nothing():
         return auto_augment.apply_auto_augment(core.Policy("off", 11, [[], []]), values)
 
     assert compute(graph, Feed([np.array(5)])) == [5]
+
+
+@pytest.mark.parametrize("name", ["auto_contrast", "equalize", "sharpness", "solarize"])
+def test_planar_images_get_the_pixels_of_interleaved_ones(name):
+    def graph(_, images):
+        each = getattr(a, name).augmentation(randomly_negate=False)
+        return each(images, magnitude_bin=2, num_magnitude_bins=5)
+
+    image = (np.arange(90).reshape(5, 6, 3) ** 2 % 97 + [0, 50, 120]).astype(np.uint8)
+    (wanted,) = compute(graph, Feed([image], "HWC"))
+    (planes,) = compute(graph, Feed([image.transpose(2, 0, 1).copy()], "CHW"))
+    (grey,) = compute(graph, Feed([image[..., 1].copy()], "HW"))
+    assert np.array_equal(planes.transpose(1, 2, 0), wanted)
+    assert np.array_equal(grey, wanted[..., 1])

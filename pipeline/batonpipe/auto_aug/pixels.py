@@ -25,6 +25,9 @@ from ..types import DALIInterpType
 KINDS: dict[Any, str] = {}
 """For the function of each built-in augmentation, its name here."""
 
+_ALSO_PLANAR = frozenset(
+    {"auto_contrast", "equalize", "invert", "posterize", "sharpness", "solarize", "solarize_add"}
+)
 _Pixels = Callable[[Sample, Array], Any]
 _warp, _rotate, _brighten, _saturate, _filter = (
     each.operator.implementation
@@ -78,7 +81,8 @@ def _by_table(kind: str, image: Sample, parameter: Array) -> Any:
 
 def _by_histogram(rule: Rule, image: Sample, parameter: Array) -> Any:
     require_bytes(image)
-    *_, height, width, channels = image.shape
+    # Without interleaved channels, each plane is an image of one channel.
+    *_, height, width, channels = image.shape if image.layout[-1] == "C" else (*image.shape, 1)
     (gain,) = _numbers(parameter, 1) if rule is Rule.CONTRAST else (1.0,)
     if rule is Rule.CONTRAST and (channels not in (1, 3) or not math.isfinite(single(gain))):
         raise ValueError(
@@ -120,7 +124,8 @@ def augment(
         kind, parameter = kinds[index], parameters[index]
     if kind == "identity":
         return image.with_data(image.data)
-    named = image.with_data(image.data, layout_among(image, ("HWC", "FHWC")))
+    planar = ("HW", "CHW") if kind in _ALSO_PLANAR else ()
+    named = image.with_data(image.data, layout_among(image, ("HWC", "FHWC", *planar)))
     if kind in _COLOURS:
         return image.with_data(_COLOURS[kind](named, parameter))
     edges = {"fill_value": fill_value, "interp_type": interp_type}
