@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from batonpipe.auto_aug import augmentations as a
-from batonpipe.auto_aug import auto_augment, core
+from batonpipe.auto_aug import auto_augment, core, rand_augment, trivial_augment
 from support.graphs import Feed, compute
 
 
@@ -36,3 +36,11 @@ def test_planar_images_get_the_pixels_of_interleaved_ones(name):
     (grey,) = compute(graph, Feed([image[..., 1].copy()], "HW"))
     assert np.array_equal(planes.transpose(1, 2, 0), wanted)
     assert np.array_equal(grey, wanted[..., 1])
+
+
+@pytest.mark.parametrize("module", [a, auto_augment, rand_augment, trivial_augment])
+def test_a_star_import_brings_no_internals(module):
+    names = {}
+    exec(f"from {module.__name__} import *", names)
+    assert names.keys().isdisjoint({"a", "drawing", "extras", "KINDS", "np"})
+    assert any(map(callable, names.values()))

@@ -10,6 +10,17 @@ from .magnitudes import Augmentation
 from .policy import Policy as Policy
 from .suites import Limit, Shape, extras, factors, translations
 
+__all__ = [
+    "Policy",
+    "apply_auto_augment",
+    "auto_augment",
+    "auto_augment_image_net",
+    "get_image_net_policy",
+    "get_reduced_cifar10_policy",
+    "get_reduced_image_net_policy",
+    "get_svhn_policy",
+]
+
 
 def auto_augment(
     data: DataNode,

@@ -12,6 +12,13 @@ from .magnitudes import Augmentation, whole_number
 from .policy import require_augmentation
 from .suites import Limit, Shape, extras, factors, translations, without
 
+__all__ = [
+    "apply_rand_augment",
+    "get_rand_augment_non_monotonic_suite",
+    "get_rand_augment_suite",
+    "rand_augment",
+]
+
 
 def rand_augment(
     data: DataNode,

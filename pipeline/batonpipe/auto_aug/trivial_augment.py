@@ -11,6 +11,8 @@ from .magnitudes import Augmentation, whole_number
 from .policy import require_augmentation
 from .suites import Limit, Shape, extras, translations, without
 
+__all__ = ["apply_trivial_augment", "get_trivial_augment_wide_suite", "trivial_augment_wide"]
+
 
 def trivial_augment_wide(
     data: DataNode,
