@@ -49,6 +49,11 @@ class Runtime:
         return {}
 
     @cached_property
+    def paces(self) -> dict[Any, float]:
+        """By piece of work, the processor's seconds that a sample has lately taken."""
+        return {}
+
+    @cached_property
     def memos(self) -> Mapping[str, list[Any]]:
         return {key: [] for key in self.plan.headings}
 

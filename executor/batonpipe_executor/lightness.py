@@ -4,7 +4,6 @@ Waking a worker and being woken by it can cost more than a few operators on smal
 those hold the GIL in any thread. Only the thread changes, never a value.
 """
 
-from .arguments import Mark
 from .flight import Flight, Runtime
 from .memory import PackedBatch
 from .operator import Kind
@@ -20,13 +19,8 @@ class Scale:
         self._may_be = bool(settings.threads) and not (runtime.gpu or settings.timeout)
         # An interrupt would land inside an operator, and must not cost a sample or the place.
         self._may_be &= settings.on_error == "raise" and settings.keeps_checkpoints
-        for node in runtime.plan.graph.nodes:
-            operator = node.operator
-            runs_users_code = any(Mark.SHARED in each.marks for each in operator.arguments.values())
-            is_plain = operator.is_built_in and not runs_users_code and not operator.waits
-            self._may_be &= operator.kind is Kind.SOURCE or (
-                is_plain and operator.kind is not Kind.READER
-            )
+        operators = [node.operator for node in runtime.plan.graph.nodes]
+        self._may_be &= all(each.kind is Kind.SOURCE or not each.may_block for each in operators)
 
     def weigh(self, flight: Flight, own_seconds: float) -> None:
         """After an iteration, of which the consumer's thread has spent `own_seconds`."""

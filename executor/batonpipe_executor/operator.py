@@ -5,6 +5,7 @@ import inspect
 import typing
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Protocol
 
 from .arguments import Converter, Mark, converter, unwrap
@@ -112,6 +113,12 @@ class Operator:
         """Whether its results are known to depend on its inputs and arguments alone."""
         is_function = self.kind in (Kind.PER_SAMPLE, Kind.PER_BATCH)
         return self.is_built_in and is_function and not self.is_random
+
+    @cached_property
+    def may_block(self) -> bool:
+        """Whether it reads from storage, or runs the user's code."""
+        takes_code = any(Mark.SHARED in each.marks for each in self.arguments.values())
+        return takes_code or self.waits or self.kind is Kind.READER or not self.is_built_in
 
     @property
     def is_random(self) -> bool:

@@ -8,22 +8,15 @@ from functools import partial
 import numpy as np
 
 from .batch import Array, Batch
+from .chunking import tasks_for
 from .columns import Tabular
 from .deferred import Deferred, Renderer, RenderError
 from .flight import Flight
 from .memory import Buffer, PackedBatch
 from .scheduler import Task, Wave
 
-# Few enough that what they decode is still in a cache when the next kernel reads it.
-_RENDERED_PER_TASK = 8
 _WORTH_SHARING_BYTES = 1 << 20
 _SMALL_BYTES = 1 << 16
-
-
-def chunks(flight: Flight, longest: int, size: int, pieces: int | None = None) -> list[range]:
-    """Split `size` samples, by default finely enough that all threads stay busy to the end."""
-    length = max(1, min(longest, size // (pieces or 4 * max(1, flight.runtime.settings.threads))))
-    return [range(i, min(i + length, size)) for i in range(0, size, length)]
 
 
 def is_deferred(batch: Batch) -> bool:
@@ -39,7 +32,9 @@ def pack(flight: Flight, slot: int) -> Iterator[Wave]:
     """
     batch = flight.values[slot]
     buffer = _allocate(flight, slot, batch)
-    is_large = batch.xp is np and buffer.flat.nbytes >= _WORTH_SHARING_BYTES
+    # One array is copied by one call, which takes far less than a task for each few samples.
+    least = _WORTH_SHARING_BYTES * (8 if isinstance(batch.dense, np.ndarray) else 1)
+    is_large = batch.xp is np and buffer.flat.nbytes >= least
     if isinstance(batch, Tabular) or is_large or (batch.xp is np and is_deferred(batch)):
         yield _wave(flight, slot, batch, buffer)
     else:
@@ -67,10 +62,8 @@ def _wave(flight: Flight, slot: int, batch: Batch, buffer: Buffer) -> Wave:
         renderer = Renderer(flight.space(batch.xp is not np))
         if prepared := batch.prepare(buffer, renderer, fill):
             rest, tasks = sorted(batch.column.assigned), [partial(run, each) for each in prepared]
-    parts = chunks(
-        flight, *((_RENDERED_PER_TASK, len(rest)) if batch.xp is np else (len(rest), len(rest), 1))
-    )
-    return Wave([*(partial(fill, rest[p.start : p.stop]) for p in parts), *tasks], bulk=bool(tasks))
+    others = tasks_for(flight, fill, rest, slot) if batch.xp is np else [partial(fill, rest)]
+    return Wave([*others, *tasks], bulk=bool(tasks))
 
 
 def pack_now(flight: Flight, slot: int, batch: Batch) -> PackedBatch:

@@ -10,18 +10,18 @@ from typing import Any
 from .arguments import convert_all
 from .batch import Batch, DType, Sample, read_only
 from .branching import branches_disagree, members, part_of
+from .chunking import chunks, tasks_for
 from .columns import Tabular
 from .deferred import Deferred, Origin, Renderer, RenderError
 from .flight import Flight, SampleError, argument_value, check_not_by_frame
 from .operator import Kind
-from .packing import chunks, pack
+from .packing import pack
 from .random import Random
 from .results import as_sample, check_alike, split_outputs
 from .scheduler import WAITING_THREADS, Wave
 from .steps import Done, Stage, Step
 from .trace import Context
 
-_SAMPLES_PER_TASK = 8
 _ABSENT = Sample(None)
 
 
@@ -51,12 +51,14 @@ class Region:
         rest = done.rest if done else range(flight.size)
         if stage.on_device or stage.is_ordered:
             self._run_chunk(rest)  # One launch per kernel, and one call at a time.
-        elif rest:
-            waits = is_slow(flight, stage.steps[0])
-            parts = chunks(flight, _SAMPLES_PER_TASK, len(rest), WAITING_THREADS if waits else None)
+        elif rest and is_slow(flight, stage.steps[0]):
+            parts = chunks(flight, len(rest), len(rest), WAITING_THREADS)
             yield Wave(
-                [partial(self._run_chunk, rest[p.start : p.stop]) for p in parts], waits=waits
+                [partial(self._run_chunk, rest[p.start : p.stop]) for p in parts], waits=True
             )
+        elif rest:
+            may_block = any(step.node.operator.may_block for step in stage.steps)
+            yield Wave(tasks_for(flight, self._run_chunk, rest, None if may_block else stage))
         for step in stage.steps:
             record = flight.records[step.key]
             record.shapes = [self._shapes[slot] for slot in step.outputs]

@@ -128,7 +128,29 @@ def _run_group(
         affine += own
         axes += down, across
     tables = np.array(jobs, RESAMPLE_JOB), np.array(axes, AXIS), np.array(affine, np.float32)
-    run_tables(*tables, source_type, group[0][0].target.dtype, renderer)
+    if not renderer.gpu and source_type == np.uint8 and all(_is_unscaled(g[0]) for g in group):
+        from .unscaled_cpu import copy_all
+
+        copy_all(*tables)
+    else:
+        run_tables(*tables, source_type, group[0][0].target.dtype, renderer)
+
+
+def _is_unscaled(each: Pass) -> bool:
+    """Whether it is a window of a colour image, as planes of floats or else as it is."""
+    image, source = each.image, each.image.source
+    if (
+        image.axis
+        or image.shape[2:] != (3,)
+        or not image.down[:4] == image.across[:4] == Axis()[:4]
+    ):
+        return False
+    ends = image.down.start + image.shape[0], image.across.start + image.shape[1]
+    if ends[0] > source.shape[0] or ends[1] > source.shape[1]:  # The resampler repeats the edge.
+        return False
+    if each.strides and each.strides[2]:
+        return bool(each.target.dtype == np.float32)
+    return each.target.dtype == np.uint8 and each.mean is None
 
 
 def run_tables(

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from batonpipe_executor.batch import Array, Batch, read_only
+from batonpipe_executor.chunking import chunks
 from batonpipe_executor.columns import Column, Tabular, rows_of
 from batonpipe_executor.flight import Flight
-from batonpipe_executor.packing import chunks
 from batonpipe_executor.region import is_slow
 from batonpipe_executor.scheduler import WAITING_THREADS, Wave, run_inline
 from batonpipe_executor.steps import Done, Step
