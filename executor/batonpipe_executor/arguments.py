@@ -3,6 +3,7 @@
 import enum
 import numbers
 import os
+import re
 import types
 import typing
 from collections.abc import Callable, Sequence
@@ -13,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .batch import Sample
+from .urls import is_url
 
 T = TypeVar("T")
 Converter: TypeAlias = Callable[[Any], Any]
@@ -45,6 +47,9 @@ Framed: TypeAlias = Annotated[T, Mark.VARYING, Mark.FRAMES]
 
 Weights = NewType("Weights", NDArray[np.float64])
 """An argument of finite numbers that are not negative, and not all zero."""
+
+Location = NewType("Location", str)
+"""An argument that is a path or an fsspec URL."""
 
 OutputType = NewType("OutputType", np.dtype[Any])
 """A number type, or bfloat16, which no other operator takes."""
@@ -87,6 +92,8 @@ def converter(plain: Any) -> Converter:
         return lambda value: value if type(value) is plain else plain(_integer(value))
     if plain is Weights:
         return _weights
+    if plain is Location:
+        return _location
     if plain is OutputType:
         return lambda value: (
             dtype if (dtype := np.dtype(value)).name == "bfloat16" else _dtype(dtype)
@@ -149,6 +156,14 @@ def _text(value: Any) -> str:
     if not isinstance(value, str):
         raise TypeError(f"expected a string, got {value!r}")
     return value
+
+
+def _location(value: Any) -> str:
+    text = str(value) if getattr(value, "protocol", "") else _text(value)  # A `UPath` has one.
+    if re.match("(s3|gs|gcs|az|abfs|https?):/[^/]", text) and not os.path.exists(text):
+        raise ValueError("pathlib has taken a slash out of this URL. Pass it as a string")
+    text = text.removeprefix("file://")
+    return text if is_url(text) else str(Path(text))
 
 
 def _dtype(value: Any) -> Any:

@@ -11,11 +11,11 @@ from batonpipe_executor.batch import Array
 from batonpipe_executor.skipping import SKIP_HINT
 
 from ..operators import reader
+from ..storage.opening import open_regular, reason
 from .folders import DEFAULT_FILTERS, scan_folder
 from .labels import as_labels, by_position
 from .lists import read_list
 from .names import Names, digest
-from .opening import open_regular, reason
 from .together import TRAITS
 
 MAX_FILE_BYTES = 2**31

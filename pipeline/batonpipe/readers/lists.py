@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
+from ..storage.opening import reason
 from .labels import as_labels, by_position
 from .lines import EXPECTED, Entries, LineError, LineParser
 from .names import PackedNames
-from .opening import reason
 from .text import read_blocks
 
 _MAY_BE_THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2}\.[0-9]{3}").fullmatch

@@ -9,7 +9,7 @@ from batonpipe_executor.batch import Sample
 from batonpipe_executor.skipping import SKIP_HINT
 
 from ..operators import per_sample
-from .opening import open_regular, reason
+from ..storage.opening import open_regular, reason
 
 _WAITS: Any = {"waits": True}
 

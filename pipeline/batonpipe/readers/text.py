@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from .opening import open_regular
+from ..storage.opening import open_regular
 
 MAX_LINE = 2**20
 _BLOCK = 2**16

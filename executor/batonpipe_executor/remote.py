@@ -1,0 +1,149 @@
+"""Calls to fsspec, with bounded retries and with errors that hold no credentials.
+
+Only `FileNotFoundError` blames the data. Whatever else outlasts the retries is a `StorageError`,
+which `on_error` never takes for a bad sample.
+"""
+
+import errno
+import random
+import threading
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from .urls import scrubbed, shown
+
+T = TypeVar("T")
+
+PAUSES = (0.05, 0.1, 0.2, 0.4, 0.8, 1.6, 3.2, 6.4)
+"""The longest wait in seconds before each further attempt."""
+
+_jitter = random.SystemRandom()  # The global generator is the user's.
+
+
+class StorageError(ConnectionError):
+    """The storage cannot be reached, or refuses."""
+
+
+class Remote:
+    """The file systems behind one set of `storage_options`. Any thread may call it."""
+
+    def __init__(self, options: Mapping[str, Any] | None = None) -> None:
+        if options is not None and not isinstance(options, Mapping):
+            raise TypeError(f"storage_options is a dict, not {type(options).__name__}.")
+        self._options = dict(options or {})
+        self._systems: dict[str, Any] = {}
+        self._closed = threading.Event()
+
+    def close(self) -> None:
+        """End the waits between attempts."""
+        self._closed.set()
+
+    def call(self, url: str, verb: str, action: Callable[[Any, str], T]) -> T:
+        """`action(file system, path)`, again after each fault that may pass."""
+        for attempt, pause in enumerate((*PAUSES, None), 1):
+            try:
+                return action(*self._locate(url))
+            except Exception as error:
+                # The new error is raised outside, so that its context cannot show this one.
+                why = scrubbed(f"{type(error).__name__}: {error}", url, self._options)
+                is_missing, remedy = _is_missing(error), _lasting(error)
+            if is_missing:
+                raise FileNotFoundError(errno.ENOENT, "there is no such object", shown(url))
+            if remedy or pause is None or self._closed.wait(pause * _jitter.uniform(0.5, 1)):
+                remedy = remedy or f"It was tried {attempt} times. Check the network and run again."
+                break
+        raise StorageError(f"{shown(url)} cannot be {verb} ({why.rstrip('.')}). {remedy}")
+
+    def _locate(self, url: str) -> tuple[Any, str]:
+        import fsspec
+
+        if "::" in url:  # A chain, such as a cache over a bucket.
+            found: tuple[Any, str] = fsspec.core.url_to_fs(url, **self._options)
+            return found
+        host = "/".join(url.split("/", 3)[:3])
+        if host not in self._systems:
+            options = self._options | ({} if host[:2] != "s3" else _more_connections(self._options))
+            self._systems[host] = fsspec.core.url_to_fs(url, **options)[0]
+        system = self._systems[host]
+        return system, system._strip_protocol(url)
+
+    def read(self, url: str, offset: int = 0, length: int | None = None) -> bytes:
+        """The object, or this range of it. The result is short only where the object ends."""
+
+        def whole(system: Any, path: str) -> bytes:
+            return bytes(system.cat_file(path))[offset:]
+
+        def part(system: Any, path: str) -> bytes:
+            end = offset + (length or 0)
+            try:
+                data = bytes(system.cat_file(path, start=offset, end=end))
+            except Exception as error:
+                if "range" in str(error).lower() and _size(system, path) <= offset:
+                    return b""
+                raise
+            if len(data) == length:
+                return data
+            if (size := _size(system, path)) == len(data):  # The server ignores ranges.
+                return data[offset:end]
+            if len(data) != max(0, min(size, end) - offset):
+                raise ConnectionError(f"{len(data):,} of {length:,} bytes arrived")
+            return data
+
+        return b"" if length == 0 else self.call(url, "read", whole if length is None else part)
+
+    def info(self, url: str) -> dict[str, Any]:
+        return self.call(url, "read", _fresh_info)
+
+    def write(self, url: str, data: bytes) -> None:
+        """An object store shows all of an upload or none of it. Elsewhere, a rename does that."""
+
+        def put(system: Any, path: str) -> None:
+            protocols = [system.protocol] if isinstance(system.protocol, str) else system.protocol
+            if _OBJECT_STORES.intersection(protocols):
+                system.pipe_file(path, data)
+            else:
+                system.pipe_file(partial := f"{path}.{_jitter.getrandbits(32):08x}.tmp", data)
+                system.mv(partial, path)
+
+        self.call(url, "written", put)
+
+
+_OBJECT_STORES = frozenset({"s3", "gs", "gcs", "abfs", "az", "oci", "oss", "memory"})
+
+
+def _more_connections(options: Mapping[str, Any]) -> dict[str, Any]:
+    """botocore allows ten requests at a time, unless it is told otherwise."""
+    return {"config_kwargs": {"max_pool_connections": 128, **options.get("config_kwargs", {})}}
+
+
+def _fresh_info(system: Any, path: str) -> dict[str, Any]:
+    system.invalidate_cache(path)
+    return dict(system.info(path))
+
+
+def _size(system: Any, path: str) -> int:
+    return int(_fresh_info(system, path)["size"])
+
+
+def _is_missing(error: BaseException) -> bool:
+    """fsspec's HTTP client calls every failure to look at a file "not found"."""
+    if not isinstance(error, FileNotFoundError):
+        return False
+    cause = error.__cause__
+    while isinstance(cause, FileNotFoundError):
+        cause = cause.__cause__
+    if status := getattr(cause, "status", None):
+        return status in (404, 410)
+    return not isinstance(cause, OSError) and "aiohttp" not in type(cause).__module__
+
+
+def _lasting(error: BaseException) -> str | None:
+    """The remedy for a fault that waiting does not cure."""
+    status = getattr(error, "status", None) or getattr(error.__cause__, "status", None)
+    if isinstance(error, ImportError) or "Protocol not known" in str(error):
+        return 'Check the URL, and install fsspec and its driver: pip install ".[s3]" for S3.'
+    if status in (401, 403) or isinstance(error, PermissionError) or "Credential" in repr(error):
+        return "Check the credentials, in the environment or in storage_options."
+    if isinstance(error, TypeError | NotImplementedError | IsADirectoryError):
+        return "Check the URL and storage_options."
+    return None

@@ -1,0 +1,71 @@
+"""Paths that may be URLs, as strings: `pathlib` would turn "s3://" into "s3:/"."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+from urllib.parse import unquote
+
+_URL = re.compile(r"(?:[A-Za-z][\w+.-]+::)*[A-Za-z][\w+.-]+://")
+_USER = re.compile(r"(?<=://)[^/\s]*@")
+_QUERY = re.compile(r"\?[^\s'\"]*=[^\s'\"]*")
+_SECRET_NAME = re.compile("key|secret|token|pass|credential|auth|sig|connection_string", re.I)
+
+
+def is_url(path: str | os.PathLike[str]) -> bool:
+    return isinstance(path, str) and "://" in path and _URL.match(path) is not None
+
+
+def shown(path: str | os.PathLike[str]) -> str:
+    """The path for traces, errors and fingerprints: without a user, a password or a query."""
+    text = os.fspath(path)
+    return _QUERY.sub("", _USER.sub("", text)) if "://" in text else text
+
+
+def scrubbed(text: str, url: str, options: Mapping[str, Any]) -> str:
+    """Another library's message without the credentials of this URL and these options."""
+    user, query = _USER.search(url), _QUERY.search(url)
+    secrets = [*_secrets(options, False), *(user[0][:-1].split(":")[-1:] if user else ())]
+    secrets += [part.partition("=")[2] for part in query[0].split("&")] if query else []
+    text = _QUERY.sub("", _USER.sub("", text))
+    for secret in sorted({*secrets, *map(unquote, secrets)}, key=len, reverse=True):
+        text = text.replace(secret, "***") if len(secret) > 3 else text
+    return text
+
+
+def _secrets(value: Any, is_secret: bool) -> Iterator[str]:
+    if isinstance(value, Mapping):
+        for name, item in value.items():
+            yield from _secrets(item, is_secret or bool(_SECRET_NAME.search(str(name))))
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _secrets(item, is_secret)
+    elif is_secret and isinstance(value, str):
+        yield from value.split()
+
+
+def join(folder: str, name: str) -> str:
+    """As `os.path.join`. The folder's query stays at the end, and a whole URL stands for itself."""
+    if is_url(name):
+        return name
+    if not is_url(folder):
+        return os.path.join(folder, name)
+    base, query = _split(folder)
+    return f"{base.removesuffix('/')}/{name.removeprefix('./')}{query}"
+
+
+def parent(path: str) -> str:
+    if not is_url(path):
+        return os.path.dirname(path) or "."
+    base, query = _split(path)
+    return base.rpartition("/")[0] + query
+
+
+def absolute(path: str) -> str:
+    """The same place after a later `chdir`."""
+    return path if is_url(path) else os.path.join(os.getcwd(), path)
+
+
+def _split(url: str) -> tuple[str, str]:
+    query = _QUERY.search(url)
+    return (url[: query.start()], url[query.start() :]) if query else (url, "")

@@ -1,0 +1,1 @@
+"""Decoding sound, and the steps of a speech front end."""

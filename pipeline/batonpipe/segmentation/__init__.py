@@ -1,0 +1,1 @@
+"""Choosing regions and pixels by a mask."""

@@ -1,0 +1,1 @@
+"""Reading from disks and from fsspec URLs alike."""

@@ -1,0 +1,125 @@
+"""One way to files, whether a path or a URL names them.
+
+Every method raises `OSError`. A `StorageError` among those is the network's fault, and is to be
+passed on as it is, or as the cause of another error.
+"""
+
+import glob
+import io
+import os
+from collections.abc import Mapping
+from typing import Any, BinaryIO, NamedTuple
+
+from batonpipe_executor.remote import Remote
+from batonpipe_executor.urls import is_url, join
+
+from .opening import open_regular
+
+_ONE_READ = 2**30  # Systems cut a single read short at about twice this.
+_STREAM_BYTES = 8 << 20
+_VERSIONS = ("ETag", "etag", "generation", "LastModified", "last_modified", "mtime", "created")
+
+
+class Stat(NamedTuple):
+    size: int
+    version: str
+    """It changes when the file does, and when it is copied. It suits caches, not fingerprints."""
+
+
+class Storage:
+    def __init__(self, options: Mapping[str, Any] | None = None) -> None:
+        self._remote = Remote(options)
+
+    def close(self) -> None:
+        self._remote.close()
+
+    def read(self, path: str, offset: int = 0, length: int | None = None) -> bytes:
+        """The file from `offset` on, or `length` bytes of it. Fewer come only where it ends."""
+        if is_url(path):
+            return self._remote.read(path, offset, length)
+        descriptor, size = open_regular(path)
+        try:
+            left = max(0, size - offset)
+            return read_open(descriptor, offset, left if length is None else min(length, left))
+        finally:
+            os.close(descriptor)
+
+    def stat(self, path: str) -> Stat:
+        if not is_url(path):
+            status = os.stat(path)
+            return Stat(status.st_size, str(status.st_mtime_ns))
+        info = self._remote.info(path)
+        size = len(self.read(path)) if info.get("size") is None else int(info["size"])
+        return Stat(size, str(next((info[name] for name in _VERSIONS if name in info), "")))
+
+    def open(self, path: str, buffer: int = _STREAM_BYTES) -> BinaryIO:
+        """A file that can seek. Behind a URL, each read of `buffer` bytes is one request."""
+        if not is_url(path):
+            return open(open_regular(path)[0], "rb")
+        return io.BufferedReader(_Ranges(self, path), buffer)
+
+    def glob(self, pattern: str) -> list[str]:
+        """The matching paths or URLs, sorted."""
+        if not is_url(pattern):
+            return sorted(glob.glob(pattern))
+        first = min((pattern.index(c) for c in "*?[" if c in pattern), default=len(pattern))
+        folder = pattern[:first].rpartition("/")[0]
+
+        def match(system: Any, root: str) -> list[str]:
+            system.invalidate_cache()
+            root = root.rstrip("/")
+            return [p[len(root) + 1 :] for p in system.glob(root + pattern[len(folder) :])]
+
+        return [join(folder, name) for name in sorted(self._remote.call(folder, "listed", match))]
+
+    def listing(self, url: str) -> list[str]:
+        """All files at any depth below a URL, relative to it, sorted."""
+
+        def find(system: Any, root: str) -> list[str]:
+            system.invalidate_cache()
+            prefix = root.rstrip("/") + "/"
+            return [p[len(prefix) :] for p in system.find(root) if p.startswith(prefix)]
+
+        names = self._remote.call(url, "listed", find)
+        return sorted(name for name in names if name and not name.endswith("/"))
+
+
+def read_open(descriptor: int, offset: int, length: int) -> bytes:
+    # Each system call hands the GIL over, and open().read() makes nearly twice as many.
+    if length <= _ONE_READ and hasattr(os, "pread"):
+        content = os.pread(descriptor, length, offset)
+        if len(content) == length:
+            return content
+    with open(descriptor, "rb", closefd=False) as file:
+        file.seek(offset)
+        return file.read(length)
+
+
+class _Ranges(io.RawIOBase):
+    """fsspec has files of its own, but their reads would go without retries."""
+
+    def __init__(self, storage: Storage, url: str) -> None:
+        self._storage, self._url = storage, url
+        self._size, self._at = storage.stat(url).size, 0
+
+    def readable(self) -> bool:
+        return True
+
+    seekable = readable
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        self._at = max(0, offset + (0, self._at, self._size)[whence])
+        return self._at
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._take(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
+
+    def readall(self) -> bytes:
+        return self._take(self._size)
+
+    def _take(self, count: int) -> bytes:
+        data = self._storage.read(self._url, self._at, max(0, min(count, self._size - self._at)))
+        self._at += len(data)
+        return data
