@@ -5,21 +5,20 @@ import enum
 import inspect
 import typing
 from dataclasses import dataclass, fields
-from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NewType
 
 import numpy as np
 
 import batonpipe
 from batonpipe import compatibility, namespaces
 from batonpipe.operators import _signature
-from batonpipe_executor.arguments import OutputType, Weights, unwrap
+from batonpipe_executor.arguments import Location, OutputType, Weights, unwrap
 from batonpipe_executor.cursors import Ordering
 from batonpipe_executor.operator import Kind
 
 COMMON = {"seed": "int", "name": "str", "device": "str", "preserve": "bool"}
 ORDERING = [field.name for field in fields(Ordering)]
-_SCALARS = {bool: "bool | int", int: "int", float: "float", str: "str", Path: "_Path"}
+_SCALARS = {bool: "bool | int", int: "int", float: "float", str: "str", Location: "_Path"}
 """A flag may be an int, since DALI's scripts pass 0 and 1."""
 
 
@@ -106,7 +105,7 @@ def _annotation(hint: Any) -> str:
         return "_DType"
     if isinstance(plain, enum.EnumType) and plain.__name__ in batonpipe.types.__all__:
         return f"types.{plain.__name__}"
-    return _SCALARS.get(plain, "Any") if isinstance(plain, type) else "Any"
+    return _SCALARS.get(plain, "Any") if isinstance(plain, type | NewType) else "Any"
 
 
 def _literal(value: Any) -> str:

@@ -3,7 +3,6 @@
 import enum
 import numbers
 import os
-import re
 import types
 import typing
 from collections.abc import Callable, Sequence
@@ -14,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .batch import Sample
-from .urls import is_url
+from .urls import location
 
 T = TypeVar("T")
 Converter: TypeAlias = Callable[[Any], Any]
@@ -93,7 +92,7 @@ def converter(plain: Any) -> Converter:
     if plain is Weights:
         return _weights
     if plain is Location:
-        return _location
+        return location
     if plain is OutputType:
         return lambda value: (
             dtype if (dtype := np.dtype(value)).name == "bfloat16" else _dtype(dtype)
@@ -156,14 +155,6 @@ def _text(value: Any) -> str:
     if not isinstance(value, str):
         raise TypeError(f"expected a string, got {value!r}")
     return value
-
-
-def _location(value: Any) -> str:
-    text = str(value) if getattr(value, "protocol", "") else _text(value)  # A `UPath` has one.
-    if re.match("(s3|gs|gcs|az|abfs|https?):/[^/]", text) and not os.path.exists(text):
-        raise ValueError("pathlib has taken a slash out of this URL. Pass it as a string")
-    text = text.removeprefix("file://")
-    return text if is_url(text) else str(Path(text))
 
 
 def _dtype(value: Any) -> Any:

@@ -8,6 +8,8 @@ from typing import Any, TypeAlias
 
 from . import envelope, plain
 from .errors import CheckpointCorruptError, CheckpointError, CheckpointVersionError
+from .remote import StorageError
+from .urls import shown
 
 FORMAT_VERSION = 1
 MAX_BYTES = 256 << 20
@@ -84,27 +86,31 @@ class Checkpoint:
         return freeze(cls(_parse(data, "The checkpoint")))
 
     @classmethod
-    def load(cls, path: PathLike) -> "Checkpoint":
+    def load(cls, path: PathLike, storage_options: envelope.Options = None) -> "Checkpoint":
+        """Read a file, or the object at an fsspec URL."""
+        subject = f"The checkpoint {shown(path)}"
         try:
-            with open(path, "rb") as file:
-                _check_size(os.fstat(file.fileno()).st_size, f"The checkpoint {os.fspath(path)}")
-                data = bytearray()
-                while len(data) <= MAX_BYTES and (more := file.read(1 << 20)):
-                    data += more
+            data = envelope.read(path, MAX_BYTES, storage_options)
+        except envelope.TooLargeError as error:
+            raise _too_large(error.size, subject) from None
+        except StorageError as error:
+            raise CheckpointError(f"Cannot read the checkpoint: {error}") from error
         except OSError as error:
             raise CheckpointError(
-                f"Cannot read the checkpoint {os.fspath(path)}: {error.strerror}. "
+                f"Cannot read the checkpoint {shown(path)}: {error.strerror}. "
                 "Check the path, or pass no checkpoint to start from the beginning."
             ) from error
-        return freeze(cls(_parse(data, f"The checkpoint {os.fspath(path)}")))
+        return freeze(cls(_parse(data, subject)))
 
-    def save(self, path: PathLike) -> None:
-        """Write it atomically: `path` always holds its earlier content or all of this."""
+    def save(self, path: PathLike, storage_options: envelope.Options = None) -> None:
+        """Write it atomically: the file or URL always holds its earlier content or all of this."""
         try:
-            envelope.write_atomically(path, self.to_bytes())
+            envelope.write_atomically(path, self.to_bytes(), storage_options)
+        except StorageError as error:
+            raise CheckpointError(f"Cannot save the checkpoint: {error}") from error
         except OSError as error:
             raise CheckpointError(
-                f"Cannot save the checkpoint to {os.fspath(path)}: {error.strerror or error}. "
+                f"Cannot save the checkpoint to {shown(path)}: {error.strerror or error}. "
                 "Any earlier file there is unchanged; check the folder and its free space."
             ) from error
 
@@ -167,16 +173,16 @@ def _digest(value: Any) -> str:
     return hashlib.sha256(_canonical(value)).hexdigest()
 
 
-def _check_size(size: int, subject: str) -> None:
-    if size > MAX_BYTES:
-        raise CheckpointCorruptError(
-            f"{subject} has {size:,} bytes, and the limit is {MAX_BYTES:,}. "
-            "Pass the pipeline's checkpoint, not the model's."
-        )
+def _too_large(size: int, subject: str) -> CheckpointCorruptError:
+    return CheckpointCorruptError(
+        f"{subject} has {size:,} bytes, and the limit is {MAX_BYTES:,}. "
+        "Pass the pipeline's checkpoint, not the model's."
+    )
 
 
 def _parse(data: bytes | bytearray | memoryview, subject: str) -> dict[str, Any]:
-    _check_size(memoryview(data).nbytes, subject)
+    if (size := memoryview(data).nbytes) > MAX_BYTES:
+        raise _too_large(size, subject)
     earlier = "Restore from an earlier checkpoint."
     try:
         version, body = envelope.unseal("checkpoint", bytes(data))

@@ -10,9 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .arguments import Unrecorded, Weights
-from .permutation import Lookahead, permute
+from .permutation import Blocks, Lookahead, permute
 from .random import derive_key
-from .sampling import Sampling, sampling_for
+from .sampling import Mixture, Sampling, sampling_for
+
+STREAMS = 64
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,8 +30,17 @@ class Ordering:
     stick_to_shard: bool = False
     sample_weights: Weights | None = None
     samples_per_epoch: int | None = None
+    shuffle_block_size: int | None = None
+    shuffle_streams: int | None = None
 
     def __post_init__(self) -> None:
+        for name in ("shuffle_block_size", "shuffle_streams"):
+            if (value := getattr(self, name)) is not None and not 1 <= value < 2**62:
+                raise ValueError(f"{name} must be at least 1 and below 2**62, not {value}.")
+        if self.shuffle_streams and not self.shuffle_block_size:
+            raise ValueError("shuffle_streams belongs to shuffle_block_size. Pass both.")
+        if self.shuffle_block_size and not self.shuffled:
+            raise ValueError("shuffle_block_size needs random_shuffle=True.")
         if self.samples_per_epoch is not None and self.samples_per_epoch < 1:
             raise ValueError(f"samples_per_epoch must be at least 1, not {self.samples_per_epoch}.")
         is_sampled = self.sample_weights is not None or self.samples_per_epoch is not None
@@ -87,7 +98,17 @@ class Cursor(ABC):
         self.sampling: Sampling | None = None
         self.epoch = 0
         self.offset = 0
-        self._order = Lookahead()
+        self._order = self._new_order()
+
+    def _new_order(self) -> Blocks | Lookahead:
+        length, streams = self.ordering.shuffle_block_size, self.ordering.shuffle_streams
+        return Blocks(length, streams or STREAMS) if length else Lookahead()
+
+    def scout(self) -> "Cursor":
+        """A copy that can go ahead."""
+        twin = copy.copy(self)
+        twin._order = self._new_order()
+        return twin
 
     def draw(self, batch_size: int) -> Draw:
         """Take the next batch."""
@@ -319,6 +340,11 @@ def make_cursor(dataset: Sized, ordering: Ordering, fallback_seed: int) -> Curso
     sampling = sampling_for(
         dataset, ordering.sample_weights, ordering.samples_per_epoch, ordering.shuffled
     )
+    if ordering.shuffle_block_size and isinstance(sampling, Mixture):
+        raise ValueError(
+            "a mix, or samples_per_epoch without weights, takes its items from all over the "
+            "dataset. Leave out shuffle_block_size."
+        )
     cursor = kind(len(dataset) if sampling is None else sampling.size, ordering, seed)
     cursor.sampling = sampling
     return cursor

@@ -9,8 +9,15 @@ import hashlib
 import os
 import re
 import secrets
+from collections.abc import Mapping
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO, TypeAlias
+
+from .remote import Remote
+from .urls import is_url, location
+
+Options: TypeAlias = Mapping[str, Any] | None
+"""What fsspec's file system gets, such as an endpoint and credentials."""
 
 _HEADER = re.compile(rb"([1-9]\d{0,5}) ([1-9]\d{0,11}) ([0-9a-f]{64})\n")
 
@@ -49,9 +56,32 @@ def _digest(version: int, body: bytes) -> str:
     return hashlib.sha256(b"%d\n" % version + body).hexdigest()
 
 
-def write_atomically(target: str | os.PathLike[str], data: bytes) -> None:
+class TooLargeError(ValueError):
+    def __init__(self, size: int) -> None:
+        self.size = size
+
+
+def read(source: str | os.PathLike[str], limit: int, options: Options = None) -> bytes:
+    """A file or an object, which is refused unread if it has more than `limit` bytes."""
+    if is_url(name := location(source)):
+        remote = Remote(options)
+        if (size := remote.info(name).get("size") or 0) > limit:
+            raise TooLargeError(size)
+        return remote.read(name)
+    with open(name, "rb") as file:
+        size, data = os.fstat(file.fileno()).st_size, bytearray()
+        while max(size, len(data)) <= limit and (more := file.read(1 << 20)):  # It may be a pipe.
+            data += more
+    if max(size, len(data)) > limit:
+        raise TooLargeError(max(size, len(data)))
+    return bytes(data)
+
+
+def write_atomically(target: str | os.PathLike[str], data: bytes, options: Options = None) -> None:
     """Whatever happens, the file holds its earlier content or all of `data`."""
-    path = Path(os.path.realpath(target))
+    if is_url(name := location(target)):
+        return Remote(options).write(name, data)
+    path = Path(os.path.realpath(name))
     temporary = path.with_name(f".{path.name[:100]}.{secrets.token_hex(4)}.tmp")
     try:
         if not _write_unnamed(temporary, data):

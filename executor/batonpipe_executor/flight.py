@@ -129,6 +129,8 @@ class Flight:
         state = self.runtime.state
         if self.pull:
             state.follow_sources(self.pull.epoch, self.pull.step)
+        for foresight in state.foresights:
+            foresight.before_draw()
         for key, cursor in state.cursors.items():
             draw = cursor.draw(state.batch_size)
             if self.stand_in is not None:

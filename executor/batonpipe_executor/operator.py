@@ -31,8 +31,8 @@ class Kind(enum.Enum):
 class Dataset(Protocol):
     """What a reader's class provides. The engine adds order, shards and state.
 
-    It may also have `close()`; `is_slow`, which says that loading an item is mostly waiting; and
-    `mixture`, the lengths and weights of its consecutive parts.
+    It may also have `close()`; `is_slow`, which says that loading an item is mostly waiting;
+    `mixture`, the lengths and weights of its consecutive parts; and what `Foresight` uses.
     """
 
     def __len__(self) -> int: ...

@@ -55,3 +55,25 @@ class Lookahead:
     @property
     def _end(self) -> int:
         return self._start + len(self._items)
+
+
+class Blocks:
+    """An order that reads `streams` places of the dataset in turn, each of them in sequence.
+
+    The items are rotated and cut into blocks, the blocks are shuffled, and each stream takes a run
+    of them. A number of shards that divides `streams` thus deals out whole streams.
+    """
+
+    def __init__(self, length: int, streams: int) -> None:
+        self._length, self._streams = length, streams
+
+    def at(self, positions: NDArray[np.int64], size: int, *parts: int) -> NDArray[np.int64]:
+        steps, streams = np.divmod(positions, self._streams)
+        shortest, longer = divmod(size, self._streams)
+        places = streams * shortest + np.minimum(streams, longer) + steps
+        blocks, within = np.divmod(places, self._length)
+        whole = size // self._length
+        if (is_whole := blocks < whole).any():
+            blocks[is_whole] = permute(blocks[is_whole], whole, derive_key(*parts))
+        rotation = derive_key(*parts, "rotation") % size
+        return np.asarray((blocks * self._length + within + rotation) % size)

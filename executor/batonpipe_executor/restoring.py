@@ -8,7 +8,13 @@ from .fingerprint import differences
 from .graph import Node
 from .state import NO_READER, State
 
-_ORDER_ARGUMENTS = ("random_shuffle", "shuffle_after_epoch", "stick_to_shard")
+_ORDER_ARGUMENTS = (
+    "random_shuffle",
+    "shuffle_after_epoch",
+    "stick_to_shard",
+    "shuffle_block_size",
+    "shuffle_streams",
+)
 
 
 class Mismatch(NamedTuple):

@@ -10,6 +10,7 @@ from .checkpoint import Checkpoint, writable
 from .cursors import Cursor, EndlessCursor, Ordering, make_cursor
 from .errors import CheckpointError, OperatorError, explain
 from .fingerprint import describe_graph
+from .foresight import Foresight
 from .graph import Graph, Node
 from .operator import Dataset, Kind
 from .random import derive_key
@@ -30,6 +31,7 @@ class State:
         self.datasets: dict[str, Dataset] = {}
         self.sources: dict[str, Source] = {}
         self.cursors: dict[str, Cursor] = {} if graph.readers else {NO_READER: EndlessCursor()}
+        self.foresights: list[Foresight] = []
         self.instances: dict[str, Any] = {}
         self.streams: dict[str, int] = {}
         self.chosen_streams: dict[str, int] = {}
@@ -63,6 +65,8 @@ class State:
             dataset = self.datasets[key] = node.operator.implementation(**given)
             seed = settings.seed if node.seed is None else node.seed
             self.cursors[key] = make_cursor(dataset, ordering, seed)
+            if getattr(dataset, "foresight", 0):
+                self.foresights.append(Foresight(dataset, self.cursors[key], self.batch_size))
         elif kind in (Kind.STATEFUL, Kind.SOURCE):
             made = self.sources if kind is Kind.SOURCE else self.instances
             made[key] = node.operator.implementation(**node.constructor_arguments(settings))

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
@@ -16,9 +17,22 @@ def is_url(path: str | os.PathLike[str]) -> bool:
     return isinstance(path, str) and "://" in path and _URL.match(path) is not None
 
 
+def location(value: Any) -> str:
+    """What the user gave as a path or URL."""
+    if not isinstance(value, str | os.PathLike) and not hasattr(value, "protocol"):
+        raise TypeError(f"expected a path or a URL, got {value!r:.60}")
+    text = (
+        str(value) if getattr(value, "protocol", "") else os.fsdecode(value)
+    )  # A `UPath` has one.
+    if re.match("(s3|gs|gcs|az|abfs|https?):/[^/]", text) and not os.path.exists(text):
+        raise ValueError("pathlib has taken a slash out of this URL. Pass it as a string")
+    text = text.removeprefix("file://")
+    return text if is_url(text) else str(Path(text))
+
+
 def shown(path: str | os.PathLike[str]) -> str:
     """The path for traces, errors and fingerprints: without a user, a password or a query."""
-    text = os.fspath(path)
+    text = str(path)
     return _QUERY.sub("", _USER.sub("", text)) if "://" in text else text
 
 

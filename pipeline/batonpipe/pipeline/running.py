@@ -6,7 +6,6 @@ import threading
 import warnings
 import weakref
 from collections.abc import Callable, Iterator, Mapping
-from pathlib import Path
 from typing import Any, Self
 
 from batonpipe_executor import envelope
@@ -134,7 +133,7 @@ class Pipeline(Writing):
         """
         if (serialized_pipeline is None) == (filename is None):
             raise ValueError("Pass either serialized_pipeline or filename.")
-        data = serialized_pipeline if filename is None else Path(filename).read_bytes()
+        data = serialized_pipeline if filename is None else envelope.read(filename, 2**62)
         arguments, written, ports = serialization.load(data)
         pipe = cls(**arguments | more)
         pipe._adopt(written, ports)

@@ -2,17 +2,19 @@
 
 import inspect
 import math
+import os
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from batonpipe_executor.arguments import Unrecorded
+from batonpipe_executor.arguments import Location, Unrecorded
 from batonpipe_executor.batch import Array, Sample
 from batonpipe_executor.skipping import SKIP_HINT
+from batonpipe_executor.urls import is_url, shown
 
 from ..operators import reader
+from ..storage.files import Storage
 from . import coco_masks, coco_table
 from .coco_parser import Selection, parse
 from .file import MAX_FILE_BYTES, FileReader
@@ -69,6 +71,7 @@ class CocoReader:
         preprocessed_annotations: Such a folder, in place of `annotations_file`. The arguments
             from `images` to `avoid_class_remapping` apply as they were when it was saved.
         max_file_bytes: Larger image files raise.
+        storage_options: For fsspec, since any path may be a URL.
         masks: An older `polygon_masks`, whose rows count coordinates and not vertices.
         save_img_ids: An older name of `image_ids`.
         dump_meta_files: An older name of `save_preprocessed_annotations`.
@@ -83,8 +86,8 @@ class CocoReader:
         self,
         *,
         # The fingerprint covers what these do, so a checkpoint also fits the stored annotations.
-        file_root: Unrecorded[Path],
-        annotations_file: Unrecorded[Path | None] = None,
+        file_root: Unrecorded[Location],
+        annotations_file: Unrecorded[Location | None] = None,
         images: Unrecorded[tuple[str, ...] | None] = None,
         ltrb: Unrecorded[bool] = False,
         ratio: Unrecorded[bool] = False,
@@ -96,14 +99,15 @@ class CocoReader:
         pixelwise_masks: bool = False,
         image_ids: bool = False,
         save_preprocessed_annotations: Unrecorded[bool] = False,
-        save_preprocessed_annotations_dir: Unrecorded[Path | None] = None,
-        preprocessed_annotations: Unrecorded[Path | None] = None,
+        save_preprocessed_annotations_dir: Unrecorded[Location | None] = None,
+        preprocessed_annotations: Unrecorded[Location | None] = None,
         max_file_bytes: Unrecorded[int] = MAX_FILE_BYTES,
+        storage_options: Unrecorded[Any] = None,
         masks: bool = False,
         save_img_ids: bool = False,
         dump_meta_files: Unrecorded[bool] = False,
-        dump_meta_files_path: Unrecorded[Path | None] = None,
-        meta_files_path: Unrecorded[Path | None] = None,
+        dump_meta_files_path: Unrecorded[Location | None] = None,
+        meta_files_path: Unrecorded[Location | None] = None,
     ) -> None:
         self._polygons, self._pixels = polygon_masks or masks, pixelwise_masks
         self._gives_ids, self._per_vertex = image_ids or save_img_ids, 2 if masks else 1
@@ -115,32 +119,40 @@ class CocoReader:
             raise ValueError("it has nowhere to save. Pass save_preprocessed_annotations_dir.")
         if math.isnan(size_threshold):
             raise ValueError("size_threshold is NaN. Give a number of pixels.")
-        if not file_root.is_dir():
+        if not is_url(file_root) and not os.path.isdir(file_root):
             raise ValueError(f"file_root {file_root} is no folder. Give the one with the images.")
 
+        storage = Storage(storage_options)
         if stored := preprocessed_annotations or meta_files_path:
-            table = coco_table.load(stored)
+            table = coco_table.load(str(stored), storage)
             if self._polygons > table.has_masks[0] or self._pixels > table.has_masks[1]:
-                raise ValueError(f"{stored} was saved without these masks. Save it with them.")
+                raise ValueError(
+                    f"{shown(stored)} was saved without these masks. Save it with them."
+                )
         elif annotations_file is not None:
             filters = size_threshold, skip_empty, avoid_class_remapping, include_iscrowd
             selection = Selection(images, ltrb, ratio, *filters, self._polygons, self._pixels)
-            table = parse(annotations_file, selection)
+            table = parse(str(annotations_file), selection, storage)
         else:
             raise ValueError("it has nothing to read. Pass annotations_file.")
         self._ids = table.ids.astype(np.int32).reshape(-1, 1)
         if self._gives_ids and (wraps := self._ids[:, 0] != table.ids).any():
             raise ValueError(
-                f"{stored or annotations_file}: the id {table.ids[wraps.argmax()]} of "
+                f"{shown(stored or annotations_file or '')}: the id {table.ids[wraps.argmax()]} of "
                 f"{table.names[wraps.argmax()]} does not fit int32. Renumber the images, or leave "
                 "out image_ids and take each sample's file from the iteration's samples."
             )
         if saves and target is not None:
-            coco_table.save(table, target)
+            coco_table.save(table, str(target), storage_options)
         self._table = table
         self._files = inspect.unwrap(FileReader)(
-            file_root=file_root, files=table.names, max_file_bytes=max_file_bytes
+            file_root=file_root,
+            files=table.names,
+            max_file_bytes=max_file_bytes,
+            storage_options=storage_options,
         )
+        self.expect, self.forget = self._files.expect, self._files.forget
+        self.close = self._files.close
         self.class_names = table.class_names or None
 
     def __len__(self) -> int:
@@ -196,6 +208,10 @@ class CocoReader:
     @property
     def is_slow(self) -> bool:
         return bool(self._files.is_slow)
+
+    @property
+    def foresight(self) -> int:
+        return int(self._files.foresight)
 
     def name(self, index: int) -> str:
         return str(self._files.name(index))

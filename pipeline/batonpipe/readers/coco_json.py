@@ -6,20 +6,23 @@ Parsed at once, the 470 MB of COCO's training set would become gigabytes of Pyth
 import json
 import re
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
-from ..storage.opening import open_regular, reason
+from batonpipe_executor.urls import shown
+
+from ..storage.files import Storage
+from ..storage.opening import reason
 
 _SPACE = re.compile(r"[ \t\n\r]*")
 _DECODER = json.JSONDecoder(strict=False)
 LISTS = ("images", "annotations", "categories")
 
 
-def entries(path: Path) -> Iterator[tuple[str, int, Any]]:
+def entries(location: str, storage: Storage) -> Iterator[tuple[str, int, Any]]:
     """Each entry of the `LISTS`, after its list's name and its place there."""
+    path = shown(location)
     try:
-        yield from _Walk(_text(path), path).entries()
+        yield from _Walk(_text(storage.read(location)), path).entries()
     except OSError as error:
         raise ValueError(
             f"annotations_file {path} cannot be read: {reason(error, path)}."
@@ -35,15 +38,13 @@ def entries(path: Path) -> Iterator[tuple[str, int, Any]]:
         raise ValueError(f"{path} is not valid JSON ({error}). Export it again.") from None
 
 
-def _text(path: Path) -> str:
-    with open(open_regular(path)[0], "rb") as file:
-        data = file.read()
+def _text(data: bytes) -> str:
     # Bytes that are not UTF-8 do no harm in a description, and in a name they open the file.
     return data.decode(json.detect_encoding(data), "surrogateescape")
 
 
 class _Walk:
-    def __init__(self, text: str, path: Path) -> None:
+    def __init__(self, text: str, path: str) -> None:
         self._text, self._path, self._at = text, path, 0
 
     def entries(self) -> Iterator[tuple[str, int, Any]]:

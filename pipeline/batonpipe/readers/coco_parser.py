@@ -4,13 +4,14 @@ import logging
 import reprlib
 from array import array
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from batonpipe_executor.batch import Array
+from batonpipe_executor.urls import shown
 
+from ..storage.files import Storage
 from .coco_json import entries
 from .coco_masks import run_lengths
 from .coco_table import Table
@@ -50,14 +51,15 @@ def _whole(entry: dict[str, Any], key: str, low: int = -(2**63), high: int = 2**
     return value
 
 
-def parse(path: Path, selection: Selection) -> Table:
+def parse(location: str, selection: Selection, storage: Storage) -> Table:
+    path = shown(location)
     parser = _Parser(path, selection)
     readers: dict[str, Callable[[dict[str, Any]], None]] = {
         "images": parser.image,
         "annotations": parser.annotation,
         "categories": parser.category,
     }
-    for section, index, entry in entries(path):
+    for section, index, entry in entries(location, storage):
         try:
             if type(entry) is not dict:
                 raise ValueError(f"it is {reprlib.repr(entry)}. Give an object in braces.")
@@ -71,7 +73,7 @@ def parse(path: Path, selection: Selection) -> Table:
 class _Parser:
     """Until `table`, an annotation's row is its place in the file."""
 
-    def __init__(self, path: Path, selection: Selection) -> None:
+    def __init__(self, path: str, selection: Selection) -> None:
         self._path, self._wanted = path, selection
         self._images: dict[int, tuple[str, int, int]] = {}
         self._labels: dict[int, int] = {}

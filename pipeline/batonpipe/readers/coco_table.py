@@ -1,16 +1,19 @@
 """A COCO dataset's annotations as a few arrays, which can be stored and digested."""
 
 import hashlib
+import io
 import os
-import uuid
 import zipfile
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from batonpipe_executor.batch import Array
+from batonpipe_executor.envelope import write_atomically
+from batonpipe_executor.remote import StorageError
+from batonpipe_executor.urls import is_url, join, shown
 
+from ..storage.files import Storage
 from .names import to_bytes, to_text
 
 _FILE = "batonpipe-coco-1.npz"
@@ -46,33 +49,33 @@ class Table(NamedTuple):
         return sha.hexdigest()
 
 
-def save(table: Table, folder: Path) -> None:
+def save(table: Table, folder: str, storage_options: Any) -> None:
     arrays = table._asdict()
     for name in ("names", "class_names"):
         text = "".join(f"{each}\0" for each in arrays[name])
         arrays[name] = np.frombuffer(to_bytes(text), np.uint8)
-    partial = folder / f".{uuid.uuid4().hex}.npz"  # Several ranks may be saving at once.
+    np.savez(content := io.BytesIO(), **arrays)
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        try:
-            np.savez(partial, **arrays)
-            os.replace(partial, folder / _FILE)
-        finally:
-            partial.unlink(missing_ok=True)
+        if not is_url(folder):
+            os.makedirs(folder, exist_ok=True)
+        write_atomically(join(folder, _FILE), content.getvalue(), storage_options)
     except OSError as error:
         raise ValueError(
-            f"the annotations cannot be saved in {folder}: {error.strerror}. "
+            f"the annotations cannot be saved in {shown(folder)}: {error.strerror or error}. "
             "Choose another save_preprocessed_annotations_dir."
         ) from error
 
 
-def load(folder: Path) -> Table:
+def load(folder: str, storage: Storage) -> Table:
+    path = join(folder, _FILE)
     try:
-        with open(folder / _FILE, "rb") as file, np.load(file) as stored:
+        with storage.open(path) as file, np.load(file) as stored:
             arrays = {name: stored[name] for name in Table._fields}
+    except StorageError:
+        raise
     except (OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile) as error:
         raise ValueError(
-            f"{folder / _FILE} cannot be read ({getattr(error, 'strerror', error)}), and "
+            f"{shown(path)} cannot be read ({getattr(error, 'strerror', error)}), and "
             "batonpipe does not read DALI's preprocessed annotations. Write it from the "
             "annotations_file with save_preprocessed_annotations=True."
         ) from error

@@ -2,31 +2,32 @@
 
 import os
 import time
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from batonpipe_executor.arguments import Unrecorded
+from batonpipe_executor import urls
+from batonpipe_executor.arguments import Location, Unrecorded
 from batonpipe_executor.batch import Array
 from batonpipe_executor.skipping import SKIP_HINT
 
 from ..operators import reader
+from ..storage.ahead import Fetching, Span
+from ..storage.files import Storage, read_open
 from ..storage.opening import open_regular, reason
 from .folders import DEFAULT_FILTERS, scan_folder
 from .labels import as_labels, by_position
 from .lists import read_list
-from .names import Names, digest
+from .names import Names, digest, has_urls
 from .together import TRAITS
 
 MAX_FILE_BYTES = 2**31
 
 _BYTE = np.dtype(np.uint8)
-_ONE_READ = 2**30  # Systems cut a single read short at about twice this.
-_SLOW_SECONDS = 0.001
 
 
 @reader(name="readers.file", devices=["cpu"], exclusive=["files labels | file_list"], **TRAITS)
-class FileReader:
+class FileReader(Fetching):
     """Read each file's bytes, and its label as an array of one element.
 
     The files come from one of three places:
@@ -39,6 +40,7 @@ class FileReader:
     - `files`, with `labels` or else labelled by position, relative to `file_root` if given.
 
     Labels are int32, or all float32 if any has a fraction. Files above `max_file_bytes` raise.
+    Any path may be an fsspec URL, whose file system gets `storage_options`.
     """
 
     class_names: tuple[str, ...] | None
@@ -47,15 +49,17 @@ class FileReader:
     def __init__(
         self,
         *,
-        file_root: Unrecorded[Path | None] = None,
-        file_list: Unrecorded[Path | None] = None,
+        file_root: Unrecorded[Location | None] = None,
+        file_list: Unrecorded[Location | None] = None,
         files: Unrecorded[tuple[str, ...] | None] = None,
         labels: Unrecorded[tuple[float, ...] | None] = None,
         file_filters: Unrecorded[tuple[str, ...] | None] = None,
         dir_filters: Unrecorded[tuple[str, ...] | None] = None,
         case_sensitive_filter: Unrecorded[bool] = False,
         max_file_bytes: Unrecorded[int] = MAX_FILE_BYTES,
+        storage_options: Unrecorded[Any] = None,
     ) -> None:
+        storage, root = Storage(storage_options), str(file_root or "")
         if labels is not None and files is None:
             raise ValueError("labels belong to files=[...]. Pass both, or neither.")
         is_filtered = file_filters or dir_filters or case_sensitive_filter
@@ -68,21 +72,20 @@ class FileReader:
         if files is not None:
             self._names, numbers = tuple(files), _given_labels(files, labels)
         elif file_list is not None:
-            file_root = file_root or file_list.parent
-            self._names, numbers = read_list(file_list, file_root)
+            root = root or urls.parent(str(file_list))
+            self._names, numbers = read_list(file_list, root, storage)
         elif file_root is not None:
             patterns = DEFAULT_FILTERS if file_filters is None else file_filters
             self._names, numbers, self.class_names = scan_folder(
-                file_root, patterns, dir_filters, case_sensitive_filter
+                root, patterns, dir_filters, case_sensitive_filter, storage
             )
         else:
             raise ValueError("it has nothing to read. Pass file_root, file_list or files.")
         self.labels = numbers.reshape(-1, 1)
         self.limit = max_file_bytes
-        self._seconds = 0.0
-        """What reading a file has lately taken."""
-        self._root = "" if file_root in (None, Path()) else str(file_root)
-        self._directory = os.path.join(os.getcwd(), self._root, "")  # Safe from a later chdir.
+        self._root = "" if root == "." else root
+        self._directory = urls.absolute(urls.join(self._root, ""))
+        super().__init__(storage, urls.is_url(root) or has_urls(self._names))
 
     def __len__(self) -> int:
         return len(self._names)
@@ -93,7 +96,17 @@ class FileReader:
         may_be_absolute = name[:1] in "/\\" or ":" in name
         return os.path.join(self._directory, name) if may_be_absolute else self._directory + name
 
+    def span(self, index: int) -> Span:
+        return Span(urls.join(self._directory, self._names[index]))
+
     def __call__(self, index: int) -> tuple[Array, Array]:
+        if self.is_remote:
+            try:
+                data = self.fetch(index)
+            except OSError as error:
+                raise _unreadable(error, self.source(index)) from error
+            _check_size(len(data), self.limit)
+            return data, self.labels[index]
         path, start = self._path(index), time.perf_counter()
         content = _read(path) if self.limit == MAX_FILE_BYTES else _read(path, self.limit)
         self._seconds += (time.perf_counter() - start - self._seconds) / 16
@@ -111,18 +124,11 @@ class FileReader:
             parts, root = [_encoded(self._path(index)) for index in indices], b""
         return root + (b"\0" + root).join(parts) + b"\0"
 
-    def note_time(self, seconds_per_file: float) -> None:
-        self._seconds += (seconds_per_file - self._seconds) / 4
-
-    @property
-    def is_slow(self) -> bool:
-        return self._seconds > _SLOW_SECONDS
-
     def name(self, index: int) -> str:
-        return self._names[index]
+        return urls.shown(self._names[index])
 
     def source(self, index: int) -> str:
-        return os.path.join(self._root, self._names[index])
+        return urls.shown(urls.join(self._root, self._names[index]))
 
     def fingerprint(self) -> str:
         return digest(self._names, self.labels)
@@ -150,18 +156,21 @@ def _read(path: str, limit: int = MAX_FILE_BYTES) -> bytes:
     try:
         descriptor, size = open_regular(path)
         try:
-            if size > limit:
-                raise ValueError(
-                    f"the file has {size:,} bytes, and max_file_bytes is {limit:,}. "
-                    f"Raise that to read it. {SKIP_HINT}"
-                )
-            # Each system call hands the GIL over, and open().read() makes nearly twice as many.
-            if size <= _ONE_READ and len(content := os.read(descriptor, size)) == size:
-                return content
-            with open(descriptor, "rb", closefd=False) as file:
-                file.seek(0)
-                return file.read(size)
+            _check_size(size, limit)
+            return read_open(descriptor, 0, size)
         finally:
             os.close(descriptor)
     except OSError as error:
-        raise ValueError(f"the file cannot be read ({reason(error, path)}). {SKIP_HINT}") from error
+        raise _unreadable(error, path) from error
+
+
+def _check_size(size: int, limit: int) -> None:
+    if size > limit:
+        raise ValueError(
+            f"the file has {size:,} bytes, and max_file_bytes is {limit:,}. "
+            f"Raise that to read it. {SKIP_HINT}"
+        )
+
+
+def _unreadable(error: OSError, path: str) -> ValueError:
+    return ValueError(f"the file cannot be read ({reason(error, path)}). {SKIP_HINT}")

@@ -9,6 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
+from batonpipe_executor.urls import is_url, shown
+
+from ..storage.files import Storage
 from .labels import by_position
 from .names import PackedNames, to_bytes, to_text
 
@@ -19,21 +22,25 @@ _log = logging.getLogger("batonpipe")
 
 
 def scan_folder(
-    root: Path,
+    location: str | Path,
     file_filters: Sequence[str],
     dir_filters: Sequence[str] | None,
     case_sensitive: bool,
+    storage: Storage | None = None,
 ) -> tuple[PackedNames, np.ndarray, tuple[str, ...] | None]:
-    """The files' names relative to `root`, their labels, and the classes' names if it has any."""
-    if not os.path.isdir(root):
+    """The files' names within the folder, their labels, and the classes' names if it has any."""
+    root, tree = shown(location), None
+    if is_url(location):
+        tree = _tree(str(location), storage or Storage())
+    elif not os.path.isdir(root):
         raise ValueError(f"file_root {root} is not a folder. Check the path.")
     wants_file = _matcher(file_filters, case_sensitive)
-    folders, loose = _entries(root)
+    folders, loose = tree[""] if tree else _entries(Path(root))
     classes = tuple(filter(_matcher(dir_filters or ["*"], case_sensitive), folders))
     names, counts = PackedNames(), []
     files_seen, folders_left = len(loose), len(folders) - len(classes)
     for folder in classes:
-        nested, files = _entries(_join(root, folder))
+        nested, files = tree[folder] if tree else _entries(_join(root, folder))
         wanted = list(filter(wants_file, files))
         names.extend(wanted, prefix=f"{folder}/")
         counts.append(len(wanted))
@@ -56,19 +63,19 @@ def scan_folder(
             "class folders.",
             *(len(names), root, files_seen - len(names), folders_left),
         )
-    if not is_flat:
+    if not is_flat and not tree:
         _warn_of_lost_class(root, (name for name in loose if not wants_file(name)))
     return names, by_position(len(counts)).repeat(counts), None if is_flat else classes
 
 
-def _warn_of_lost_class(root: Path, names: Iterable[str]) -> None:
+def _warn_of_lost_class(root: str, names: Iterable[str]) -> None:
     paths = (_join(root, name) for name in names)
     if link := next((p for p in paths if os.path.islink(p) and not os.path.exists(p)), None):
         _log.warning("%s is a broken link. If it was a class folder, labels have shifted.", link)
 
 
-def _join(root: Path, name: str) -> Path:
-    return root / os.fsdecode(to_bytes(name))
+def _join(root: str, name: str) -> Path:
+    return Path(root) / os.fsdecode(to_bytes(name))
 
 
 def _matcher(patterns: Sequence[str], case_sensitive: bool) -> Callable[[str], object]:
@@ -83,6 +90,33 @@ def _matcher(patterns: Sequence[str], case_sensitive: bool) -> Callable[[str], o
     return re.compile(expression, 0 if case_sensitive else re.IGNORECASE).match
 
 
+def _is_hidden(name: str) -> bool:
+    return name.startswith(".") or name == "__MACOSX"
+
+
+def _tree(url: str, storage: Storage) -> dict[str, tuple[list[str], list[str]]]:
+    """`_entries` of the URL, under "", and of each folder in it, from one listing."""
+    tree: dict[str, tuple[set[str], list[str]]] = {"": (set(), [])}
+    try:
+        paths = storage.listing(url)
+    except FileNotFoundError:
+        paths = []
+    if not paths:
+        raise ValueError(f"file_root {shown(url)} holds no objects. Check the URL.")
+    for path in paths:
+        parts = path.split("/", 2)
+        for depth, (folder, name) in enumerate(zip(["", parts[0]], parts, strict=False), 1):
+            if _is_hidden(name):
+                break
+            if depth == len(parts):
+                tree[folder][1].append(name)
+            else:
+                tree[folder][0].add(name)
+                if depth == 1:
+                    tree.setdefault(name, (set(), []))
+    return {folder: (sorted(folders), sorted(files)) for folder, (folders, files) in tree.items()}
+
+
 def _entries(folder: Path) -> tuple[list[str], list[str]]:
     """The visible subfolders, and all else that is visible, each sorted by code point."""
     folders: list[str] = []
@@ -91,7 +125,7 @@ def _entries(folder: Path) -> tuple[list[str], list[str]]:
         with os.scandir(os.fsencode(folder)) as entries:  # As bytes, which no locale changes.
             for entry in entries:
                 name = to_text(entry.name)
-                if name.startswith(".") or name == "__MACOSX":
+                if _is_hidden(name):
                     continue
                 # DirEntry.is_dir raises on a link that loops.
                 is_folder = os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()

@@ -11,9 +11,11 @@ import itertools
 import os
 import re
 from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple
 
+from batonpipe_executor.urls import is_url, join
+
+from ..storage.files import Storage
 from .folders import DEFAULT_FILTERS
 from .names import to_bytes
 
@@ -107,8 +109,8 @@ def _kind(name: str) -> str:
 class LineParser:
     """Takes a list's lines in order. The first entry settles whether all have a label."""
 
-    def __init__(self, root: Path) -> None:
-        self._root = os.fsencode(root)
+    def __init__(self, root: str, storage: Storage) -> None:
+        self._root, self._storage = root, storage
         self._entries = 0
         self._first = (0, "")
         self._labelled = False
@@ -194,7 +196,9 @@ class LineParser:
         return bool(is_plain) or _is_quoted(written, name, label)
 
     def _is_file(self, name: str) -> bool:
-        path = os.path.join(self._root, to_bytes(name))
+        if is_url(url := join(self._root, name)):
+            return self._storage.is_file(url)
+        path = os.path.join(os.fsencode(self._root), to_bytes(name))
         return os.path.isfile(path) or (os.path.lexists(path) and not os.path.isdir(path))
 
     def _take_heading(self, number: int, line: str) -> bool:

@@ -6,6 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
+from batonpipe_executor.urls import shown
+
+from ..storage.files import Storage
 from ..storage.opening import reason
 from .labels import as_labels, by_position
 from .lines import EXPECTED, Entries, LineError, LineParser
@@ -15,12 +18,15 @@ from .text import read_blocks
 _MAY_BE_THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2}\.[0-9]{3}").fullmatch
 
 
-def read_list(path: Path, root: Path) -> tuple[PackedNames, np.ndarray]:
+def read_list(
+    location: str | Path, root: str | Path, storage: Storage | None = None
+) -> tuple[PackedNames, np.ndarray]:
     """The names, which are relative to `root`, and their labels."""
     names, values, lines = PackedNames(), array("d"), array("q")
-    parser, points = LineParser(root), _Points()
+    path, storage = shown(location), storage or Storage()
+    parser, points = LineParser(str(root), storage), _Points()
     try:
-        for first, block in read_blocks(path):
+        for first, block in read_blocks(location, storage):
             entries = parser.parse_block(first, block)
             names.extend(entries.names)
             if any(entries.labels):

@@ -52,6 +52,22 @@ class _Mix:
     def is_slow(self) -> bool:
         return any(getattr(dataset, "is_slow", False) for dataset in self._datasets)
 
+    @property
+    def foresight(self) -> int:
+        return min(filter(None, (getattr(d, "foresight", 0) for d in self._datasets)), default=0)
+
+    def expect(self, indices: list[int]) -> None:
+        found = list(map(self._find, indices))
+        for part, dataset in self._fetching():
+            dataset.expect([index for owner, index in found if owner == part])
+
+    def forget(self) -> None:
+        for _, dataset in self._fetching():
+            dataset.forget()
+
+    def _fetching(self) -> list[tuple[int, Any]]:
+        return [(n, each) for n, each in enumerate(self._datasets) if getattr(each, "foresight", 0)]
+
     def _find(self, index: int) -> tuple[int, int]:
         part = bisect.bisect_right(self._starts, index) - 1
         return part, index - self._starts[part]

@@ -9,6 +9,8 @@ from typing import TypeAlias
 
 import numpy as np
 
+from batonpipe_executor.urls import is_url, shown
+
 _BLOCK = 4096  # Names handled at a time, so that no step copies them all.
 _ENCODING, _ERRORS = sys.getfilesystemencoding(), sys.getfilesystemencodeerrors()
 
@@ -39,6 +41,9 @@ class PackedNames:
         data, starts = self._data, self._starts
         return [data[starts[index] : starts[index + 1] - 1] for index in indices]
 
+    def has_urls(self) -> bool:
+        return b"://" in self._data
+
     def joined(self, start: int, stop: int) -> str:
         return to_text(self._data[self._starts[start] : self._starts[stop] - 1])
 
@@ -55,9 +60,18 @@ def to_text(name: bytes | bytearray) -> str:
     return name.decode(errors="surrogateescape")
 
 
+def has_urls(names: Names) -> bool:
+    if isinstance(names, tuple):
+        return any("://" in block for block in _blocks(names))
+    return names.has_urls()
+
+
 def digest(names: Names, labels: np.ndarray) -> str:
     """Stored checkpoints hold this value, so it must never change."""
-    root = _shared_folder(names) if os.path.isabs(names[0]) else ""  # The root may move.
+    if has_urls(names):
+        names = tuple(shown(names[index]) for index in range(len(names)))
+    is_absolute = os.path.isabs(names[0]) or is_url(names[0])
+    root = _shared_folder(names) if is_absolute else ""  # The root may move.
     sha, separator = hashlib.sha256(), b""
     for block in _blocks(names):
         if root:

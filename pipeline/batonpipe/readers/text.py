@@ -6,19 +6,22 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..storage.opening import open_regular
+from batonpipe_executor.urls import shown
+
+from ..storage.files import Storage
 
 MAX_LINE = 2**20
 _BLOCK = 2**16
 _ASCII_IN_UTF16 = re.compile(rb"(?:[\t-~]\0){3}")
 
 
-def read_blocks(path: Path) -> Iterator[tuple[int, str]]:
+def read_blocks(location: str | Path, storage: Storage | None = None) -> Iterator[tuple[int, str]]:
     """Each block with the number of its first line. Every line ends with a line feed.
 
     Bytes that are not UTF-8 come as surrogate escapes, and damaged UTF-16 as U+FFFD.
     """
-    with open(open_regular(path)[0], "rb") as file:
+    path = shown(location)
+    with (storage or Storage()).open(str(location)) as file:
         encoding = _encoding(file.read(4096))
         file.seek(0)
         errors = "surrogateescape" if encoding.startswith("utf-8") else "replace"

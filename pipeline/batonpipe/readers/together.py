@@ -29,7 +29,7 @@ class Files(Tabular):
 
 
 class ReadTogether:
-    """For a dataset with `paths(indices)`, `labels`, `limit` and `note_time(seconds)`."""
+    """For a dataset with `paths(indices)`, `labels`, `limit`, `is_remote` and `note_time`."""
 
     name = "read-together"
 
@@ -39,11 +39,13 @@ class ReadTogether:
     def warm_up(self) -> None:
         """Its kernel is the first that is needed."""
 
-    def __call__(self, flight: Flight) -> Generator[Wave, None, Done]:
+    def __call__(self, flight: Flight) -> Generator[Wave, None, Done | None]:
         from ..kernels.files import read_files
 
         (step,), host, size = self.steps, flight.runtime.host, flight.size
         dataset: Any = flight.runtime.state.datasets[step.key]
+        if dataset.is_remote:
+            return None
         items, places = flight.draws[step.key].indices, np.zeros((size, 2), np.int64)
         blocks: list[Any] = [None] * size
 

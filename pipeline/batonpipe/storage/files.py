@@ -52,6 +52,12 @@ class Storage:
         size = len(self.read(path)) if info.get("size") is None else int(info["size"])
         return Stat(size, str(next((info[name] for name in _VERSIONS if name in info), "")))
 
+    def is_file(self, url: str) -> bool:
+        try:
+            return self._remote.info(url).get("type") == "file"
+        except FileNotFoundError:
+            return False
+
     def open(self, path: str, buffer: int = _STREAM_BYTES) -> BinaryIO:
         """A file that can seek. Behind a URL, each read of `buffer` bytes is one request."""
         if not is_url(path):

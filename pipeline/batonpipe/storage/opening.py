@@ -5,6 +5,8 @@ import os
 import stat
 from pathlib import Path
 
+from batonpipe_executor.remote import StorageError
+
 # Without O_NONBLOCK, opening a named pipe waits for a writer.
 _FLAGS = os.O_RDONLY | sum(getattr(os, name, 0) for name in ("O_BINARY", "O_NONBLOCK", "O_NOCTTY"))
 
@@ -27,6 +29,8 @@ def open_regular(path: str | Path) -> tuple[int, int]:
 
 def reason(error: OSError, path: str | Path) -> str:
     """Why a path did not open. The system calls a broken link missing, though `ls` shows it."""
+    if isinstance(error, StorageError):
+        raise error  # It has its own remedy.
     if error.errno in (errno.ENOENT, errno.ELOOP) and os.path.islink(path):
         return "it is a symbolic link that leads to no file"
     return error.strerror or str(error)
