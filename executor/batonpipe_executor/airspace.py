@@ -32,9 +32,11 @@ class Airspace:
         gpu, threads = runtime.gpu, runtime.settings.threads
         self._pools = [runtime.host.pool, *([gpu.memory, gpu.pinned] if gpu else [])]
         self._scheduler: Scheduler = ThreadScheduler(threads) if threads else InlineScheduler()
+        self._if_dropped = None
         if threads or gpu:
             remains = self._scheduler, gpu, self.flights, weakref.ref(runtime.state)
-            weakref.finalize(self, _abandon, *remains).atexit = False
+            self._if_dropped = weakref.finalize(self, _abandon, *remains)
+            self._if_dropped.atexit = False
         self._inline, self._scale = InlineScheduler(), Scale(runtime)
         self._halted_at: float | None = None
         self._cold = [s.shortcut for s in runtime.plan.stages if s.shortcut and threads > 1]
@@ -43,7 +45,7 @@ class Airspace:
         flight.advance_cursors()
         flight.is_light = self._scale.is_light
         self.flights.append(flight)
-        (self._inline if flight.is_light else self._scheduler).submit(fly(flight))
+        (self._inline if flight.is_light else self._scheduler).submit(fly(flight), flight.turns)
 
     def wait(self) -> None:
         """Block until the oldest flight needs no other thread. It may be interrupted."""
@@ -93,6 +95,8 @@ class Airspace:
         self.halt()
         if self._scheduler.join(max(0, (self._halted_at or 0) + _JOIN_SECONDS - time.monotonic())):
             self.discard()
+            if self._if_dropped:
+                self._if_dropped.detach()
             for memos in self._runtime.memos.values():
                 memos.clear()
             if self._runtime.gpu:

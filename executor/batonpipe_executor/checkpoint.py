@@ -8,15 +8,15 @@ from typing import Any, TypeAlias
 
 from . import envelope, plain
 from .errors import CheckpointCorruptError, CheckpointError, CheckpointVersionError
+from .forms import has_form
 from .remote import StorageError
 from .urls import shown
 
 FORMAT_VERSION = 1
 MAX_BYTES = 256 << 20
 
-# A type, a list of forms, or a dict of them. Its key `str` is any key, and "name?" may be absent.
 _CURSOR = {"epoch": int, "offset": int, "seed": object, "shard": [int, int], "padded?": bool}
-_FORM = {
+FORM: dict[str, Any] = {
     "iteration": int,
     "epoch": int,
     "batch_size": int,
@@ -198,31 +198,18 @@ def _parse(data: bytes | bytearray | memoryview, subject: str) -> dict[str, Any]
         )
     try:
         parsed: dict[str, Any] = json.loads(body)
-        if not _has_form(parsed, _FORM) or not _is_consistent(parsed):
-            raise ValueError("a field is missing or wrong")
-        for state in parsed["states"].values():
-            plain.validate(state)
+        validate(parsed)
     except (ValueError, TypeError, SyntaxError, RecursionError) as error:
         message = f"{subject} has a sound checksum but malformed content ({error}). {earlier}"
         raise CheckpointCorruptError(message) from error
     return parsed
 
 
-def _has_form(value: Any, form: Any) -> bool:
-    if isinstance(form, list):
-        is_alike = isinstance(value, list) and len(value) == len(form)
-        return is_alike and all(map(_has_form, value, form))
-    if not isinstance(form, dict):
-        return type(value) is int and 0 <= value < 2**64 if form is int else isinstance(value, form)
-    if not isinstance(value, dict):
-        return False
-    if str in form:
-        return all(_has_form(item, form[str]) for item in value.values())
-    names = {name.rstrip("?"): name for name in form}
-    return all(
-        _has_form(value[name], form[full]) if name in value else name != full
-        for name, full in names.items()
-    )
+def validate(body: Any) -> None:
+    if not has_form(body, FORM) or not _is_consistent(body):
+        raise ValueError("a field is missing or wrong")
+    for state in body["states"].values():
+        plain.peek(state)
 
 
 def _is_consistent(body: dict[str, Any]) -> bool:

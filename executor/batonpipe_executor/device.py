@@ -90,6 +90,9 @@ class Device(Protocol):
     def using(self, stream: Stream) -> AbstractContextManager[object]:
         """Make this device and stream current in the calling thread. The calls below need that."""
 
+    def marked(self, name: str) -> AbstractContextManager[object]:
+        """Show this block under a name in the maker's profiler."""
+
     def copy(self, target: int, source: int, nbytes: int, stream: Stream) -> None:
         """Copy between pinned and device memory. It keeps neither alive."""
 

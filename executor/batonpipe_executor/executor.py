@@ -1,7 +1,8 @@
 """Delivers iterations in order, and keeps the consumer's place through failures and restores."""
 
 import os
-from collections.abc import Callable, Collection, Mapping
+import time
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from . import restoring, skipping
@@ -12,13 +13,14 @@ from .device import Device
 from .errors import CheckpointError, OperatorError
 from .flight import Flight, Runtime
 from .gpu import Gpu
-from .graph import Graph
 from .intake import Intake, Mark, Pull
 from .iteration import IterationData
 from .plan import Plan
+from .recorder import Recorder
 from .settings import Settings
 from .skipping import NothingLeftError, SkippedSample
 from .state import State
+from .transcript import dump_after, file_name
 from .workspace import HostSpace
 
 T = TypeVar("T")
@@ -38,21 +40,27 @@ class Place(NamedTuple):
 
 
 class Executor:
-    """Runs one graph. `present` turns an iteration's outputs into what the user sees."""
+    """Runs one plan. `present` turns an iteration's outputs into what the user sees."""
 
     place: Place
 
     def __init__(
-        self, graph: Graph, settings: Settings, device: Device | None, present: Presenter
+        self,
+        plan: Plan,
+        state: State,
+        settings: Settings,
+        device: Device | None,
+        present: Presenter,
     ) -> None:
         self._settings = settings
-        self._present = present
-        self.plan = Plan(graph, device is not None, settings.optimize)
-        self.state = State(graph, settings)
+        self.present = present
+        self.plan, self.state = plan, state
+        self.recorder, self.file_name = Recorder(settings.record_iterations), file_name()
+        self.watch: Callable[[Flight, Sequence[int]], None] | None = None
         self._intake = Intake(self.state.nodes, self.state.sources, settings)
         gpu = Gpu(device, settings) if device else None
-        self._runtime = Runtime(self.plan, self.state, settings, HostSpace(settings.threads), gpu)
-        self._air = Airspace(self._runtime)
+        self.runtime = Runtime(self.plan, self.state, settings, HostSpace(settings.threads), gpu)
+        self._air = Airspace(self.runtime)
         self._busy = False
         self._process = os.getpid()
         self._closed = self._has_closed = False
@@ -65,7 +73,7 @@ class Executor:
         return self.place.cursors[self.state.leader][0]
 
     def explain(self) -> str:
-        return self.plan.explain(self._runtime.gpu)
+        return self.plan.explain(self.runtime.gpu)
 
     # Running
 
@@ -74,9 +82,15 @@ class Executor:
 
         After a failure, the same iteration is tried again.
         """
-        return self._exclusively(self._next)
+        try:
+            return self._exclusively(self._next)
+        except OperatorError as error:
+            self.recorder.note_failure(self.place.iteration, self.place.checkpoint, error)
+            dump_after(error, self.runtime, self.recorder, self.file_name)
+            raise
 
     def _next(self) -> IterationData:
+        asked = time.perf_counter()
         try:
             flight, bad = self._finish_next()
             count = self._count(bad)
@@ -89,7 +103,7 @@ class Executor:
             freeze(flight.checkpoint)
         shown = flight.checkpoint if self._settings.checkpointing else None
         skipped = (*self.place.unreported, *(sample for sample, _ in bad))
-        iteration = deliver(flight, self._present, shown, skipped)
+        iteration = deliver(flight, self.present, shown, skipped)
         self._air.land()
         if not self.state.sources:  # As in DALI, those are asked only when a run begins.
             self._top_up(flight.index + 1)
@@ -97,6 +111,7 @@ class Executor:
             skipping.log(sample)
         mark = flight.pull.after if flight.pull else None
         cursors = {key: draw.then for key, draw in flight.drawn.items()}
+        self.recorder.note(flight, iteration.trace, skipped, self.place.checkpoint, asked)
         place = Place(flight.index + 1, cursors, flight.checkpoint, mark, count)
         # Python takes interrupts at calls and loops. There are none from here to the user's code,
         # so a batch never counts as delivered without arriving.
@@ -149,7 +164,7 @@ class Executor:
         self._recover()
         index, unreported = self.place.iteration, (*self.place.unreported, *samples)
         self._derailed = True
-        Flight(self._runtime, index, None, pull).advance_cursors()
+        Flight(self.runtime, index, None, pull).advance_cursors()
         self._stand_at(index + 1, pull.after, count, unreported)
         for sample in samples:
             skipping.log(sample)
@@ -167,7 +182,9 @@ class Executor:
             checkpoint = None
             if settings.keeps_checkpoints:
                 checkpoint = self.state.blank_checkpoint(index + 1, pull.after if pull else None)
-            self._air.launch(Flight(self._runtime, index, checkpoint, pull, stand_in))
+            flight = Flight(self.runtime, index, checkpoint, pull, stand_in)
+            flight.watch = self.watch
+            self._air.launch(flight)
             self._derailed = was_derailed or stand_in is not None
 
     # Moving
@@ -260,6 +277,15 @@ class Executor:
 
         self._exclusively(change)
 
+    def lend_state(self, borrower: Callable[[], T]) -> T:
+        """Let another executor move the state about. The next iteration goes back to `place`."""
+
+        def lend() -> T:
+            self._discard_flights()
+            return borrower()
+
+        return self._exclusively(lend)
+
     def _stand_at(
         self, index: int, mark: Mark | None, skipped: int, unreported: tuple[Any, ...] = ()
     ) -> None:
@@ -302,6 +328,10 @@ class Executor:
         """Join the threads, keeping their work. The next iteration starts them again."""
         if os.getpid() == self._process:
             self._air.rest()
+
+    def give_state_back(self) -> None:
+        """Close all but the state, which another executor has lent."""
+        self._air.close()
 
     def halt(self) -> None:
         """Begin to close, without waiting for the threads."""

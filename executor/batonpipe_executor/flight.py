@@ -2,7 +2,7 @@
 
 import copy
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
@@ -23,6 +23,7 @@ from .graph import Node
 from .intake import Pull
 from .plan import Plan
 from .random import Keys, mix, sample_words
+from .scheduler import Turn
 from .settings import Settings
 from .skipping import SKIP_HINT, SkippedSample, give_up, is_samples_fault
 from .state import State
@@ -107,12 +108,16 @@ class Flight:
         self.is_reshaped = False
         """Whether samples have dropped out since the values were last packed."""
         self.values: dict[int, Batch] = {}
-        self.records = {key: Record(memos) for key, memos in runtime.memos.items()}
+        self.records = {key: Record(memos, key) for key, memos in runtime.memos.items()}
         self.records |= {key: self.records[twin] for key, twin in runtime.plan.twins.items()}
         self.device = DeviceSpace(runtime.gpu) if runtime.gpu else None
         self.ready: Event | None = None
         self.running: dict[int, tuple[Node, Sequence[int]]] = {}
         """By thread, the node and the rows that it works on."""
+        self.turns: list[Turn] = []
+        self.digests: list[list[str]] | None = None
+        self.watch: Callable[[Flight, Sequence[int]], None] | None = None
+        """It is told of slots as soon as they have their values."""
         self.cancelled = self.is_light = False
         self._words: Keys | None = None
         self._members: dict[tuple[int, bool], list[int]] = {}

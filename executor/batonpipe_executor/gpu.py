@@ -110,7 +110,8 @@ class DeviceSpace:
         """Count the work that this block queues in a stream, and put the kernels behind it."""
         own = stream or self.gpu.compute
         start = own.record()
-        yield
+        with self.device.marked(self.record.key if self.record else "batonpipe"):
+            yield
         end = own.record()
         if self.record is not None:
             self.record.device_spans.append(DeviceSpan(self.device, start, end))

@@ -50,9 +50,9 @@ def decode(value: Any) -> Any:
     return _decode(value, lambda array: importlib.import_module("torch").from_numpy(array), 0)
 
 
-def validate(value: Any) -> None:
-    """Raise if `encode` cannot have made this. It imports nothing."""
-    _decode(value, lambda array: array, 0)
+def peek(value: Any) -> Any:
+    """As `decode`, but tensors stay arrays. It raises if `encode` cannot have made this."""
+    return _decode(value, lambda array: array, 0)
 
 
 def _decode(value: Any, tensor: Callable[[Any], Any], depth: int) -> Any:

@@ -20,10 +20,15 @@ from .trace import Heading
 
 
 class Plan:
-    def __init__(self, graph: Graph, use_device: bool, optimize: bool) -> None:
+    """With `shows_all`, every value outlasts its stage's work, so that it can be looked at."""
+
+    def __init__(
+        self, graph: Graph, use_device: bool, optimize: bool, shows_all: bool = False
+    ) -> None:
         self.graph = graph
+        self._shows_all = shows_all
         lowered = Lowering(graph, use_device, optimize)
-        steps = lowered.steps
+        steps, self.slots = lowered.steps, lowered.slots
         self.outputs = tuple(lowered.slots[port] for port in graph.outputs)
         self.producers = {slot: step for step in steps for slot in step.outputs}
         self.sources = [
@@ -124,7 +129,7 @@ class Plan:
         return replace(
             stage,
             work=work,
-            exports=tuple(slot for slot in made if slot in later),
+            exports=tuple(slot for slot in made if slot in later or self._shows_all),
             deferred=frozenset(deferred),
             loose=frozenset(loose),
             expired=tuple(read.union(made) - later),

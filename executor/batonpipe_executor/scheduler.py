@@ -29,6 +29,9 @@ import numpy as np
 
 Task: TypeAlias = Callable[[], bool | None]
 
+Turn: TypeAlias = tuple[str, float, float]
+"""A thread's name, and when it began and ended a task."""
+
 WAITING_THREADS = 16
 
 
@@ -42,6 +45,7 @@ class Wave(NamedTuple):
 @dataclass(eq=False)
 class Job:
     waves: Iterator[Wave]
+    log: list[Turn]
     tasks: deque[Task] = field(default_factory=deque)
     upcoming: Wave | None = None
     ordered: bool = False
@@ -64,8 +68,8 @@ class Board:
     def __init__(self) -> None:
         self.jobs: deque[Job] = deque()
 
-    def add(self, waves: Iterator[Wave]) -> None:
-        job = Job(waves, resuming=True)
+    def add(self, waves: Iterator[Wave], log: list[Turn]) -> None:
+        job = Job(waves, log, resuming=True)
         job.tasks.append(job.resume)
         self.jobs.append(job)
 
@@ -110,7 +114,7 @@ class Scheduler(Protocol):
     def start(self) -> None:
         """Start the workers unless they run. After `stop`, they go on where they were."""
 
-    def submit(self, waves: Iterator[Wave]) -> None: ...
+    def submit(self, waves: Iterator[Wave], log: list[Turn]) -> None: ...
 
     def wait(self, timeout: float | None) -> bool:
         """Block until `collect` needs no other thread, or until `stop`. It may be interrupted.
@@ -141,16 +145,17 @@ class InlineScheduler:
     """Runs each job in the caller's thread when it is collected."""
 
     def __init__(self) -> None:
-        self._jobs: deque[Iterator[Wave]] = deque()
+        self._jobs: deque[tuple[Iterator[Wave], list[Turn]]] = deque()
 
-    def submit(self, waves: Iterator[Wave]) -> None:
-        self._jobs.append(waves)
+    def submit(self, waves: Iterator[Wave], log: list[Turn]) -> None:
+        self._jobs.append((waves, log))
 
     def collect(self) -> None:
-        with np.errstate(
-            all="warn", under="ignore"
-        ):  # As in a worker, whatever the caller has set.
-            run_inline(self._jobs.popleft())
+        (waves, log), start = self._jobs.popleft(), time.perf_counter()
+        # As in a worker, whatever the caller has set.
+        with np.errstate(all="warn", under="ignore"):
+            run_inline(waves)
+        log.append(("consumer", start, time.perf_counter()))
 
     def cancel(self, timeout: float | None) -> bool:
         self._jobs.clear()
@@ -205,9 +210,9 @@ class ThreadScheduler:
                 self._threads.append(thread)
                 serving.add(thread)
 
-    def submit(self, waves: Iterator[Wave]) -> None:
+    def submit(self, waves: Iterator[Wave], log: list[Turn]) -> None:
         with self._lock:
-            self._board.add(waves)
+            self._board.add(waves, log)
             self._work[False].notify()
 
     def wait(self, timeout: float | None) -> bool:
@@ -264,10 +269,11 @@ class ThreadScheduler:
         return not any(thread.is_alive() for thread in others)
 
     def _serve(self, waits: bool) -> None:
-        while self._run_one(waits):
+        name = threading.current_thread().name.removeprefix("batonpipe-")
+        while self._run_one(waits, name if waits else f"thread-{name}"):
             pass
 
-    def _run_one(self, waits: bool) -> bool:
+    def _run_one(self, waits: bool, name: str) -> bool:
         board, work = self._board, self._work[waits]
         with self._lock:
             while not self._stopped and (self._cancelling or not (claim := board.claim(waits))):
@@ -279,11 +285,12 @@ class ThreadScheduler:
             # Each worker wakes one more while work remains, which avoids waking all for one task.
             if any(other.tasks for other in board.jobs):
                 work.notify()
-        error = again = None
+        error, again, start = None, None, time.perf_counter()
         try:
             again = task()
         except BaseException as raised:
             error = raised
+        job.log.append((name, start, time.perf_counter()))
         with self._lock:
             board.finish(job, error, task if again else None)
             del error  # Its traceback holds this frame.

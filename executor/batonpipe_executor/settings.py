@@ -21,6 +21,9 @@ class Settings:
     on_error: OnError
     max_skipped: int | None
     timeout: float | None
+    record_iterations: int
+    record_digests: bool
+    recording_dir: str | None
 
     @property
     def keeps_checkpoints(self) -> bool:

@@ -12,6 +12,7 @@ from .gaps import settle
 from .intake import Pull
 from .memory import PackedBatch
 from .packing import pack, pack_now
+from .recorder import take_digests
 from .region import Region
 from .scheduler import Wave, run_inline
 from .steps import Chain, Stage, Step
@@ -31,6 +32,8 @@ def fly(flight: Flight) -> Iterator[Wave]:
             yield from Region(flight, stage).run()
         else:
             _run_whole(flight, stage)
+        if flight.watch:
+            flight.watch(flight, stage.exports)
         for slot in stage.expired:
             flight.values.pop(slot, None)
         settle(flight)
@@ -44,6 +47,8 @@ def fly(flight: Flight) -> Iterator[Wave]:
             for slot in plan.outputs:
                 flight.values[slot] = pack_now(flight, slot, flight.values[slot])
             flight.ready = flight.device.gpu.compute.record()
+    if flight.runtime.settings.record_digests:
+        take_digests(flight)
 
 
 def _run_constant(flight: Flight, stage: Stage) -> Iterator[Wave]:

@@ -68,7 +68,8 @@ class Record:
     shapes: Sequence[Sequence[Shape | None]] = ()
     dtypes: Sequence[DType | None] = ()
 
-    def __init__(self, memos: list[Any]) -> None:
+    def __init__(self, memos: list[Any], key: str = "") -> None:
+        self.key = key
         self.spans: list[tuple[float, float, float]] = []  # start, end, own time
         self.values: dict[str, Any] = {}
         self.by_row: dict[str, dict[int, Any]] = {}
@@ -175,3 +176,8 @@ class Trace(Mapping[str, OperatorTrace]):
     def __repr__(self) -> str:
         parts = (f"{key}: {entry.seconds * 1e3:.2f} ms" for key, entry in self.items())
         return f"Trace({', '.join(parts)})"
+
+
+def spans_of(trace: Trace, key: str) -> Sequence[tuple[float, float, float]]:
+    """Each piece of the operator's work: its start, its end, and its own seconds between them."""
+    return trace._records[key].spans

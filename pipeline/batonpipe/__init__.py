@@ -16,6 +16,7 @@ from batonpipe_executor.errors import (
 )
 from batonpipe_executor.iteration import IterationData
 from batonpipe_executor.random import Random
+from batonpipe_executor.recording import Recording, RecordingError
 from batonpipe_executor.skipping import SkippedSample
 from batonpipe_executor.trace import Context
 
@@ -42,6 +43,8 @@ __all__ = [
     "PerSample",
     "Pipeline",
     "Random",
+    "Recording",
+    "RecordingError",
     "Sample",
     "SkippedSample",
     "Unrecorded",

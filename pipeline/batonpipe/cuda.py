@@ -156,6 +156,18 @@ class CupyDevice:
         with self._cuda.Device(self.id), stream.owner:
             yield
 
+    @contextlib.contextmanager
+    def marked(self, name: str) -> Iterator[None]:
+        nvtx = self._cuda.nvtx
+        if not nvtx.available:
+            yield
+            return
+        nvtx.RangePush(name.encode(errors="replace").decode())
+        try:
+            yield
+        finally:
+            nvtx.RangePop()
+
     def copy(self, target: int, source: int, nbytes: int, stream: Any) -> None:
         runtime = self._cuda.runtime
         if nbytes:

@@ -79,7 +79,7 @@ def test_a_bad_file_is_still_one_bad_sample():
 def test_closing_frees_it_although_an_iteration_is_kept():
     pipe = ours(lambda _, x: fn.decoders.image(x, cache_size=1), [Feed(FILES)])
     pipe.run()
-    cache = weakref.ref(pipe._executor._runtime.memos["decoders.image"][0])
+    cache = weakref.ref(pipe._executor.runtime.memos["decoders.image"][0])
     pipe.close()
     gc.collect()
     assert cache() is None and pipe.last_iteration.trace

@@ -179,6 +179,11 @@ class SimulatedDevice:
         finally:
             self._local.stream = before
 
+    @contextlib.contextmanager
+    def marked(self, name):
+        vars(self).setdefault("ranges", set()).add(name)
+        yield
+
     def copy(self, target, source, nbytes, stream):
         assert self.current
         if nbytes:

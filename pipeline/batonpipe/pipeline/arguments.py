@@ -5,8 +5,9 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from batonpipe_executor.checkpoint import Restorable, as_checkpoint
+from batonpipe_executor.checkpoint import PathLike, Restorable, as_checkpoint
 from batonpipe_executor.settings import Settings
+from batonpipe_executor.urls import absolute, location
 
 from .. import options
 from ..operators import as_seed
@@ -40,6 +41,9 @@ class Arguments:
         py_num_workers: int = 1,
         optimize: bool = True,
         gpu_fallback: bool = False,
+        record_iterations: int = 64,
+        record_digests: bool = False,
+        recording_dir: PathLike | None = None,
         output_dtype: Any = None,
         output_ndim: Any = None,
         output_layout: Any = None,
@@ -59,6 +63,9 @@ class Arguments:
             on_error=options.on_error(on_error, max_skipped),
             max_skipped=max_skipped,
             timeout=options.timeout(timeout, threads),
+            record_iterations=options.at_least(1, "record_iterations", record_iterations),
+            record_digests=bool(record_digests),
+            recording_dir=None if recording_dir is None else absolute(location(recording_dir)),
         )
         self._hints = hints | {
             "exec_async": exec_async,
@@ -96,6 +103,9 @@ class Arguments:
             "py_num_workers": settings.processes,
             "optimize": settings.optimize,
             "gpu_fallback": self._gpu_fallback,
+            "record_iterations": settings.record_iterations,
+            "record_digests": settings.record_digests,
+            "recording_dir": settings.recording_dir,
         }
 
     @property

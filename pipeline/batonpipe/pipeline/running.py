@@ -14,15 +14,17 @@ from batonpipe_executor.errors import CheckpointError
 from batonpipe_executor.executor import Executor
 from batonpipe_executor.graph import Graph, Node, Port
 from batonpipe_executor.iteration import IterationData
+from batonpipe_executor.plan import Plan
+from batonpipe_executor.state import State
 
 from .. import cuda, expectations, options, serialization
 from ..data_node import DataNode
 from ..scope import scopes
 from ..sources import feeding
-from .writing import Writing
+from .looking import Looking
 
 
-class Pipeline(Writing):
+class Pipeline(Looking):
     """A graph of operators, and the threads that run it.
 
     Args:
@@ -41,6 +43,9 @@ class Pipeline(Writing):
         py_num_workers: The processes for each operator that has `parallel=True`.
         optimize: Whether operators share passes over the data. The bytes are the same either way.
         gpu_fallback: Run a GPU graph on the CPU where there is no GPU.
+        record_iterations: How many of the last iterations the flight recorder keeps.
+        record_digests: Whether it also keeps a digest of each sample's outputs.
+        recording_dir: A folder that gets the recording after an error or a timeout.
         output_dtype, output_ndim, output_layout: Checked against every batch; one value for all
             outputs, or a list with None for any.
         **hints: DALI's tuning arguments, listed in docs/operators.md. They have no effect.
@@ -89,7 +94,8 @@ class Pipeline(Writing):
         expected = expectations.expand(self._declared, len(self._outputs))
         device = cuda.device_for(graph, self._device_id, self._gpu_fallback)
         present = functools.partial(expectations.present, expected)
-        executor = Executor(graph, self._settings, device, present)
+        plan = Plan(graph, device is not None, self._settings.optimize)
+        executor = Executor(plan, State(graph, self._settings), self._settings, device, present)
         if getattr(self.iter_setup, "__func__", None) is not Pipeline.iter_setup:
             this = weakref.proxy(self)  # The executor must not keep its pipeline alive.
             self._must_call_setup = not feeding.feed_on_demand(executor, lambda: this.iter_setup())
@@ -258,43 +264,6 @@ class Pipeline(Writing):
         """Go to where a run from the start stands before this batch of this epoch."""
         self._built().seek(options.at_least(0, "epoch", epoch), options.at_least(0, "step", step))
         self.last_iteration = None
-
-    # Looking in
-
-    def explain(self) -> str:
-        """The stages that each iteration passes through, and which operators are fused."""
-        return self._built().explain()
-
-    def reader_meta(self, name: str | None = None) -> dict[str, Any]:
-        """The size and sharding of the named reader or, without a name, of each reader."""
-        state = self._built().state
-        if name is None:
-            return {key: self.reader_meta(key) for key in state.datasets}
-        if name not in state.datasets:
-            raise KeyError(f'No reader is named "{name}". This graph has {list(state.datasets)}.')
-        size, ordering = state.cursors[name].size, state.cursors[name].ordering
-        padding = -size % ordering.num_shards if ordering.pad_last_batch else 0
-        return {
-            "epoch_size": size,
-            "epoch_size_padded": size + padding,
-            "number_of_shards": ordering.num_shards,
-            "shard_id": ordering.shard_id,
-            "pad_last_batch": ordering.pad_last_batch,
-            "stick_to_shard": ordering.stick_to_shard or ordering.shuffle_after_epoch,
-        }
-
-    def class_names(self, name: str | None = None) -> tuple[str, ...] | None:
-        """By label, the class folders of the named or the first reader; None if it has none."""
-        state = self._built().state
-        self.reader_meta(name := name or state.leader)
-        names: tuple[str, ...] | None = getattr(state.datasets[name], "class_names", None)
-        return names
-
-    def epoch_size(self, name: str | None = None) -> Any:
-        """The samples per epoch over all shards, of the named reader or of each reader."""
-        if name is None:
-            return {key: meta["epoch_size_padded"] for key, meta in self.reader_meta().items()}
-        return self.reader_meta(name)["epoch_size_padded"]
 
 
 def report(notes: list[str]) -> list[str]:

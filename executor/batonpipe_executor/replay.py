@@ -1,0 +1,150 @@
+"""Runs one iteration again in the caller's thread, and keeps what every operator gave."""
+
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from .batch import Array
+from .branching import part_of
+from .checkpoint import Checkpoint, contents
+from .errors import CheckpointError, CheckpointMismatchError
+from .executor import Executor
+from .flight import Flight
+from .graph import Port
+from .iteration import IterationData
+from .packing import pack_now
+from .plan import Plan
+from .source import Inbox
+
+
+class Replay(Mapping[str, Any]):
+    """By key, what each operator gave: a list with a NumPy array per sample, or a tuple of such.
+
+    The lists are in step with `iteration.samples`. A sample that took another branch has None.
+    """
+
+    def __init__(self, iteration: IterationData, results: Mapping[str, Any]) -> None:
+        self.iteration = iteration
+        self._results = results
+
+    def __getitem__(self, key: str) -> Any:
+        if key not in self._results:
+            raise KeyError(f"{key!r} is no operator of this graph, which has {', '.join(self)}")
+        return self._results[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._results)
+
+    def __len__(self) -> int:
+        return len(self._results)
+
+    def __repr__(self) -> str:
+        return f"Replay(iteration {self.iteration.index}: {', '.join(self)})"
+
+
+def replay(
+    owner: Executor, start: Checkpoint, index: int, recorded: Mapping[str, Any] | None
+) -> Replay:
+    """The owner's datasets and objects are used, since a second set might share hidden state."""
+    state, gpu = owner.state, owner.runtime.gpu
+    _check(owner, start, index)
+    digests = recorded.get("digests") if recorded else None
+    settings = replace(
+        owner.runtime.settings,
+        threads=0,
+        optimize=False,
+        timeout=None,
+        max_skipped=None,
+        record_digests=digests is not None,
+        recording_dir=None,
+    )
+    plan = Plan(owner.plan.graph, gpu is not None, optimize=False, shows_all=True)
+    by_slot: dict[int, dict[int, Array]] = {}
+
+    def watch(flight: Flight, slots: Sequence[int]) -> None:
+        for slot in slots if flight.rows else ():
+            by_slot[slot] = dict(zip(flight.rows, _copies(flight, slot), strict=True))
+
+    def run() -> Replay:
+        twin = Executor(plan, state, settings, gpu.device if gpu else None, owner.present)
+        try:
+            twin.restore(start)
+            if not (state.keepers or state.sources):
+                twin.skip(index - start.iteration)
+            iteration = None
+            while iteration is None or iteration.index < index:
+                twin.watch = watch if twin.place.iteration >= index else None
+                try:
+                    iteration = twin.next()
+                except StopIteration:
+                    if twin.place.mark and not twin.place.mark["step"]:
+                        raise CheckpointError(f"The sources end before batch {index}.") from None
+                    twin.reset()
+        finally:
+            twin.give_state_back()
+        if iteration.index != index:
+            raise CheckpointError(f"Iteration {index} gave no batch, as all its samples were bad.")
+        if recorded:
+            _compare(owner, iteration, recorded, twin.recorder.entries[-1].digests)
+        results, rows = {}, iteration.trace._rows
+        for key, node in state.nodes.items():
+            slots = [plan.slots[Port(node, output)] for output in range(node.num_outputs)]
+            lists = tuple([by_slot[slot][row] for row in rows] for slot in slots)
+            results[key] = lists[0] if len(lists) == 1 else lists
+        return Replay(iteration, results)
+
+    return owner.lend_state(run)
+
+
+def _check(owner: Executor, start: Checkpoint, index: int) -> None:
+    state, body = owner.state, contents(start)
+    if owner.place.checkpoint is None:
+        raise CheckpointError("A replay needs checkpoints. Leave out enable_checkpointing=False.")
+    if index < start.iteration:
+        raise ValueError(
+            f"This checkpoint continues with iteration {start.iteration}, which is after {index}. "
+            "Pass an earlier one."
+        )
+    for key, source in state.sources.items():
+        if isinstance(source, Inbox):
+            raise CheckpointError(f"{state.nodes[key]} was fed by hand, and that data is not kept.")
+    for key, cursor in state.cursors.items():
+        then = body["batch_size"], *body["cursors"].get(key, {}).get("shard", cursor.shard)
+        if then != (state.batch_size, *cursor.shard):
+            raise CheckpointMismatchError(
+                "That run had batch size {} and read shard {} of {}. "
+                "Build the pipeline so, to get the same batch.".format(*then)
+            )
+
+
+def _copies(flight: Flight, slot: int) -> list[Array | None]:
+    batch = flight.values[slot]
+    arrays = list(batch.arrays)
+    present = [index for index, array in enumerate(arrays) if array is not None]
+    found = [arrays[index] for index in present]
+    if present and flight.device and flight.runtime.plan.is_on_device(slot):
+        with flight.device.active():
+            packed = pack_now(flight, slot, part_of(batch, present))
+            flight.device.record = None
+            found = flight.device.download(packed.buffer).arrays()
+    for index, array in zip(present, found, strict=True):
+        arrays[index] = np.array(array)
+    return arrays
+
+
+def _compare(
+    owner: Executor, iteration: IterationData, recorded: Mapping[str, Any], digests: Any
+) -> None:
+    if "samples" not in recorded:
+        return  # It failed then.
+    then = recorded["samples"][owner.state.leader]["index"]
+    if then != [sample.index for sample in iteration.samples]:
+        what = "has other samples than the recorded one, so other files are bad now"
+    elif digests != recorded["digests"]:
+        what = "gives other bytes than were recorded, so a file, a function or the device differs"
+    else:
+        return
+    warnings.warn(f"The replay of iteration {iteration.index} {what}.", stacklevel=6)
