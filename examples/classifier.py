@@ -1,4 +1,4 @@
-"""The data and the small model that both training examples use."""
+"""The data and the small model that the training examples use."""
 
 import argparse
 import json
@@ -27,7 +27,7 @@ def parse_arguments(description: str | None) -> argparse.Namespace:
     return arguments
 
 
-def make_loader(photos: str) -> tuple[ClassificationIterator, int]:
+def make_loader(photos: str, **settings: Any) -> tuple[ClassificationIterator, int]:
     """This rank's loader, and the number of classes."""
     shard = Mesh.from_env().shard()
 
@@ -46,7 +46,7 @@ def make_loader(photos: str) -> tuple[ClassificationIterator, int]:
             images, mean=128, std=64, mirror=fn.random.coin_flip()
         ), labels
 
-    pipe = train()
+    pipe = train(**settings)
     return ClassificationIterator(pipe, reader_name="Reader"), len(pipe.class_names() or "1")
 
 

@@ -39,7 +39,8 @@ class Airspace:
             self._if_dropped.atexit = False
         self._inline, self._scale = InlineScheduler(), Scale(runtime)
         self._halted_at: float | None = None
-        self._cold = [s.shortcut for s in runtime.plan.stages if s.shortcut and threads > 1]
+        own = (stage for stage in runtime.plan.stages if stage not in runtime.plan.away)
+        self._cold = [stage.shortcut for stage in own if stage.shortcut and threads > 1]
 
     def launch(self, flight: Flight) -> None:
         flight.advance_cursors()

@@ -13,6 +13,7 @@ from .device import Device
 from .errors import CheckpointError, OperatorError
 from .flight import Flight, Runtime
 from .gpu import Gpu
+from .handover import Crew
 from .intake import Intake, Mark, Pull
 from .iteration import IterationData
 from .plan import Plan
@@ -51,6 +52,7 @@ class Executor:
         settings: Settings,
         device: Device | None,
         present: Presenter,
+        crew: Crew | None = None,
     ) -> None:
         self._settings = settings
         self.present = present
@@ -59,7 +61,9 @@ class Executor:
         self.watch: Callable[[Flight, Sequence[int]], None] | None = None
         self._intake = Intake(self.state.nodes, self.state.sources, settings)
         gpu = Gpu(device, settings) if device else None
-        self.runtime = Runtime(self.plan, self.state, settings, HostSpace(settings.threads), gpu)
+        self.runtime = Runtime(
+            self.plan, self.state, settings, HostSpace(settings.threads), gpu, crew
+        )
         self._air = Airspace(self.runtime)
         self._busy = False
         self._process = os.getpid()
@@ -172,7 +176,8 @@ class Executor:
     def _top_up(self, first: int, stand_in: int | None = None, is_due: bool = False) -> None:
         """Fill the queue of iterations in flight, which begins with the one numbered `first`."""
         settings, flights = self._settings, self._air.flights
-        while len(flights) < (settings.depth if settings.threads and stand_in is None else 1):
+        depth = settings.depth + (self.runtime.crew.size if self.runtime.crew else 0)
+        while len(flights) < (depth if settings.threads and stand_in is None else 1):
             index, pull = first + len(flights), None
             if self.state.sources:
                 pull = self._intake.get(index, self.state.streams, is_due and not flights)
@@ -339,6 +344,8 @@ class Executor:
             self._closed = True
             self._air.halt()
             self.state.close()
+            if self.runtime.crew:
+                self.runtime.crew.close()
 
     def close(self) -> None:
         if os.getpid() == self._process and not self._has_closed:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -31,6 +31,9 @@ from .steps import Step
 from .trace import Record
 from .workspace import HostSpace
 
+if TYPE_CHECKING:
+    from .handover import Crew
+
 _UNTIMED = nullcontext()
 
 
@@ -43,6 +46,7 @@ class Runtime:
     settings: Settings
     host: HostSpace
     gpu: Gpu | None
+    crew: "Crew | None" = None
 
     @cached_property
     def folded(self) -> dict[Any, Any]:
@@ -97,6 +101,7 @@ class Flight:
         self.index = index
         self.checkpoint = checkpoint
         self.pull = pull
+        self.streams: Mapping[str, int] = runtime.state.streams
         self.stand_in = stand_in
         self.full_size = pull.size if pull and pull.size else runtime.settings.batch_size
         self.rows = list(range(self.full_size if stand_in is None else 1))
@@ -134,8 +139,9 @@ class Flight:
         state = self.runtime.state
         if self.pull:
             state.follow_sources(self.pull.epoch, self.pull.step)
-        for foresight in state.foresights:
-            foresight.before_draw()
+        for key, foresight in state.foresights.items():
+            if not any(key in leg.keys for leg in self.runtime.plan.legs.values()):
+                foresight.before_draw()
         for key, cursor in state.cursors.items():
             draw = cursor.draw(state.batch_size)
             if self.stand_in is not None:
@@ -151,7 +157,7 @@ class Flight:
     def random_keys(self, step: Step) -> Keys:
         if self._words is None:
             self._words = sample_words(self.draw.epochs, self.draw.positions)
-        return mix(self._words ^ np.uint64(self.runtime.state.streams[step.key]))
+        return mix(self._words ^ np.uint64(self.streams[step.key]))
 
     def members(self, guard: tuple[int, bool]) -> list[int]:
         """The present samples that take this branch."""

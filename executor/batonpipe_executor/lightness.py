@@ -16,7 +16,9 @@ class Scale:
         self.is_light = False
         settings = runtime.settings
         # Storage, a device or the user's own code may block, which a worker is there to hide.
-        self._may_be = bool(settings.threads) and not (runtime.gpu or settings.timeout)
+        self._may_be = bool(settings.threads) and not (
+            runtime.gpu or runtime.crew or settings.timeout
+        )
         # An interrupt would land inside an operator, and must not cost a sample or the place.
         self._may_be &= settings.on_error == "raise" and settings.keeps_checkpoints
         operators = [node.operator for node in runtime.plan.graph.nodes]

@@ -6,12 +6,13 @@ operators that use them, which then form regions as long as possible.
 
 import itertools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from .arguments import Mark
 from .gpu import Gpu
 from .graph import Graph
+from .legs import find_legs
 from .lowering import Lowering
 from .operator import Kind
 from .pointwise import join
@@ -20,12 +21,21 @@ from .trace import Heading
 
 
 class Plan:
-    """With `shows_all`, every value outlasts its stage's work, so that it can be looked at."""
+    """With `shows_all`, every value outlasts its stage's work, so that it can be looked at.
+
+    With `home`, there are workers, which get all that they can but the nodes with these keys.
+    """
 
     def __init__(
-        self, graph: Graph, use_device: bool, optimize: bool, shows_all: bool = False
+        self,
+        graph: Graph,
+        use_device: bool,
+        optimize: bool,
+        shows_all: bool = False,
+        home: Collection[str] | None = None,
     ) -> None:
         self.graph = graph
+        self.use_device, self.home = use_device, home
         self._shows_all = shows_all
         lowered = Lowering(graph, use_device, optimize)
         steps, self.slots = lowered.steps, lowered.slots
@@ -42,10 +52,14 @@ class Plan:
             for slot in step.reads if step else self.outputs:
                 self._readers[slot].append(step)
         self._fused: dict[str, list[str]] = {step.key: [step.key] for step in steps}
-        stages = _arrange(steps, [])
+        stages = _arrange(steps, [], home or ())
         if optimize and (shortcuts := self._shortcuts(steps, stages)):
-            stages = _arrange(steps, shortcuts)
+            stages = _arrange(steps, shortcuts, home or ())
         self.stages = [self._finish(stages, n, optimize) for n in range(len(stages))]
+        legs = () if home is None else find_legs(self.stages, self.producers, home)
+        self.legs = {leg.stages.start: leg for leg in legs}
+        """By the number of their first stage."""
+        self.away = {self.stages[number] for leg in self.legs.values() for number in leg.stages}
         self.headings = {
             key: Heading(
                 node.operator.name,
@@ -145,6 +159,7 @@ class Plan:
         for number, stage in enumerate(self.stages, 1):
             how = "per sample" if stage.is_region else "per batch"
             how += ", in iteration order" if stage.is_ordered else ""
+            how += ", on the workers" if stage in self.away else ""
             keys = ", ".join(step.key for step in stage.steps)
             if stage.steps[0].is_constant:
                 how += ", once"
@@ -170,7 +185,9 @@ class Plan:
         return "\n".join([*lines, "rules:" if rules else "rules: none", *(f"  {r}" for r in rules)])
 
 
-def _arrange(steps: list[Step], shortcuts: Sequence[Shortcut]) -> list[Stage]:
+def _arrange(
+    steps: list[Step], shortcuts: Sequence[Shortcut], home: Collection[str]
+) -> list[Stage]:
     """Repeatedly take all steps that are ready, of the first sort that has any."""
     shortcut_of = {step: each for each in shortcuts for step in each.steps}
 
@@ -182,6 +199,8 @@ def _arrange(steps: list[Step], shortcuts: Sequence[Shortcut]) -> list[Stage]:
             lane = -1
         elif per_sample and step.in_order:
             lane = 1  # One that takes a sample at a time must not hold up a region of others.
+        elif per_sample and step.key in home:
+            lane = 2
         # Samples are shuffled or pooled as late as can be, when the bad ones have dropped out.
         is_late = step.node.operator.is_built_in and step.node.mixes_samples and not step.in_order
         return (not step.is_constant) + 2 * is_late, step.on_device, per_sample, lane

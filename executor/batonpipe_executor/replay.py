@@ -65,18 +65,18 @@ def replay(
     by_slot: dict[int, dict[int, Array]] = {}
 
     def watch(flight: Flight, slots: Sequence[int]) -> None:
-        for slot in slots if flight.rows else ():
+        for slot in slots if flight.rows and flight.index == index else ():
             by_slot[slot] = dict(zip(flight.rows, _copies(flight, slot), strict=True))
 
     def run() -> Replay:
         twin = Executor(plan, state, settings, gpu.device if gpu else None, owner.present)
+        twin.watch = watch
         try:
             twin.restore(start)
             if not (state.keepers or state.sources):
                 twin.skip(index - start.iteration)
             iteration = None
             while iteration is None or iteration.index < index:
-                twin.watch = watch if twin.place.iteration >= index else None
                 try:
                     iteration = twin.next()
                 except StopIteration:

@@ -9,6 +9,7 @@ from functools import partial
 from .calls import run_chain, run_step
 from .flight import Flight
 from .gaps import settle
+from .handover import hand_over
 from .intake import Pull
 from .memory import PackedBatch
 from .packing import pack, pack_now
@@ -23,20 +24,12 @@ def fly(flight: Flight) -> Iterator[Wave]:
     if flight.pull:
         _take_sources(flight, flight.pull)
     settle(flight)
-    for stage in plan.stages:
-        if stage.steps[0].is_constant:
-            yield from _run_constant(flight, stage)
-        elif stage.is_ordered:
-            yield Wave([partial(_run_whole, flight, stage)], ordered=True)
-        elif stage.is_region and not stage.on_device:
-            yield from Region(flight, stage).run()
-        else:
-            _run_whole(flight, stage)
-        if flight.watch:
-            flight.watch(flight, stage.exports)
-        for slot in stage.expired:
-            flight.values.pop(slot, None)
-        settle(flight)
+    for number, stage in enumerate(plan.stages):
+        if number in plan.legs:
+            yield from hand_over(flight, plan.legs[number])
+            settle(flight)
+        elif stage not in plan.away:
+            yield from run_stage(flight, stage)
 
     # An output must not share memory with a constant or with an operator's state.
     for slot in plan.outputs:
@@ -49,6 +42,22 @@ def fly(flight: Flight) -> Iterator[Wave]:
             flight.ready = flight.device.gpu.compute.record()
     if flight.runtime.settings.record_digests:
         take_digests(flight)
+
+
+def run_stage(flight: Flight, stage: Stage) -> Iterator[Wave]:
+    if stage.steps[0].is_constant:
+        yield from _run_constant(flight, stage)
+    elif stage.is_ordered:
+        yield Wave([partial(_run_whole, flight, stage)], ordered=True)
+    elif stage.is_region and not stage.on_device:
+        yield from Region(flight, stage).run()
+    else:
+        _run_whole(flight, stage)
+    if flight.watch:
+        flight.watch(flight, stage.exports)
+    for slot in stage.expired:
+        flight.values.pop(slot, None)
+    settle(flight)
 
 
 def _run_constant(flight: Flight, stage: Stage) -> Iterator[Wave]:

@@ -31,7 +31,7 @@ class State:
         self.datasets: dict[str, Dataset] = {}
         self.sources: dict[str, Source] = {}
         self.cursors: dict[str, Cursor] = {} if graph.readers else {NO_READER: EndlessCursor()}
-        self.foresights: list[Foresight] = []
+        self.foresights: dict[str, Foresight] = {}
         self.instances: dict[str, Any] = {}
         self.streams: dict[str, int] = {}
         self.chosen_streams: dict[str, int] = {}
@@ -66,7 +66,7 @@ class State:
             seed = settings.seed if node.seed is None else node.seed
             self.cursors[key] = make_cursor(dataset, ordering, seed)
             if getattr(dataset, "foresight", 0):
-                self.foresights.append(Foresight(dataset, self.cursors[key], self.batch_size))
+                self.foresights[key] = Foresight(dataset, self.cursors[key], self.batch_size)
         elif kind in (Kind.STATEFUL, Kind.SOURCE):
             made = self.sources if kind is Kind.SOURCE else self.instances
             made[key] = node.operator.implementation(**node.constructor_arguments(settings))

@@ -81,6 +81,14 @@ class Chain(NamedTuple):
     apply: Callable[[Array], tuple[Array, Sequence[DType]]]
 
 
+class Leg(NamedTuple):
+    """Consecutive stages that another process runs, from the values in `inputs`."""
+
+    stages: range
+    inputs: tuple[int, ...]
+    keys: tuple[str, ...]
+
+
 @dataclass(frozen=True, eq=False)
 class Stage:
     """Steps that run together: a region of per-sample steps in chunks, or batch steps in turn."""

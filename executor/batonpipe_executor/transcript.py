@@ -50,7 +50,7 @@ def transcribe(runtime: Runtime, recorder: Recorder, in_full: bool = True) -> Re
         "rank": _of_job("RANK", "SLURM_PROCID"),
         "world": _of_job("WORLD_SIZE", "SLURM_NTASKS"),
         "threads": settings.threads,
-        "workers": 0,
+        "workers": runtime.crew.size if runtime.crew else 0,
         "clock": time.time() - time.perf_counter(),
         "leader": state.leader,
         "operators": [

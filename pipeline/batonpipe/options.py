@@ -12,7 +12,7 @@ from batonpipe_executor.settings import OnError
 from .compatibility import PIPELINE_HINTS
 from .types import CPU_ONLY_DEVICE_ID
 
-LACKING = {"debug": False, "workers": None}
+LACKING = {"debug": False}
 """Features that batonpipe lacks, each with the one value that describes what it does anyway."""
 
 

@@ -29,7 +29,7 @@ def dump(settings: dict[str, Any], written: Sequence[Node], outputs: Sequence[Po
     # Unused nodes go too, since they count in the keys. In this order, none needs a deep recursion.
     nodes = sorted(Graph(outputs, written).keys, key=lambda node: node.serial)
     file = io.BytesIO()
-    pickler = _Pickler(file, protocol=5)
+    pickler = Pickler(file, protocol=5)
     try:
         pickler.dump((settings, nodes, _pairs(outputs)))
     except Exception as error:
@@ -68,7 +68,7 @@ def _pairs(ports: Sequence[Port]) -> list[tuple[Node, int]]:
     return [(port.node, port.output) for port in ports]
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     has_code = False
 
     def reducer_override(self, value: Any) -> Any:

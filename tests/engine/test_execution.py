@@ -91,7 +91,7 @@ def test_the_board_serves_the_oldest_job_and_keeps_ordered_waves_in_turn():
         board.finish(claimed[0], None)
 
     log, board = [], Board()
-    board.add(job("old")), board.add(job("new"), [])
+    board.add(job("old"), []), board.add(job("new"), [])
     slow_start = board.claim()
     run(board.claim())
     assert board.claim() is None  # The new job is at its ordered wave, and the old one is not past.

@@ -41,6 +41,7 @@ class Arguments:
         py_num_workers: int = 1,
         optimize: bool = True,
         gpu_fallback: bool = False,
+        workers: Any = None,
         record_iterations: int = 64,
         record_digests: bool = False,
         recording_dir: PathLike | None = None,
@@ -74,6 +75,12 @@ class Arguments:
         }
         self._is_queue_split = isinstance(prefetch_queue_depth, Mapping)
         self._num_threads = num_threads
+        if workers is not None and not hasattr(workers, "_hire"):
+            raise TypeError(
+                f"workers is a batonpipe.plugin.ray.RayWorkers, not {workers!r:.40}. "
+                "For a number of threads, pass num_threads."
+            )
+        self._workers = workers
         self._strict = strict
         self._device_id = options.device(device_id)
         self._gpu_fallback = gpu_fallback

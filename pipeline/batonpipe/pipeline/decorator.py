@@ -18,7 +18,7 @@ _PIPELINE_ARGUMENTS = {
 }
 _NOT_DALIS = frozenset(
     {"optimize", "gpu_fallback", "strict", "on_error", "max_skipped", "timeout", *options.LACKING}
-    | {"record_iterations", "record_digests", "recording_dir"}
+    | {"record_iterations", "record_digests", "recording_dir", "workers"}
 )
 
 

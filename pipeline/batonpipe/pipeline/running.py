@@ -18,6 +18,7 @@ from batonpipe_executor.plan import Plan
 from batonpipe_executor.state import State
 
 from .. import cuda, expectations, options, serialization
+from ..cluster.holding import widening_tail
 from ..data_node import DataNode
 from ..scope import scopes
 from ..sources import feeding
@@ -43,6 +44,7 @@ class Pipeline(Looking):
         py_num_workers: The processes for each operator that has `parallel=True`.
         optimize: Whether operators share passes over the data. The bytes are the same either way.
         gpu_fallback: Run a GPU graph on the CPU where there is no GPU.
+        workers: A `RayWorkers`, to do the reading, decoding and per-sample CPU work.
         record_iterations: How many of the last iterations the flight recorder keeps.
         record_digests: Whether it also keeps a digest of each sample's outputs.
         recording_dir: A folder that gets the recording after an error or a timeout.
@@ -94,8 +96,18 @@ class Pipeline(Looking):
         expected = expectations.expand(self._declared, len(self._outputs))
         device = cuda.device_for(graph, self._device_id, self._gpu_fallback)
         present = functools.partial(expectations.present, expected)
-        plan = Plan(graph, device is not None, self._settings.optimize)
-        executor = Executor(plan, State(graph, self._settings), self._settings, device, present)
+        settings, workers = self._settings, self._workers
+        home = None if workers is None else widening_tail(graph, device is not None)
+        plan, state = (
+            Plan(graph, device is not None, settings.optimize, home=home),
+            State(graph, settings),
+        )
+        try:
+            crew = workers._hire(plan, state, settings) if workers is not None else None
+        except BaseException:
+            state.close()
+            raise
+        executor = Executor(plan, state, settings, device, present, crew)
         if getattr(self.iter_setup, "__func__", None) is not Pipeline.iter_setup:
             this = weakref.proxy(self)  # The executor must not keep its pipeline alive.
             self._must_call_setup = not feeding.feed_on_demand(executor, lambda: this.iter_setup())

@@ -1,0 +1,165 @@
+"""Workers on Ray, which do a pipeline's reading, decoding and per-sample CPU work."""
+
+import copy
+import os
+import threading
+import uuid
+from collections.abc import Callable, Mapping
+from typing import Any, Self, TypeVar
+
+try:
+    import ray
+except ImportError as error:
+    raise ImportError('batonpipe.plugin.ray needs Ray: pip install ".[ray]".') from error
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from batonpipe_executor.plan import Plan
+from batonpipe_executor.settings import Settings
+from batonpipe_executor.state import State
+
+from .. import options
+from ..cluster import brief, worker
+from ..cluster.crew import CLOSED, RayCrew
+from ..cluster.roster import Roster
+from ..mesh import Mesh
+
+__all__ = ["RayWorkers", "worker_rank"]
+
+T = TypeVar("T")
+
+_starting = threading.Lock()
+_own_nodes: set[str] = set()
+"""Of the local clusters that were started here. They have no other work to leave CPUs for."""
+
+
+class RayWorkers:
+    """A pool of workers, for `Pipeline(workers=...)`. Any number of pipelines may share it.
+
+    It joins the current Ray cluster, or starts a local one. The workers run while a pipeline or a
+    `with` block uses them. It can be passed to Ray's tasks and actors, as under Ray Train.
+
+    Args:
+        workers: How many, or a `Mesh` that arranges them for `slice`.
+        threads: Threads in each worker, and the CPUs that it asks Ray for.
+        name: Processes that give the same name get the same pool, as the first one made it.
+        start_timeout: Seconds to wait at the start for the cluster to have room.
+        actor_options: For Ray's actors, such as `resources`, `num_cpus` or `runtime_env`.
+    """
+
+    def __init__(
+        self,
+        workers: int | Mesh,
+        threads: int = 1,
+        *,
+        name: str | None = None,
+        start_timeout: float = 120,
+        actor_options: Mapping[str, Any] | None = None,
+    ) -> None:
+        self._mesh = Mesh(**workers.shape) if isinstance(workers, Mesh) else None
+        size = len(self._mesh) if self._mesh else options.at_least(1, "workers", workers)
+        threads = options.at_least(1, "threads", threads)
+        if not start_timeout > 0:
+            raise ValueError(f"start_timeout must be above 0, not {start_timeout}.")
+        if taken := {"max_concurrency", "max_restarts", "name"}.intersection(actor_options or {}):
+            raise ValueError(f"batonpipe sets {min(taken)} itself. Leave it out of actor_options.")
+        self._patience = start_timeout
+        self._holds: list[str] = []
+        cpus = 0 if _connect() else threads
+        given = {"num_cpus": cpus, "scheduling_strategy": "SPREAD", **(actor_options or {})}
+        ray.remote(worker.Worker).options(**given)  # Ray names a wrong option here and now.
+        # The roster stays on this node, so that the pool outlives the loss of any other.
+        here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=True)
+        shared = {"name": name, "namespace": "batonpipe", "get_if_exists": True} if name else {}
+        roster = ray.remote(Roster).options(num_cpus=0, scheduling_strategy=here, **shared)
+        self._roster = roster.remote(size, threads, given)
+
+    @property
+    def mesh(self) -> Mesh:
+        """The workers that this pool or slice addresses. A plain number has the axis "worker"."""
+        return self._mesh or Mesh(worker=_get(self._roster.size.remote()))
+
+    def __len__(self) -> int:
+        return len(self.mesh)
+
+    def slice(self, /, **selections: int | slice) -> Self:
+        """The same pool, with only the workers in this part of its mesh."""
+        part = copy.copy(self)
+        part._mesh, part._holds = self.mesh.slice(**selections), []
+        return part
+
+    def resize(self, workers: int) -> None:
+        """Add or remove workers, also while pipelines run."""
+        if self._mesh is not None:
+            raise ValueError("A mesh or a slice has a fixed size. Resize a RayWorkers(n).")
+        _get(self._roster.resize.remote(options.at_least(1, "workers", workers)))
+
+    def call(self, function: Callable[[], T]) -> list[T]:
+        """The function's result on each worker, in the order of their ranks here."""
+        with self:
+            members = _get(self._roster.members.remote())
+            ranked = {r: m.actor for m in members if (r := self._rank_of(m.rank)) is not None}
+            return list(
+                ray.get([ranked[rank].call.remote(rank, function) for rank in sorted(ranked)])
+            )
+
+    def close(self) -> None:
+        """End the whole pool now, whoever uses it."""
+        if ray.is_initialized():
+            ray.kill(self._roster)
+
+    def __enter__(self) -> Self:
+        self._holds.append(token := uuid.uuid4().hex)
+        _get(self._roster.join.remote(token))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        token = self._holds.pop()
+        if ray.is_initialized():
+            ray.wait([self._roster.leave.remote(token)])
+
+    def _rank_of(self, root_rank: int) -> int | None:
+        if self._mesh is None:
+            return root_rank
+        return self._mesh.rank(root_rank) if root_rank in self._mesh else None
+
+    def _hire(self, plan: Plan, state: State, settings: Settings) -> RayCrew:
+        if not plan.legs:
+            raise ValueError(
+                "This graph has no reader or per-sample CPU work for the workers. Leave out "
+                "workers=, or pass thread_safe=True to a python_function that may run there."
+            )
+        crew = RayCrew(self._roster, self._rank_of, brief.write(plan, state, settings))
+        try:
+            crew.wait_for_start(self._patience)
+        except BaseException as error:
+            crew.close()
+            if isinstance(error, ConnectionError):
+                raise RuntimeError(f"The pipeline cannot start: {error}") from None
+            raise
+        return crew
+
+
+def worker_rank() -> int | None:
+    """In an operator, the worker's rank in the pool or slice that was asked; elsewhere None."""
+    return getattr(worker.addressed, "rank", None)
+
+
+def _connect() -> bool:
+    """Whether the cluster is one that was started here."""
+    with _starting:
+        if not ray.is_initialized():
+            try:
+                ray.init(address="auto")
+            except ConnectionError:
+                if os.environ.get("RAY_ADDRESS", "local") != "local":
+                    raise
+                ray.init(address="local", include_dashboard=False)
+                _own_nodes.add(ray.get_runtime_context().get_node_id())
+        return ray.get_runtime_context().get_node_id() in _own_nodes
+
+
+def _get(reference: Any) -> Any:
+    try:
+        return ray.get(reference)
+    except ray.exceptions.RayActorError as error:
+        raise RuntimeError(CLOSED[0].upper() + CLOSED[1:]) from error

@@ -1,0 +1,226 @@
+"""Readers and checkpoints on a real S3 server, and on a network that fails."""
+
+import collections
+import functools
+import http.server
+import io
+import itertools
+import runpy
+import sys
+import tarfile
+import threading
+import traceback
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from batonpipe import Checkpoint, CheckpointError, OperatorError, Recording, fn, pipeline_def
+from batonpipe.storage.files import Storage
+from batonpipe_executor import remote
+from batonpipe_executor.recording import body_of
+from support import s3
+from support.coco import write_coco
+from support.graphs import content, take
+
+
+@pytest.fixture(scope="module")
+def server(photos):
+    with s3.serve() as proxy:
+        proxy.files.put(str(photos), "data/photos", recursive=True)
+        yield proxy
+
+
+@pytest.fixture
+def bucket(server, monkeypatch, tmp_path):
+    monkeypatch.setattr(remote, "PAUSES", (0.001,) * 4)
+    monkeypatch.setattr(sys.modules["s3fs"].S3FileSystem, "retries", 1)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    server.reset()
+    return server
+
+
+@pipeline_def(batch_size=4, seed=3, num_threads=2)
+def files(reader=fn.readers.file, **where):
+    return reader(random_shuffle=True, name="Reader", **where)
+
+
+def remote_photos(bucket, **more):
+    return files(file_root="s3://data/photos", storage_options=bucket.options, **more)
+
+
+def test_a_checkpoint_moves_between_a_disk_and_a_bucket(bucket, photos):
+    with files(file_root=photos) as local:
+        local.run()
+        local.last_iteration.checkpoint.save("s3://data/run/a.ckpt", bucket.options)
+        expected = take(local, 4)
+    checkpoint = Checkpoint.load("s3://data/run/a.ckpt", bucket.options)
+    with remote_photos(bucket, checkpoint=checkpoint) as pipe:
+        assert take(pipe, 4) == expected
+        assert pipe.class_names() == local.class_names()
+        assert pipe.last_iteration.samples[0].source.startswith("s3://data/photos/class")
+        pipe.restore(checkpoint)
+        assert take(pipe, 4) == expected
+    with pytest.raises(CheckpointError, match=r"s3://data/run/b\.ckpt: there is no such object"):
+        Checkpoint.load("s3://data/run/b.ckpt", bucket.options)
+
+
+def test_lists_and_annotations_are_read_from_a_bucket(bucket, photos, tmp_path):
+    names = [path.relative_to(photos).as_posix() for path in sorted(photos.glob("*/*"))]
+    bucket.files.pipe("data/photos/list.txt", "\n".join(["name", *names]).encode())
+    urls = [f"s3://data/photos/{name}" for name in names]
+    expected = take(files(file_root=photos, files=names), 3)
+    for where in ({"file_list": "s3://data/photos/list.txt"}, {"files": urls}):
+        with files(**where, storage_options=bucket.options) as pipe:
+            assert take(pipe, 3) == expected
+    bucket.files.rm("data/photos/list.txt")
+
+    write_coco(tmp_path / "coco")
+    bucket.files.put(str(tmp_path / "coco"), "data/coco", recursive=True)
+    coco = functools.partial(files, fn.readers.coco, storage_options=bucket.options)
+    saving = {"save_preprocessed_annotations": True}
+    found = [
+        take(coco(file_root=f"{root}/images", **where), 2)
+        for root in (tmp_path / "coco", "s3://data/coco")
+        for where in (
+            {"annotations_file": f"{root}/instances.json", **saving}
+            | {"save_preprocessed_annotations_dir": f"{root}/saved"},
+            {"preprocessed_annotations": f"{root}/saved"},
+        )
+    ]
+    assert found == found[:1] * 4
+
+
+@pytest.mark.parametrize("fault", [500, 503, "drop", "cut"])
+def test_a_passing_fault_costs_no_sample(bucket, photos, fault):
+    tries = collections.Counter()
+
+    def twice_for_each(method, path):
+        tries[path] += 1
+        return fault if tries[path] <= 2 and path.endswith("1.jpg") else None
+
+    bucket.fault = twice_for_each
+    with remote_photos(bucket, on_error="skip") as pipe:
+        assert take(pipe, 3) == take(files(file_root=photos), 3)
+    assert max(tries.values()) > 2
+
+
+@pytest.mark.parametrize("fault, remedy", [("drop", "tried 5 times"), (403, "the credentials")])
+def test_a_lasting_fault_raises_and_is_no_bad_sample(bucket, photos, fault, remedy, tmp_path):
+    with remote_photos(bucket, on_error="skip", recording_dir=tmp_path) as pipe:
+        pipe.build()
+        bucket.fault = lambda method, path: fault
+        with pytest.raises(OperatorError, match=remedy) as raised:
+            pipe.run()
+        bucket.reset()
+        assert take(pipe, 3) == take(files(file_root=photos), 3)
+        (recording,) = tmp_path.glob("*.recording")
+        seen = [traceback.format_exception(raised.value), pipe.checkpoint(), pipe.explain()]
+    seen.append(body_of(Recording.load(recording)))
+    assert "on_error" not in str(raised.value)
+    assert s3.SECRET not in str(seen) and s3.KEY not in str(seen)
+
+
+def test_a_missing_object_is_a_bad_sample(bucket):
+    names = ["class0/0000.jpg", "gone.jpg"]
+    with remote_photos(bucket, files=names, on_error="skip") as pipe:
+        pipe.run()
+        assert {each.source for each in pipe.last_iteration.skipped} == {
+            "s3://data/photos/gone.jpg"
+        }
+
+
+def test_a_batchs_requests_are_under_way_together(bucket):
+    meeting = threading.Barrier(8, timeout=30)
+    with remote_photos(bucket, batch_size=8, num_threads=0) as pipe:
+        pipe.build()
+        numbers = itertools.count()
+        bucket.fault = lambda *_: (next(numbers) < 8 and meeting.wait(), None)[1]
+        pipe.run()
+    assert not meeting.broken
+    s3.wait_until(lambda: not any("batonpipe-fetch" in t.name for t in threading.enumerate()))
+
+
+def test_ranges_end_where_the_object_does(bucket):
+    bucket.files.pipe("data/digits", b"0123456789")
+    storage = Storage(bucket.options)
+    ranges = [(0, None), (7, None), (2, 3), (8, 5), (10, 1), (50, 1), (3, 0)]
+    found = [storage.read("s3://data/digits", *each) for each in ranges]
+    assert found == [b"0123456789", b"789", b"234", b"89", b"", b"", b""]
+    with storage.open("s3://data/digits", 4) as file:
+        assert (file.seek(-3, 2), file.read(), file.seek(1), file.read(6)) == (
+            7,
+            b"789",
+            1,
+            b"123456",
+        )
+    assert storage.glob("s3://data/photos/class[0]/000[01].*") == [
+        "s3://data/photos/class0/0000.jpg",
+        "s3://data/photos/class0/0001.jpg",
+    ]
+
+
+def write_shard(bucket, name, members):
+    with tarfile.open(fileobj=(data := io.BytesIO()), mode="w") as archive:
+        for member, payload in members:
+            info = tarfile.TarInfo(member)
+            info.size = len(payload)
+            archive.addfile(info, io.BytesIO(payload))
+    bucket.files.pipe(f"data/{name}", data.getvalue())
+
+
+def test_a_block_shuffle_reads_many_samples_to_a_request(bucket):
+    write_shard(bucket, "n.tar", [(f"{n}.bin", n.to_bytes(2) * 9000) for n in range(600)])
+    order = {"shuffle_block_size": 50, "shuffle_streams": 4, "batch_size": 20}
+    where = {"paths": "s3://data/n.tar", "ext": "bin", "storage_options": bucket.options}
+    with files(fn.readers.webdataset, **where, **order) as pipe:
+        pipe.build()
+        bucket.reset()
+        for iteration in pipe:
+            numbers = [int.from_bytes(bytes(each[-2:])) for each in iteration.outputs[0].as_array()]
+            assert numbers == [sample.index for sample in iteration.samples]
+    assert len(bucket.requests) < 60
+
+
+def test_the_shards_example_resumes_from_a_bucket(bucket, photos, monkeypatch, capsys):
+    members = [
+        (f"{n}.{kind}", payload)
+        for n, path in enumerate(sorted(photos.glob("*/*")))
+        for kind, payload in (("jpg", path.read_bytes()), ("cls", b"%d" % n))
+    ]
+    write_shard(bucket, "shards/0.tar", members[:8])
+    write_shard(bucket, "shards/1.tar", members[8:])
+    monkeypatch.setitem(sys.modules["fsspec"].config.conf, "s3", bucket.options)
+    examples = Path(__file__).parents[2] / "examples"
+    monkeypatch.syspath_prepend(examples)
+    monkeypatch.setattr(sys, "argv", ["shards", "s3://data/shards/{0..1}.tar", "--batch-size=4"])
+    runpy.run_path(str(examples / "shards.py"), run_name="__main__")
+    assert "Resumed exactly" in capsys.readouterr().out
+
+
+def test_a_urls_password_and_query_appear_nowhere(photos, monkeypatch):
+    pytest.importorskip("aiohttp")
+    monkeypatch.setattr(remote, "PAUSES", (0.001,))
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=photos)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as web:
+        threading.Thread(target=web.serve_forever, args=[0.02], daemon=True).start()
+        place = f"127.0.0.1:{web.server_port}/class0/0000.jpg"
+        make = functools.partial(files, num_threads=0, on_error="skip")
+        with make(files=[f"http://user:hunter2@{place}?sig=opensesame"]) as pipe:
+            jpegs, _ = outputs = pipe.run()
+        assert pipe.last_iteration.samples[0].source == jpegs[0].source_info() == f"http://{place}"
+        assert np.array_equal(jpegs.at(0), np.fromfile(photos / "class0/0000.jpg", np.uint8))
+        with make(files=[f"http://{place}?sig=renewed"], checkpoint=pipe.checkpoint()) as resumed:
+            assert content(resumed.run()) == content(outputs)
+        web.shutdown()
+    with pytest.raises(OperatorError, match="Check the network") as raised:
+        make(files=[f"http://user:hunter2@{place}?sig=opensesame"]).run()
+    text = "".join(traceback.format_exception(raised.value.__cause__)) + str(raised.value)
+    assert "hunter2" not in text and "opensesame" not in text
+
+
+def test_a_mangled_or_unknown_url_is_explained():
+    with pytest.raises(ValueError, match="pathlib has taken a slash"):
+        files(file_root=Path("s3://data/photos"))
+    with pytest.raises(OperatorError, match="install fsspec and its driver"):
+        files(file_root="nosuch://data").build()
