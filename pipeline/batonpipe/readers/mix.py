@@ -34,10 +34,16 @@ class _Mix:
     ) -> None:
         self._parts: list[tuple[Node, tuple[int, ...]]] = list(parts)
         self._datasets: list[Dataset] = []
+        self._regions: list[dict[str, Any]] = []
+        """For each part, the arguments that go with each call."""
         for node, _ in self._parts:
             try:
                 arguments = node.constructor_arguments(settings)
                 self._datasets.append(node.operator.implementation(**arguments))
+                known = node.operator.arguments
+                self._regions.append(
+                    {n: v for n, v in node.constants.items() if not known[n].of_constructor}
+                )
             except ValueError as error:
                 self.close()
                 raise ValueError(f"in {node}, {error}") from error
@@ -59,7 +65,7 @@ class _Mix:
     def __call__(self, index: int) -> Any:
         part, index = self._find(index)
         node, chosen = self._parts[part]
-        values = split_outputs(self._datasets[part](index), node.num_outputs)
+        values = split_outputs(self._datasets[part](index, **self._regions[part]), node.num_outputs)
         return tuple(values[output] for output in chosen)
 
     def name(self, index: int) -> str:
@@ -114,6 +120,8 @@ def _part(outputs: Any) -> tuple[Node, tuple[int, ...]]:
     (node,) = nodes
     if node.operator.name == "readers.mix":
         raise TypeError("a mix cannot hold a mix. Give it all the readers, with their weights.")
+    if node.varying:
+        raise ValueError(f"{node} has a node for {min(node.varying)}. Use fn.slice after the mix.")
     own = [f.name for f in fields(Ordering) if f.name in node.constants]
     if own or node.seed is not None:
         raise ValueError(f"{node} has {(own or ['seed'])[0]}. Move that to the mix.")

@@ -1,0 +1,195 @@
+"""The reader of .npy files."""
+
+import io
+import os
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from batonpipe_executor.arguments import Location, PerSample, Unrecorded
+from batonpipe_executor.batch import Array
+from batonpipe_executor.skipping import SKIP_HINT
+from batonpipe_executor.urls import absolute, is_url, join, parent, shown
+
+from ..operators import reader
+from ..storage.ahead import Fetching, Span
+from ..storage.files import Storage
+from ..storage.opening import open_regular, reason
+from ..tensor.windows import Floats, Ints
+from . import npy, regions
+from .documents import read_text, unreadable
+from .folders import _entries, _join, _matcher
+from .lines import EXPECTED, LineError, LineParser
+from .names import Names, PackedNames, digest
+
+_RULES = [
+    "files | file_list",
+    "roi_start | rel_roi_start",
+    "roi_end | rel_roi_end | roi_shape | rel_roi_shape",
+]
+_THROUGH_HOST: Any = {"through_host": True}
+_ONE_EACH = "Put one file name on each line, and nothing else."
+_SMALL_BYTES = 1 << 16
+
+
+@reader(name="readers.numpy", devices=["cpu", "gpu"], exclusive=_RULES, **_THROUGH_HOST)
+class NumpyReader(Fetching):
+    """Read the array in each .npy file, or a region of it.
+
+    The files are `files`, or the lines of `file_list`, or else those in `file_root` and its
+    subfolders that match `file_filter`. Names are relative to `file_root`, or else to the list.
+    Any of these may be an fsspec URL, with `storage_options`.
+
+    A region has a start, and an end or a shape, for each of `roi_axes` or else for every axis. The
+    `rel_` forms are shares of the extent. What lies outside the array raises, or is filled with
+    `fill_value` or trimmed, by `out_of_bounds_policy`.
+    """
+
+    def __init__(
+        self,
+        *,
+        file_root: Unrecorded[Location | None] = None,
+        file_list: Unrecorded[Location | None] = None,
+        files: Unrecorded[tuple[str, ...] | None] = None,
+        file_filter: Unrecorded[str] = "*.npy",
+        roi_axes: Ints = (),
+        out_of_bounds_policy: regions.Policy = "error",
+        fill_value: float = 0.0,
+        storage_options: Unrecorded[Any] = None,
+    ) -> None:
+        storage, root = Storage(storage_options), file_root or ""
+        self._names: Names
+        if files is not None:
+            if not files:
+                raise ValueError("files is empty. Check the pattern or folder it was made from.")
+            self._names = files
+        elif file_list is not None:
+            root = root or parent(file_list)
+            self._names = _packed(_listed(storage, file_list, root))
+        elif file_root is not None:
+            self._names = _packed(_found(storage, file_root, file_filter))
+        else:
+            raise ValueError("it has nothing to read. Pass file_root, file_list or files.")
+        self._root, self._directory = "" if root == "." else root, absolute(root)
+        self._axes, self._policy, self._fill = roi_axes, out_of_bounds_policy, fill_value
+        super().__init__(storage, is_url(self.span(0).path))
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def span(self, index: int) -> Span:
+        return Span(join(self._directory, self._names[index]))
+
+    def __call__(
+        self,
+        index: int,
+        *,
+        roi_start: PerSample[Ints] | None = None,
+        rel_roi_start: PerSample[Floats] | None = None,
+        roi_end: PerSample[Ints] | None = None,
+        rel_roi_end: PerSample[Floats] | None = None,
+        roi_shape: PerSample[Ints] | None = None,
+        rel_roi_shape: PerSample[Floats] | None = None,
+    ) -> Array:
+        given = _own(
+            roi_start=roi_start,
+            rel_roi_start=rel_roi_start,
+            roi_end=roi_end,
+            rel_roi_end=rel_roi_end,
+            roi_shape=roi_shape,
+            rel_roi_shape=rel_roi_shape,
+        )
+        path = self.span(index).path
+        try:
+            if is_url(path):
+                return self._select(npy.view(self.fetch(index)), given)
+            return self._read_local(path, given)
+        except OSError as error:
+            why = reason(error, path)
+            raise ValueError(f"the file cannot be read ({why}). {SKIP_HINT}") from error
+
+    def _select(self, array: Array, given: dict[str, Any]) -> Array:
+        if not given:
+            return npy.ordinary(array)
+        region = regions.locate(array.shape, self._axes, self._policy, given)
+        return region.finish(array[(*region.inside, ...)], self._fill)
+
+    def _read_local(self, path: str, given: dict[str, Any]) -> Array:
+        start = time.perf_counter()
+        descriptor, size = open_regular(path)
+        with io.FileIO(descriptor) as file:
+            head = file.read(min(size, _SMALL_BYTES))
+            # Only this much tells slow storage from a large array.
+            self.note_time(time.perf_counter() - start)
+            if len(head) == size:
+                return self._select(npy.view(np.frombuffer(head, np.uint8)), given)
+            header = npy.read_header(head, size)
+            region = regions.locate(header.shape, self._axes if given else (), self._policy, given)
+            part = regions.read_part(file, header, region.inside)
+        return region.finish(part, self._fill)
+
+    def name(self, index: int) -> str:
+        return shown(self._names[index])
+
+    def source(self, index: int) -> str:
+        return shown(join(self._root, self._names[index].removeprefix("./")))
+
+    def fingerprint(self) -> str:
+        names = self._names
+        if is_url(names[0]):  # As absolute paths, they lose the folder that they share.
+            names = tuple(f"/{self.name(index)}" for index in range(len(names)))
+        return digest(names, np.empty(0, np.int32))
+
+
+def _own(**arguments: Any) -> dict[str, Any]:
+    """A node gives this sample's values, and a constant comes once for each sample."""
+    own = {name: v[0] if type(v[0]) is tuple else v for name, v in arguments.items() if v}
+    return {name: values for name, values in own.items() if values}
+
+
+def _packed(names: list[str]) -> PackedNames:
+    packed = PackedNames()
+    packed.extend(names)
+    return packed
+
+
+def _listed(storage: Storage, path: str, root: str) -> list[str]:
+    text, parser = read_text(storage, path, "file_list"), LineParser(Path(root))
+    if "\0" in text:
+        raise ValueError(f"{shown(path)} is not text, as it holds a zero byte. {_ONE_EACH}")
+    try:
+        numbers, names, labels = parser.parse_block(1, text + "\n")
+        parser.finish()
+    except LineError as error:
+        raise ValueError(f"{shown(path)}, {str(error).replace(EXPECTED, _ONE_EACH)}") from None
+    if any(labels):
+        raise ValueError(f"{shown(path)}, line {numbers[0]}: it ends in a number. {_ONE_EACH}")
+    if not names:
+        raise ValueError(f"{shown(path)} lists no files. {_ONE_EACH}")
+    return names
+
+
+def _found(storage: Storage, root: str, pattern: str) -> list[str]:
+    """The folder's own files, and then those of each subfolder."""
+    if is_url(root):
+        try:
+            paths = [name.split("/") for name in storage.listing(root)]
+        except OSError as error:
+            raise unreadable("file_root", root, error) from error
+        paths = [p for p in paths if not any(s[:1] == "." or s == "__MACOSX" for s in p)]
+    elif os.path.isdir(root):
+        folders, loose = _entries(Path(root))
+        paths = [[name] for name in loose]
+        paths += [[f, name] for f in folders for name in _entries(_join(Path(root), f))[1]]
+    else:
+        raise ValueError(f"file_root {root} is not a folder. Check the path.")
+    matches = _matcher([pattern], True)
+    paths = sorted((p for p in paths if len(p) <= 2 and matches(p[-1])), key=lambda p: (len(p), p))
+    if not paths:
+        raise ValueError(
+            f"no file in {shown(root)} or its subfolders matches {pattern}. "
+            "Check file_root and file_filter."
+        )
+    return ["/".join([".", *path][-2:]) for path in paths]  # DALI's names, such as "./1.npy".
