@@ -26,6 +26,13 @@ else:
     settings.load_profile("seeded")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _keep_indexes_out_of_the_users_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def photos(tmp_path_factory):
     """Ten JPEGs in three classes. Do not change them."""

@@ -1,7 +1,8 @@
 """Fast data preprocessing whose every batch carries its trace and its checkpoint.
 
 The public API is this module's `__all__`, and that of `fn`, `ops`, `math`, `types`, `tensors`,
-`pipeline`, `data_node`, `auto_aug`, `testing` and the plugins. All other modules are internal.
+`pipeline`, `data_node`, `auto_aug`, `tfrecord`, `testing` and the plugins. All other modules are
+internal.
 """
 
 from batonpipe_executor.arguments import PerSample, Unrecorded, Varying
@@ -19,7 +20,7 @@ from batonpipe_executor.random import Random
 from batonpipe_executor.skipping import SkippedSample
 from batonpipe_executor.trace import Context
 
-from . import auto_aug, data_node, fn, math, ops, pipeline, tensors, types
+from . import auto_aug, data_node, fn, math, ops, pipeline, tensors, tfrecord, types
 from .data_node import DataNode, newaxis
 from .mesh import Mesh
 from .operators import per_batch, per_sample, stateful
@@ -58,5 +59,6 @@ __all__ = [
     "pipeline_def",
     "stateful",
     "tensors",
+    "tfrecord",
     "types",
 ]

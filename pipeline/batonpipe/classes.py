@@ -12,6 +12,7 @@ POSITIONAL = {
     "external_source": ("source", "num_outputs"),
     "python_function": ("function", "num_outputs", "device", "batch_processing"),
     "readers.dataset": ("dataset", "num_outputs"),
+    "readers.tfrecord": ("path", "index_path", "features"),
 }
 """The arguments that a constructor also takes by position."""
 

@@ -83,7 +83,7 @@ def ordinary(array: Array) -> Array:
     """Aligned, in C order and in the machine's byte order. It is copied only if it must be."""
     if array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative:
         return array
-    return np.require(array, array.dtype.newbyteorder("="), "CA")
+    return np.require(array, array.dtype.newbyteorder("="), ("C", "A"))
 
 
 @per_sample(name="decoders.numpy", devices=["cpu"])

@@ -71,7 +71,7 @@ def locate(
 
 
 def read_part(file: io.FileIO, header: Header, inside: tuple[slice, ...]) -> Array:
-    """`array[inside]`, by as many reads as is cheapest: of the whole range, of planes or of rows."""
+    """`array[inside]`, by as many reads as is cheapest: of one range, of planes or of rows."""
     extents, dtype = header.shape or (1,), header.dtype
     order = slice(None, None, -1 if header.is_fortran else 1)
     extents, spans = extents[order], (inside or (slice(0, 1),))[order]
@@ -84,7 +84,7 @@ def read_part(file: io.FileIO, header: Header, inside: tuple[slice, ...]) -> Arr
         range(len(extents)),
         key=lambda n: math.prod(lengths[:n]) * (_CALL_BYTES + lengths[n] * strides[n]),
     )
-    block = np.empty((*lengths[: axis + 1], *extents[axis + 1 :]), dtype)
+    block: Array = np.empty((*lengths[: axis + 1], *extents[axis + 1 :]), dtype)
     places = [
         range(s.start * n, s.stop * n, n) for s, n in zip(spans[:axis], strides, strict=False)
     ]
