@@ -5,7 +5,6 @@ Both libraries get DALI's index files, and labels as numbers.
 
 import atexit
 import functools
-import importlib
 import io
 import shutil
 import struct
@@ -40,7 +39,8 @@ def webdataset(lib: Any, root: str) -> Any:
 
 
 def tfrecord(lib: Any, root: str) -> Any:
-    tf = importlib.import_module(f"{lib.__name__}.tfrecord")
+    # DALI's conditionals would try to convert importlib.
+    tf = __import__(f"{lib.__name__}.tfrecord", fromlist=["Feature"])
     paths, indexes = _shards(root, _write_records)
     features = {
         "image/encoded": tf.FixedLenFeature((), tf.string, ""),
