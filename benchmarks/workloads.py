@@ -76,6 +76,8 @@ WORKLOADS = {
     "two-views": recipe("two_views"),
     "ssd": recipe("ssd", needs_coco=True),
     "mixup": recipe("mixup"),
+    "webdataset": Workload(importlib.import_module("shard_workloads").webdataset, is_recipe=True),
+    "tfrecord": Workload(importlib.import_module("shard_workloads").tfrecord, is_recipe=True),
 }
 
 

@@ -18,6 +18,8 @@ OPERATOR_HINTS = {
     "": "bytes_per_sample_hint seed",  # Random operators and readers take `seed` before this.
     "readers.": """dont_use_mmap initial_fill lazy_init prefetch_queue_depth read_ahead
         skip_cached_images tensor_init_bytes""",
+    "readers.numpy": "cache_header_information register_buffers use_o_direct",
+    "readers.tfrecord": "use_o_direct",
     "decoders.image": """affine cache_batch_copy cache_debug cache_threshold cache_type
         device_memory_padding device_memory_padding_jpeg2k host_memory_padding
         host_memory_padding_jpeg2k hybrid_huffman_threshold jpeg_fancy_upsampling
