@@ -1,7 +1,8 @@
 """Fast data preprocessing whose every batch carries its trace and its checkpoint.
 
 The public API is this module's `__all__`, and that of `fn`, `ops`, `math`, `types`, `tensors`,
-`pipeline`, `data_node`, `auto_aug`, `testing` and the plugins. All other modules are internal.
+`pipeline`, `data_node`, `auto_aug`, `tfrecord`, `testing` and the plugins. All other modules are
+internal.
 """
 
 from batonpipe_executor.arguments import PerSample, Unrecorded, Varying
@@ -20,7 +21,7 @@ from batonpipe_executor.recording import Recording, RecordingError
 from batonpipe_executor.skipping import SkippedSample
 from batonpipe_executor.trace import Context
 
-from . import auto_aug, data_node, fn, math, ops, pipeline, tensors, types
+from . import auto_aug, data_node, fn, math, ops, pipeline, tensors, tfrecord, types
 from .data_node import DataNode, newaxis
 from .mesh import Mesh
 from .operators import per_batch, per_sample, stateful
@@ -61,5 +62,6 @@ __all__ = [
     "pipeline_def",
     "stateful",
     "tensors",
+    "tfrecord",
     "types",
 ]
