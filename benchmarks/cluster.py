@@ -57,9 +57,7 @@ def main() -> None:
         size = bytes_per_image(on_ray)
     for name, results in runs.items():
         rate, used = map(statistics.median, zip(*results, strict=True))
-        print(
-            f"{options.workers} {name}: {rate:.0f} images/s, {used * 1e6:.0f} µs of the trainer's CPU each"
-        )
+        print(f"{name}: {rate:.0f} images/s, {used * 1e6:.0f} µs of the trainer's CPU each")
     ratios = sorted(b[0] / a[0] for a, b in zip(*runs.values(), strict=True))
     print(f"Ratio: {statistics.median(ratios):.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f})")
     print(f"Bytes per image from the workers: {size:,.0f}")

@@ -26,7 +26,7 @@ def augmented(fn: Any, jpegs: Any) -> Any:
 
 
 def webdataset(lib: Any, root: str) -> Any:
-    paths, indexes = _shards(root, _write_tar)
+    paths, indexes = tar_shards(root)
     jpegs, labels = lib.fn.readers.webdataset(
         paths=paths,
         index_paths=indexes,
@@ -50,6 +50,10 @@ def tfrecord(lib: Any, root: str) -> Any:
         path=paths, index_path=indexes, features=features, random_shuffle=True, name="Reader"
     )
     return augmented(lib.fn, nodes["image/encoded"]), nodes["image/class/label"]
+
+
+def tar_shards(root: str) -> tuple[list[str], list[str]]:
+    return _shards(root, _write_tar)
 
 
 @functools.cache

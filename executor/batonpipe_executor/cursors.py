@@ -51,10 +51,10 @@ class Ordering:
                 f"shard_id={self.shard_id} is no shard of num_shards={self.num_shards}. "
                 "Shards are counted from 0."
             )
-        if self.shuffle_after_epoch and (self.random_shuffle or self.stick_to_shard):
+        if self.shuffle_after_epoch and self.stick_to_shard:
             raise ValueError(
-                "shuffle_after_epoch excludes random_shuffle and stick_to_shard. "
-                "random_shuffle alone already gives a new global order in every epoch."
+                "shuffle_after_epoch excludes stick_to_shard. "
+                "To shuffle within a shard, pass random_shuffle=True in its place."
             )
 
     @property

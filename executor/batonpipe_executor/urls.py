@@ -8,7 +8,11 @@ from typing import Any
 from urllib.parse import unquote
 
 _URL = re.compile(r"(?:[A-Za-z][\w+.-]+::)*[A-Za-z][\w+.-]+://")
-_USER = re.compile(r"(?<=://)[^/\s]*@")
+# A secret may hold a slash. Azure has the container's name in the user's place.
+_USER = re.compile(
+    r"(?<=://)(?:[^/\s:\[]*:(?!\d*/)[^\s@]*@(?:[^/\s]*@)?"
+    r"|(?<!abfs://)(?<!abfss://)(?<!az://)[^/\s]*@)"
+)
 _QUERY = re.compile(r"\?[^\s'\"]*=[^\s'\"]*")
 _SECRET_NAME = re.compile("key|secret|token|pass|credential|auth|sig|connection_string", re.I)
 
@@ -64,14 +68,14 @@ def join(folder: str, name: str) -> str:
         return name
     if not is_url(folder):
         return os.path.join(folder, name)
-    base, query = _split(folder)
+    base, query = without_query(folder)
     return f"{base.removesuffix('/')}/{name.removeprefix('./')}{query}"
 
 
 def parent(path: str) -> str:
     if not is_url(path):
         return os.path.dirname(path) or "."
-    base, query = _split(path)
+    base, query = without_query(path)
     return base.rpartition("/")[0] + query
 
 
@@ -80,6 +84,7 @@ def absolute(path: str) -> str:
     return path if is_url(path) else os.path.join(os.getcwd(), path)
 
 
-def _split(url: str) -> tuple[str, str]:
+def without_query(url: str) -> tuple[str, str]:
+    """The URL before its query, and that."""
     query = _QUERY.search(url)
     return (url[: query.start()], url[query.start() :]) if query else (url, "")

@@ -200,7 +200,7 @@ def test_a_float_label_and_an_integer_of_the_same_bits_differ_in_fingerprint():
         ({"files": ["a"], "max_file_bytes": 0}, "positive"),
         ({"files": ["a"], "shard_id": 2, "num_shards": 2}, "no shard"),
         ({"files": ["a"], "num_shards": 2}, "cannot fill"),
-        ({"files": ["a"], "shuffle_after_epoch": True, "random_shuffle": True}, "excludes"),
+        ({"files": ["a"], "shuffle_after_epoch": True, "stick_to_shard": True}, "excludes"),
     ],
 )
 def test_senseless_arguments_are_refused(arguments, complaint):

@@ -17,7 +17,7 @@ import pytest
 
 from batonpipe import Checkpoint, CheckpointError, OperatorError, Recording, fn, pipeline_def
 from batonpipe.storage.files import Storage
-from batonpipe_executor import remote
+from batonpipe_executor import remote, urls
 from batonpipe_executor.recording import body_of
 from support import s3
 from support.coco import write_coco
@@ -217,6 +217,20 @@ def test_a_urls_password_and_query_appear_nowhere(photos, monkeypatch):
         make(files=[f"http://user:hunter2@{place}?sig=opensesame"]).run()
     text = "".join(traceback.format_exception(raised.value.__cause__)) + str(raised.value)
     assert "hunter2" not in text and "opensesame" not in text
+
+
+@pytest.mark.parametrize(
+    "url, shown",
+    [
+        ("s3://id:se/cr+et@bucket/a.tar", "s3://bucket/a.tar"),
+        ("https://token@host:8080/a@2x.jpg?sig=1&b=2", "https://host:8080/a@2x.jpg"),
+        ("ftp://me:p@ss@host/a", "ftp://host/a"),
+        ("cache::http://[::1]:80/a@b", "cache::http://[::1]:80/a@b"),
+        ("abfs://box@account.net/a?.tar", "abfs://box@account.net/a?.tar"),
+    ],
+)
+def test_only_credentials_are_taken_out_of_a_name(url, shown):
+    assert urls.shown(url) == shown
 
 
 def test_a_mangled_or_unknown_url_is_explained():

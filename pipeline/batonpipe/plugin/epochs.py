@@ -5,8 +5,8 @@ import enum
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from batonpipe_executor.executor import Place
 from batonpipe_executor.iteration import IterationData
+from batonpipe_executor.place import Place
 
 from ..pipeline import Pipeline
 

@@ -1,9 +1,7 @@
 """The reader of .npy files."""
 
 import io
-import os
 import time
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,8 +17,8 @@ from ..storage.files import Storage
 from ..storage.opening import open_regular, reason
 from ..tensor.windows import Floats, Ints
 from . import npy, regions
-from .documents import read_text, unreadable
-from .folders import _entries, _join, _matcher
+from .documents import read_text
+from .folders import lister, matcher
 from .lines import EXPECTED, LineError, LineParser
 from .names import Names, PackedNames, digest
 
@@ -137,10 +135,7 @@ class NumpyReader(Fetching):
         return shown(join(self._root, self._names[index].removeprefix("./")))
 
     def fingerprint(self) -> str:
-        names = self._names
-        if is_url(names[0]):  # As absolute paths, they lose the folder that they share.
-            names = tuple(f"/{self.name(index)}" for index in range(len(names)))
-        return digest(names, np.empty(0, np.int32))
+        return digest(self._names, np.empty(0, np.int32))
 
 
 def _own(**arguments: Any) -> dict[str, Any]:
@@ -156,7 +151,7 @@ def _packed(names: list[str]) -> PackedNames:
 
 
 def _listed(storage: Storage, path: str, root: str) -> list[str]:
-    text, parser = read_text(storage, path, "file_list"), LineParser(Path(root))
+    text, parser = read_text(storage, path, "file_list"), LineParser(root, storage)
     if "\0" in text:
         raise ValueError(f"{shown(path)} is not text, as it holds a zero byte. {_ONE_EACH}")
     try:
@@ -173,20 +168,10 @@ def _listed(storage: Storage, path: str, root: str) -> list[str]:
 
 def _found(storage: Storage, root: str, pattern: str) -> list[str]:
     """The folder's own files, and then those of each subfolder."""
-    if is_url(root):
-        try:
-            paths = [name.split("/") for name in storage.listing(root)]
-        except OSError as error:
-            raise unreadable("file_root", root, error) from error
-        paths = [p for p in paths if not any(s[:1] == "." or s == "__MACOSX" for s in p)]
-    elif os.path.isdir(root):
-        folders, loose = _entries(Path(root))
-        paths = [[name] for name in loose]
-        paths += [[f, name] for f in folders for name in _entries(_join(Path(root), f))[1]]
-    else:
-        raise ValueError(f"file_root {root} is not a folder. Check the path.")
-    matches = _matcher([pattern], True)
-    paths = sorted((p for p in paths if len(p) <= 2 and matches(p[-1])), key=lambda p: (len(p), p))
+    entries, matches = lister(root, storage), matcher([pattern], True)
+    folders, loose = entries("")
+    paths = [[name] for name in filter(matches, loose)]
+    paths += [[folder, name] for folder in folders for name in filter(matches, entries(folder)[1])]
     if not paths:
         raise ValueError(
             f"no file in {shown(root)} or its subfolders matches {pattern}. "

@@ -29,18 +29,14 @@ def scan_folder(
     storage: Storage | None = None,
 ) -> tuple[PackedNames, np.ndarray, tuple[str, ...] | None]:
     """The files' names within the folder, their labels, and the classes' names if it has any."""
-    root, tree = shown(location), None
-    if is_url(location):
-        tree = _tree(str(location), storage or Storage())
-    elif not os.path.isdir(root):
-        raise ValueError(f"file_root {root} is not a folder. Check the path.")
-    wants_file = _matcher(file_filters, case_sensitive)
-    folders, loose = tree[""] if tree else _entries(Path(root))
-    classes = tuple(filter(_matcher(dir_filters or ["*"], case_sensitive), folders))
+    root, entries = shown(location), lister(str(location), storage or Storage())
+    wants_file = matcher(file_filters, case_sensitive)
+    folders, loose = entries("")
+    classes = tuple(filter(matcher(dir_filters or ["*"], case_sensitive), folders))
     names, counts = PackedNames(), []
     files_seen, folders_left = len(loose), len(folders) - len(classes)
     for folder in classes:
-        nested, files = tree[folder] if tree else _entries(_join(root, folder))
+        nested, files = entries(folder)
         wanted = list(filter(wants_file, files))
         names.extend(wanted, prefix=f"{folder}/")
         counts.append(len(wanted))
@@ -63,9 +59,18 @@ def scan_folder(
             "class folders.",
             *(len(names), root, files_seen - len(names), folders_left),
         )
-    if not is_flat and not tree:
+    if not is_flat and not is_url(location):
         _warn_of_lost_class(root, (name for name in loose if not wants_file(name)))
     return names, by_position(len(counts)).repeat(counts), None if is_flat else classes
+
+
+def lister(root: str, storage: Storage) -> Callable[[str], tuple[list[str], list[str]]]:
+    """For "" or a subfolder's name, the visible folders and the other visible names in it."""
+    if is_url(root):
+        return _tree(root, storage).__getitem__
+    if not os.path.isdir(root):
+        raise ValueError(f"file_root {root} is not a folder. Check the path.")
+    return lambda folder: _entries(_join(root, folder))
 
 
 def _warn_of_lost_class(root: str, names: Iterable[str]) -> None:
@@ -78,7 +83,7 @@ def _join(root: str, name: str) -> Path:
     return Path(root) / os.fsdecode(to_bytes(name))
 
 
-def _matcher(patterns: Sequence[str], case_sensitive: bool) -> Callable[[str], object]:
+def matcher(patterns: Sequence[str], case_sensitive: bool) -> Callable[[str], object]:
     for pattern in patterns:
         if "[:" in pattern or "\\" in pattern:
             raise ValueError(

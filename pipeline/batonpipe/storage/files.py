@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from typing import Any, BinaryIO, NamedTuple
 
 from batonpipe_executor.remote import Remote
-from batonpipe_executor.urls import is_url, join
+from batonpipe_executor.urls import is_url, join, without_query
 
 from .opening import open_regular
 
@@ -68,6 +68,7 @@ class Storage:
         """The matching paths or URLs, sorted."""
         if not is_url(pattern):
             return sorted(glob.glob(pattern))
+        pattern, query = without_query(pattern)
         first = min((pattern.index(c) for c in "*?[" if c in pattern), default=len(pattern))
         folder = pattern[:first].rpartition("/")[0]
 
@@ -76,7 +77,8 @@ class Storage:
             root = root.rstrip("/")
             return [p[len(root) + 1 :] for p in system.glob(root + pattern[len(folder) :])]
 
-        return [join(folder, name) for name in sorted(self._remote.call(folder, "listed", match))]
+        names = sorted(self._remote.call(folder, "listed", match))
+        return [join(folder + query, name) for name in names]
 
     def listing(self, url: str) -> list[str]:
         """All files at any depth below a URL, relative to it, sorted."""
