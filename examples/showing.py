@@ -5,12 +5,10 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import Image, ImageDraw
 
 import batonpipe
+from batonpipe import preview
 from batonpipe.testing import assert_pipelines_equal
-
-COLUMNS, MARGIN, CAPTION = 4, 4, 16
 
 
 class Tile(NamedTuple):
@@ -22,20 +20,10 @@ class Tile(NamedTuple):
 
 
 def save_sheet(tiles: Sequence[Tile], mean: Any, std: Any, path: str) -> None:
-    _, height, width = tiles[0].image.shape
-    across, down = width + MARGIN, height + CAPTION
-    sheet = Image.new("RGB", (COLUMNS * across, -(-len(tiles) // COLUMNS) * down), "white")
-    pen = ImageDraw.Draw(sheet)
-    for number, (image, caption, boxes) in enumerate(tiles):
-        x, y = number % COLUMNS * across, number // COLUMNS * down
-        pixels = np.rint(image.transpose(1, 2, 0) * std + mean).clip(0, 255).astype(np.uint8)
-        sheet.paste(Image.fromarray(pixels), (x, y))
-        pen.text((x + 2, y + height + 2), caption, "black")
-        for *box, label in boxes:
-            corners = (np.array(box) * ([width - 1, height - 1] * 2) + [x, y] * 2).tolist()
-            pen.rectangle(corners, outline="red", width=2)
-            pen.text((corners[0] + 4, corners[1] + 2), str(label), "yellow")
-    sheet.save(path)
+    def pixels(image: Any) -> Any:
+        return np.rint(image.transpose(1, 2, 0) * std + mean).clip(0, 255).astype(np.uint8)
+
+    preview.tile_sheet([preview.Tile(pixels(image), *rest) for image, *rest in tiles]).save(path)
 
 
 def show(

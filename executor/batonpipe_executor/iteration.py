@@ -39,6 +39,13 @@ class IterationData:
     _source: Callable[[int], str | None] = field(repr=False)
     skipped: tuple[SkippedSample, ...] = field(repr=False)
 
+    def __repr__(self) -> str:
+        parts = [f"index={self.index}", f"epoch={self.epoch}", f"samples={len(self._draw)}"]
+        counts = {"padding": int(self._draw.padding.sum()), "skipped": len(self.skipped)}
+        parts += [f"{name}={count}" for name, count in counts.items() if count]
+        parts += [f"outputs={self.outputs!r}", f"checkpoint={self.checkpoint!r}"]
+        return f"IterationData({', '.join(parts)})"
+
     @cached_property
     def samples(self) -> tuple[SampleRecord, ...]:
         """The samples as the graph's first reader drew them."""

@@ -8,6 +8,7 @@ from batonpipe_executor.graph import Port
 from batonpipe_executor.operator import COPY
 
 from . import scope
+from .escaping import printable
 
 __all__ = ["DataNode", "newaxis"]
 
@@ -103,7 +104,8 @@ class DataNode:
         return subscript(self, index if isinstance(index, tuple) else (index,))
 
     def __repr__(self) -> str:
-        return f"DataNode(output {self._port.output} of {self._port.node}, on the {self.device})"
+        node = printable(self._port.node)
+        return f"DataNode(output {self._port.output} of {node}, on the {self.device})"
 
     def shape(self, *, dtype: Any = None, device: str = "cpu") -> "DataNode":
         """Each sample's extents, as int64 or `dtype`. The samples stay on their device."""

@@ -16,6 +16,7 @@ from batonpipe_executor.device import Device
 from batonpipe_executor.memory import Block, Buffer
 
 from . import dlpack
+from .escaping import printable
 from .types import DALIDataType, to_dali_type
 
 __all__ = ["TensorCPU", "TensorGPU", "TensorListCPU", "TensorListGPU"]
@@ -52,7 +53,7 @@ class _Tensor:
 
     def __repr__(self) -> str:
         details = f'dtype={self.dtype.name}, layout="{self._layout}", shape={self._array.shape}'
-        return f"{type(self).__name__}({details})"
+        return f"{type(self).__name__}({printable(details)})"
 
 
 class TensorCPU(_Tensor):
@@ -202,9 +203,14 @@ class _TensorList(Generic[_T]):
         return self._output.buffer.flat.__dlpack_device__()
 
     def __repr__(self) -> str:
-        shape = self.shape()[0] if self.is_dense_tensor() else "ragged"
+        shape = "ragged " * (not self.is_dense_tensor()) + shape_in_words(self.shape())
         details = f'dtype={self.dtype.name}, layout="{self.layout()}", shape={shape}'
-        return f"{type(self).__name__}({len(self)} samples, {details})"
+        return f"{type(self).__name__}({len(self)} samples, {printable(details)})"
+
+    def _repr_html_(self) -> str:
+        from .preview.notebook import as_html
+
+        return as_html(self)
 
 
 class TensorListCPU(_TensorList[TensorCPU]):
@@ -248,6 +254,13 @@ class TensorListGPU(_TensorList[TensorGPU]):
 
 def _on_host(output: Output, flat: Array) -> Output:
     return Output(Buffer(flat, output.buffer.shapes), output.layout, None, output.name)
+
+
+def shape_in_words(shapes: Sequence[Shape]) -> str:
+    """As a tuple prints, with "120..500" for an extent that differs among the samples."""
+    spans = [sorted({min(extents), max(extents)}) for extents in zip(*shapes, strict=True)]
+    words = ["..".join(map(str, span)) for span in spans]
+    return f"({', '.join(words)}{',' * (len(words) == 1)})"
 
 
 def first_samples(batch: _TensorList[Any], count: int) -> Any:

@@ -1,5 +1,6 @@
 """How a `Pipeline` comes by its graph."""
 
+import html
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from ..data_node import DataNode
 from ..operators import as_node, per_batch
 from ..scope import scopes
 from .arguments import Arguments
-from .drawing import as_dot
+from .drawing import as_dot, as_svg, cut, port_name
 
 
 @per_batch(name="sink", independent=True)
@@ -128,3 +129,30 @@ class Writing(Arguments):
         """Draw the graph for Graphviz, optionally with a box per output and a colour per device."""
         text = as_dot(Graph(self._ports(), self._written), show_tensors, use_colors)
         Path(filename).write_text(text, encoding="utf-8")
+
+    def _graph_so_far(self) -> Graph | None:
+        """Without calling `define_graph`: looking at a pipeline must not change it."""
+        try:
+            ports = [output._port for output in self._outputs]
+            return Graph(ports, self._written) if ports else None
+        except ValueError:  # build() will say what is wrong.
+            return None
+
+    def __repr__(self) -> str:
+        if "_executor" not in vars(self):  # Its constructor has not finished.
+            return super().__repr__()
+        parts = [f"batch_size={self.batch_size}", f"num_threads={self.num_threads}"]
+        parts += [f"seed={self.seed}"] * (self.seed is not None)
+        if graph := self._graph_so_far():
+            names = ", ".join(port_name(graph, port) for port in graph.outputs)
+            parts += [f"operators={len(graph.nodes)}", f"outputs=[{cut(names, 200)}]"]
+        if executor := self._executor:
+            parts.append(f"before iteration {executor.place.iteration} in epoch {executor.epoch}")
+        parts += ["closed"] if vars(self).get("_closed") else ["not built"] * (not executor)
+        return f"{type(self).__name__}({', '.join(parts)})"
+
+    def _repr_html_(self) -> str | None:
+        if (graph := self._graph_so_far()) is None:
+            return None
+        title = f"<p><code>{html.escape(repr(self))}</code></p>"
+        return f'<div class="tex2jax_ignore mathjax_ignore">{title}{as_svg(graph)}</div>'
