@@ -51,4 +51,5 @@ def pipeline_def(fn: Callable[..., Any] | None = None, **defaults: Any) -> Any:
                 pipe.set_outputs(*(outputs if isinstance(outputs, tuple | list) else [outputs]))
         return pipe
 
+    vars(create)["_pipeline_defaults"] = defaults  # The command line fills in what they lack.
     return create

@@ -241,7 +241,7 @@ class BaseIterator:
 
     def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> list[str]:
         """Continue from any rank's state, as `Pipeline.restore` does. A refusal changes nothing."""
-        checkpoints, progress = _read_state(state, self._epochs.kind)
+        checkpoints, progress = read_state(state, self._epochs.kind)
         self._follow()
         pipes = self._team.pipelines
         problems = []
@@ -339,7 +339,7 @@ def _digest(state: Mapping[str, Any]) -> str:
     return hashlib.sha256(json.dumps(fields).encode()).hexdigest()
 
 
-def _read_state(state: Any, kind: str) -> tuple[list[Checkpoint], Progress | None]:
+def read_state(state: Any, kind: str) -> tuple[list[Checkpoint], Progress | None]:
     """The checkpoints, and the progress unless it was counted in another way."""
     if isinstance(state, Mapping) and state.keys() == {"checkpoint"}:  # A pipeline's own.
         return [Checkpoint.from_bytes(str(state["checkpoint"]).encode())], None

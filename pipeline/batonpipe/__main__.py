@@ -1,0 +1,6 @@
+"""`python -m batonpipe`."""
+
+from .command import main
+
+if __name__ == "__main__":
+    main(prog_name="batonpipe")

@@ -1,0 +1,20 @@
+"""The `batonpipe` command. Nothing else imports this package, nor click and tabulate."""
+
+import click
+
+from .. import __version__
+from .check import check
+from .inspect import inspect
+from .preview import preview
+from .terminal import Group
+
+
+@click.group(cls=Group, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="batonpipe")
+def main() -> None:
+    """Look into datasets, pipelines and checkpoints."""
+
+
+main.add_command(check)
+main.add_command(inspect)
+main.add_command(preview)

@@ -1,0 +1,88 @@
+"""Finds the checkpoints in a file or at a URL, without running any code from it."""
+
+import json
+import os
+import pickletools
+import zipfile
+import zlib
+from collections.abc import Iterator
+from typing import Any, NamedTuple, TypeGuard
+
+from batonpipe_executor import envelope, urls
+from batonpipe_executor.checkpoint import MAX_BYTES, Checkpoint
+from batonpipe_executor.errors import CheckpointError
+
+from ..plugin.base_iterator import read_state
+from .terminal import BadInput
+
+
+class Saved(NamedTuple):
+    """`loop` is where an iterator stands, if the file is an iterator's state."""
+
+    checkpoints: list[Checkpoint]
+    loop: dict[str, int] | None = None
+
+
+def load(path: str) -> Saved:
+    try:
+        return _load(urls.location(path))
+    except envelope.TooLargeError as error:
+        problem = f"It has {error.size:,} bytes, and a checkpoint has at most {MAX_BYTES:,}."
+    except OSError as error:
+        problem = f"{error.strerror}. Check the path." if error.strerror else str(error)
+    except (CheckpointError, ValueError, RecursionError, zipfile.BadZipFile, zlib.error) as error:
+        problem = str(error)
+    name = urls.shown(path)
+    raise BadInput(problem if problem.startswith(f"{name} cannot") else f"{name}: {problem}")
+
+
+def _load(path: str) -> Saved:
+    if os.path.isfile(path) and zipfile.is_zipfile(path):
+        return Saved(_within_torchs(path))
+    data = envelope.read(path, MAX_BYTES)
+    if not data.lstrip().startswith(b"{"):
+        return Saved([Checkpoint.from_bytes(data)])
+    try:
+        state: Any = json.loads(data)
+    except ValueError as error:
+        raise ValueError(f"It is neither a checkpoint nor whole JSON ({error}).") from None
+    if not (found := list(_within_json(state))):
+        raise ValueError("This JSON holds no state_dict() of a pipeline or an iterator.")
+    return found[0] if len(found) == 1 else Saved([c for each in found for c in each.checkpoints])
+
+
+def _within_json(value: Any) -> Iterator[Saved]:
+    """A script often stores a state as one entry among its own."""
+    if not isinstance(value, dict):
+        for item in value if isinstance(value, list) else ():
+            yield from _within_json(item)
+    elif {"checkpoints", "sha256"} <= value.keys():
+        checkpoints, progress = read_state(value, value.get("epochs", ""))
+        loop = progress and {"epoch": progress.epoch, "step": progress.step, "size": value["size"]}
+        yield from [Saved(checkpoints, loop)] * bool(checkpoints)
+    elif _is_checkpoint(value.get("checkpoint")):
+        yield Saved([Checkpoint.from_bytes(value["checkpoint"].encode())])
+    else:
+        yield from _within_json(list(value.values()))
+
+
+def _is_checkpoint(value: Any) -> TypeGuard[str]:
+    return isinstance(value, str) and value.startswith("batonpipe-checkpoint ")
+
+
+def _within_torchs(path: str) -> list[Checkpoint]:
+    """A `state_dict()` holds its checkpoints as strings, which can be read without unpickling."""
+    found = []
+    with zipfile.ZipFile(path) as archive:
+        for member in archive.infolist():
+            if member.filename.endswith("/data.pkl") and not member.flag_bits & 1:  # Encrypted.
+                if member.file_size > MAX_BYTES:
+                    raise envelope.TooLargeError(member.file_size)
+                found += [
+                    Checkpoint.from_bytes(value.encode())
+                    for _, value, _ in pickletools.genops(archive.read(member))
+                    if _is_checkpoint(value)
+                ]
+    if not found:
+        raise ValueError("This archive holds no state_dict() of a pipeline or an iterator.")
+    return found
