@@ -1,5 +1,7 @@
 """The exceptions that a running or restoring pipeline raises."""
 
+from .escaping import printable
+
 
 class OperatorError(RuntimeError):
     """An operator failed. The original exception is the `__cause__`."""
@@ -12,7 +14,7 @@ class OperatorError(RuntimeError):
         sample: int | None = None,
         source: str | None = None,
     ) -> None:
-        super().__init__(message)
+        super().__init__(printable(message, keep="\n\t"))
         self.operator = operator
         self.iteration = iteration
         self.sample = sample

@@ -40,6 +40,9 @@ class Executor(PlaceKeeper):
         self.present = present
         self.recorder, self.file_name = Recorder(settings.record_iterations), file_name()
         self.watch: Callable[[Flight, Sequence[int]], None] | None = None
+        """Each flight's `watch`."""
+        self.surveyor: Callable[[Flight], None] | None = None
+        """It sees each finished flight with its bad samples, before any stand-in is looked for."""
 
     def explain(self) -> str:
         return self.plan.explain(self.runtime.gpu)
@@ -104,16 +107,20 @@ class Executor(PlaceKeeper):
             try:
                 self._air.collect()
             except NothingLeftError:
+                if self.surveyor:
+                    self.surveyor(flight)
                 bad, last = bad + flight.skipped(), next(iter(flight.failures.values()))
                 count = self._count(bad)
                 if flight.pull is None or (self.state.datasets and flight.pull.good_rows):
                     stand_in = attempt
                 else:
-                    self._pass_over(flight.pull, count, [sample for sample, _ in bad])
+                    self.pass_over(flight.pull, count, [sample for sample, _ in bad])
                     bad = []
                 continue
             finally:
                 self._check_open()
+            if self.surveyor:
+                self.surveyor(flight)
             return flight, bad + flight.skipped()
         why = f"A whole batch was bad, and so were the {skipping.PATIENCE} tried in its place."
         raise skipping.give_up(
@@ -126,7 +133,7 @@ class Executor(PlaceKeeper):
             skipping.check_limit(count, self._settings.max_skipped, bad[-1][1])
         return count
 
-    def _pass_over(self, pull: Pull, count: int, samples: list[SkippedSample]) -> None:
+    def pass_over(self, pull: Pull, count: int, samples: list[SkippedSample]) -> None:
         """Drop a wholly bad iteration: a source has no other samples to offer in its place."""
         self._recover()
         index, unreported = self.place.iteration, (*self.place.unreported, *samples)

@@ -18,6 +18,7 @@ from .cursors import Draw
 from .deferred import RenderError
 from .device import Event
 from .errors import OperatorError, explain
+from .escaping import printable
 from .gpu import DeviceSpace, Gpu
 from .graph import Node
 from .intake import Pull
@@ -262,7 +263,11 @@ class Flight:
             return f"on {place}, after the batch was permuted", None
         keys = self.runtime.plan.graph.readers_of(node) or list(state.datasets)[:1]
         files = [state.datasets[key].source(int(self.drawn[key].indices[row])) for key in keys]
-        return (f"on {' and '.join(files)} ({place})", files[0]) if files else (f"on {place}", None)
+        return (
+            (f"on {printable(' and '.join(files))} ({place})", files[0])
+            if files
+            else (f"on {place}", None)
+        )
 
     def error(self, node: Node, row: int | None, cause: BaseException) -> OperatorError:
         """The error for the user, naming the operator as written and the sample's file."""

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from .batch import DType, Shape
 from .device import Device, Event
+from .escaping import printable
 
 T = TypeVar("T")
 
@@ -174,7 +175,7 @@ class Trace(Mapping[str, OperatorTrace]):
         return len(self._headings)
 
     def __repr__(self) -> str:
-        parts = (f"{key}: {entry.seconds * 1e3:.2f} ms" for key, entry in self.items())
+        parts = (f"{printable(key)}: {entry.seconds * 1e3:.2f} ms" for key, entry in self.items())
         return f"Trace({', '.join(parts)})"
 
 

@@ -111,6 +111,13 @@ def test_a_folder_that_cannot_be_written_does_not_hide_the_error(photos, caplog)
     assert "No recording was written" in caplog.text
 
 
+def test_a_files_name_stays_text_in_errors_and_logs(photos, caplog):
+    with recipe(photos, files=["\x1b[2J\n.jpg", "class0/0000.jpg"], on_error="skip") as pipe:
+        pipe.run()
+    assert r"\x1b[2J\n.jpg" in caplog.messages[0] and caplog.messages[0].isprintable()
+    assert pipe.last_iteration.skipped[0].source.endswith("\x1b[2J\n.jpg")
+
+
 def test_a_damaged_or_newer_recording_is_refused(tmp_path):
     data, path = GOLDEN.read_bytes(), tmp_path / "x"
     text = zlib.decompress(envelope.unseal("recording", data)[1])

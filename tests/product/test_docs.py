@@ -32,11 +32,12 @@ def test_the_readme_resumes_with_the_very_next_batch(tmp_path, monkeypatch):
         assert (unbroken.run()[0].as_array() == names["images"].as_array()).all()
 
 
-@pytest.mark.parametrize(
-    "page", ["pipelines", "graphs", "operators", "sources", "failures", "gpu", "shards"]
-)
+PAGES = "pipelines graphs operators sources failures gpu shards command debugging"
+
+
+@pytest.mark.parametrize("page", PAGES.split())
 def test_the_docs_examples_deliver_a_batch(page, tmp_path, monkeypatch):
-    assert run_code(f"docs/{page}.md", tmp_path, monkeypatch)["pipe"].last_iteration.index == 0
+    assert run_code(f"docs/{page}.md", tmp_path, monkeypatch)["pipe"].last_iteration.outputs
 
 
 def test_the_training_page_resumes_its_loader(tmp_path, monkeypatch):

@@ -4,9 +4,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from batonpipe_executor.escaping import printable
 from batonpipe_executor.recording import Recording, RecordingError, body_of
-
-from ..escaping import printable
 
 _HARDLY_WAITS, _BUSY = 0.1, 0.8
 

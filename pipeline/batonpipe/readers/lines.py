@@ -23,6 +23,7 @@ EXPECTED = 'Write each line as a file name and a number, such as "cats/1.jpg 0".
 
 _MARK_IT = "Put a # before it, or put the file back."
 
+_IS_WHOLE_URL = re.compile(r'[^"\t,;|?]*(?:\.[A-Za-z]\w*|\?[^"\s]*=[^"\s]*)').fullmatch
 _CHECKED = 20  # So many entries are looked up even if plain, since a column shows in all lines.
 _MAX_HEADINGS = 5
 
@@ -196,8 +197,10 @@ class LineParser:
         return bool(is_plain) or _is_quoted(written, name, label)
 
     def _is_file(self, name: str) -> bool:
-        if is_url(url := join(self._root, name)):
-            return self._storage.is_file(url)
+        if is_url(name):  # It goes by its looks, since any text may hold the address of any host.
+            return bool(_IS_WHOLE_URL(name))
+        if is_url(self._root):
+            return self._storage.is_file(join(self._root, name))
         path = os.path.join(os.fsencode(self._root), to_bytes(name))
         return os.path.isfile(path) or (os.path.lexists(path) and not os.path.isdir(path))
 
