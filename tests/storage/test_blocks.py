@@ -79,7 +79,7 @@ def test_reading_a_list_asks_no_host_that_it_names(tmp_path, monkeypatch):
     names, labels = read_list(path, tmp_path)
     assert ([names[n] for n in range(3)], labels.tolist()) == (urls, [0, 1, 2])
     path.write_text('{"licence": "memory://a/licence", "id": 1}')
-    with pytest.raises(ValueError, match="line 1"):
+    with pytest.raises(ValueError, match="lists no files"):
         read_list(path, tmp_path)
 
 
