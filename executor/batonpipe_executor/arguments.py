@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal, NewType, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from .batch import Sample
+from .batch import Batch, Sample
 from .urls import location
 
 T = TypeVar("T")
@@ -104,6 +104,14 @@ def converter(plain: Any) -> Converter:
 
 def unchanged(value: Any) -> Any:
     return value
+
+
+class Unconverted(list[Any]):
+    """A node's samples as they are. `dense` has them as one array, if there is one."""
+
+    def __init__(self, batch: Batch) -> None:
+        super().__init__(batch.arrays)
+        self.dense = batch.dense
 
 
 def convert_all(convert: Converter, dense: NDArray[Any]) -> list[Any] | None:

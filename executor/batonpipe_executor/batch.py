@@ -66,7 +66,8 @@ class Batch:
         """One array per sample."""
         if self._arrays is None:
             dense: Array = self.dense
-            self._arrays = [dense[i, ...] for i in range(len(self))]
+            is_plain = type(dense) is np.ndarray and dense.ndim > 1
+            self._arrays = list(dense) if is_plain else [dense[i, ...] for i in range(len(self))]
         return self._arrays
 
     @property

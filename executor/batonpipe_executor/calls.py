@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .arguments import convert_all
+from .arguments import Unconverted, convert_all, unchanged
 from .batch import Batch, read_only
 from .branching import part_of, spread
 from .errors import OperatorError
@@ -145,6 +145,8 @@ def _call(flight: Flight, step: Step, indices: Sequence[int]) -> Sequence[Batch]
 def _per_sample(step: Step, name: str, batch: Batch) -> list[Any]:
     check_not_by_frame(step, name, batch.layout)
     dense, convert = batch.dense, step.node.operator.arguments[name].convert
+    if convert is unchanged:
+        return Unconverted(batch)
     if dense is not None and (values := convert_all(convert, dense)) is not None:
         return values
     values = []

@@ -289,3 +289,17 @@ def test_without_storage_threads_the_workers_read(photos, monkeypatch):
     monkeypatch.setattr(threading.Thread, "start", start)
     with training(photos) as pipe:
         assert_pipelines_equal(pipe, training(photos, num_threads=0), 3)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [{}, {"image_type": types.GRAY, "dtype": types.UINT8}, {"adjust_orientation": False}],
+)
+@pytest.mark.parametrize("are_plain", [True, False])
+def test_peeking_at_a_batch_gives_the_shapes_of_its_samples(arguments, are_plain):
+    (turned := Image.Exif())[0x0112] = 6
+    kinds = [{}, {"progressive": True}] + [{"exif": turned}, {"format": "PNG"}] * (not are_plain)
+    files = Feed([encode(picture(9 + n, 300, n), **kind) for n, kind in enumerate(kinds)])
+    graph = lambda _, jpegs: fn.peek_image_shape(jpegs, **arguments)  # noqa: E731
+    assert "peek-together" in (pipe := ours(graph, [files])).explain()
+    assert traced(pipe) == traced(ours(graph, [files], optimize=False))

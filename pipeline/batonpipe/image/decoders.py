@@ -20,9 +20,11 @@ from ..operators import per_sample
 from ..tensor.windows import SLICE_RULES, Floats, Ints, bound, slice_window
 from ..types import RGB, DALIImageType
 from .express import express
+from .peeking import peek_together
 from .windows import CROP_RULE, DEFAULT_AREA, DEFAULT_RATIO, Rounding, crop_window, random_window
 
 _TRAITS: Any = {"devices": ("cpu", "mixed"), "on_card": card.report}
+_PEEKS: Any = {"shortcut": peek_together}
 _UINT8, _INT64 = np.dtype(np.uint8), np.dtype(np.int64)
 
 
@@ -170,7 +172,7 @@ def image_slice(
     return _part(pixels, *window)
 
 
-@per_sample(devices=["cpu"])
+@per_sample(devices=["cpu"], **_PEEKS)
 def peek_image_shape(
     encoded: Sample,
     *,

@@ -46,6 +46,7 @@ class Arrangement(NamedTuple):
     truncates: bool = False
 
     @staticmethod
+    @functools.lru_cache(maxsize=256)
     def identity(shape: Shape) -> "Arrangement":
         ndim = len(shape)
         return Arrangement(shape, tuple(range(ndim)), (0,) * ndim, (1,) * ndim)
@@ -65,6 +66,11 @@ class Arrangement(NamedTuple):
     def split_window(self) -> tuple[Shape, Shape, "Arrangement"]:
         """The starts and shape of the source's part that is read, and what remains to do to it."""
         return _split_window(self)
+
+
+@functools.lru_cache(maxsize=256)
+def transposition(shape: Shape, order: Shape) -> Arrangement:
+    return Arrangement.identity(shape).transposed(order)
 
 
 @functools.lru_cache(maxsize=256)

@@ -9,7 +9,7 @@ from batonpipe_executor.arguments import HostSample, LazySample, Varying
 from batonpipe_executor.batch import Batch, DType, Sample
 
 from ..kernels.convert import contiguous, round_away, single
-from ..kernels.gather import Arrangement
+from ..kernels.gather import transposition
 from ..kernels.view import arrange
 from ..operators import per_sample
 from .forms import batch_form, chosen_axes, leading, stackable, with_axis
@@ -37,11 +37,21 @@ def transpose(
         layout = output_layout
     elif layout and transpose_layout:
         layout = "".join(layout[axis] for axis in order)
-    how = Arrangement.identity(data.shape).transposed(order)
+    how = transposition(data.shape, order)
     return data.with_data(arrange(data.data, how), layout)
 
 
-@per_sample(exclusive=["shape | rel_shape"])
+def _reshape_batch(*batches: Batch, **arguments: Any) -> Batch:
+    return _by_own_shapes(reshape, batches, arguments)
+
+
+def _by_own_shapes(function: Any, batches: tuple[Batch, ...], arguments: dict[str, Any]) -> Batch:
+    # Shapes that come as an input differ by sample, so they must not be stacked.
+    inputs = [batches[0], *(batch.with_data(batch.arrays) for batch in batches[1:])]
+    return batch_form(function.operator.implementation)(*inputs, **arguments)
+
+
+@per_sample(exclusive=["shape | rel_shape"], batch_form=_reshape_batch)
 def reshape(
     data: Sample,
     shape_input: HostSample | None = None,
@@ -64,9 +74,7 @@ def reshape(
 
 
 def _reinterpret_batch(*batches: Batch, **arguments: Any) -> Batch:
-    # Shapes that come as an input differ by sample, so they must not be stacked.
-    inputs = [batches[0], *(batch.with_data(batch.arrays) for batch in batches[1:])]
-    return batch_form(reinterpret.operator.implementation)(*inputs, **arguments)
+    return _by_own_shapes(reinterpret, batches, arguments)
 
 
 @per_sample(exclusive=["shape | rel_shape"], batch_form=_reinterpret_batch)

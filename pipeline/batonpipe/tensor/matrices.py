@@ -38,7 +38,9 @@ def column(name: str, values: Sequence[Numbers], ndim: int) -> Column:
         rows = np.concatenate(values, dtype=np.float32)
         frames = np.array([len(each) for each in values])
         return Column(name, rows.reshape(len(rows), math.prod(first.shape[1:])), frames)
-    if all(each is first for each in values):
+    if (dense := getattr(values, "dense", None)) is not None:
+        values = dense
+    elif type(values) is tuple or all(each is first for each in values):  # Constants are tuples.
         values = values[:1]
     try:
         rows = np.array(values, np.float32)
