@@ -1,4 +1,4 @@
-"""Operators that change each pixel's colour by a linear map."""
+"""Operators that change each pixel's colour by a linear map. Their arguments may vary by frame."""
 
 import ctypes
 import math
@@ -16,6 +16,7 @@ from ..kernels.mapped import UINT8
 from ..operators import per_sample
 from ..types import ANY_DATA, BGR, GRAY, RGB, DALIImageType, YCbCr
 from .channels import CHANNELS_LAST, layout_among, output_type, require_bytes, require_channels
+from .frames import framewise
 
 _LUMA = np.array([0.299, 0.587, 0.114])
 # ITU-R BT.601 with its reduced range: luma from 16 to 235 and chroma from 16 to 240.
@@ -68,7 +69,7 @@ def _twist(
     return image.with_data(data, layout)
 
 
-@per_sample
+@framewise()
 def color_twist(
     image: Sample,
     *,
@@ -92,7 +93,7 @@ def color_twist(
     return _twist(image, dtype, hue, saturation, 1.0, b * c, offset, image_type)
 
 
-@per_sample
+@framewise()
 def hsv(
     image: Sample,
     *,
@@ -109,7 +110,7 @@ def hsv(
     return _twist(image, dtype, hue, saturation, value)
 
 
-@per_sample
+@framewise()
 def hue(
     image: Sample,
     *,
@@ -121,7 +122,7 @@ def hue(
     return _twist(image, dtype, hue=hue, space=image_type)
 
 
-@per_sample
+@framewise()
 def saturation(
     image: Sample,
     *,
@@ -157,7 +158,7 @@ def _range(dtype: DType) -> int:
     return 1 if dtype.kind == "f" else 2 ** (8 * dtype.itemsize - (dtype.kind == "i")) - 1
 
 
-@per_sample
+@framewise()
 def brightness_contrast(
     image: Sample,
     *,
@@ -171,7 +172,7 @@ def brightness_contrast(
     return _stretch(image, dtype, brightness, brightness_shift, contrast, contrast_center)
 
 
-@per_sample
+@framewise()
 def brightness(
     image: Sample,
     *,
@@ -186,7 +187,7 @@ def brightness(
     return _stretch(image, dtype, brightness, brightness_shift)
 
 
-@per_sample
+@framewise()
 def contrast(
     image: Sample,
     *,

@@ -13,9 +13,9 @@ from ..kernels.convert import single
 from ..kernels.correlated import filtered, separable
 from ..kernels.gather import Border
 from ..kernels.mapped import FLOAT32
-from ..operators import per_sample
 from ..tensor.windows import Floats, Ints
 from .channels import output_type, spatial_axes
+from .frames import framewise
 
 T = TypeVar("T")
 
@@ -68,7 +68,7 @@ def _bell(sigma: float, size: int) -> Floats:
     return tuple([weight / total for weight in (*side[::-1], 1.0, *side)])
 
 
-@per_sample
+@framewise(has_axes=True)
 def gaussian_blur(
     image: Sample,
     *,
@@ -97,7 +97,7 @@ def _binomial(size: int, is_derivative: bool) -> Floats:
     return tuple(np.convolve(smoothing, [1, -2, 1] if is_derivative else [1]).tolist())
 
 
-@per_sample
+@framewise(has_axes=True)
 def laplacian(
     image: Sample,
     *,
@@ -194,5 +194,5 @@ def _filter(
     return image.with_data(filtered(image.data, axes, filters, fills, anchor, outside, dtype))
 
 
-filter = per_sample(name="filter")(_filter)
-experimental_filter = per_sample(name="experimental.filter")(_filter)
+filter = framewise(has_axes=True, name="filter")(_filter)
+experimental_filter = framewise(has_axes=True, name="experimental.filter")(_filter)

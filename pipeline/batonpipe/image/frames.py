@@ -1,0 +1,159 @@
+"""Lets an image operator take a value of an argument for each frame of a sequence."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from batonpipe_executor.arguments import Converter, Mark
+from batonpipe_executor.batch import Array, Sample
+from batonpipe_executor.deferred import Deferred, Renderer
+from batonpipe_executor.operator import Kind
+
+from ..data_node import DataNode
+from ..operators import OperatorFunction, per_sample
+
+
+@dataclass(slots=True, eq=False)
+class _Stacked(Deferred):
+    """Its parts lie along a new first axis. All parts of a batch are rendered together."""
+
+    parts: Sequence[Any]
+
+    @classmethod
+    def render(cls, items: Sequence[Any], into: Sequence[Array], renderer: Renderer) -> None:
+        parts = [part for item in items for part in item.parts]
+        renderer.fill(parts, [each[n] for each in into for n in range(each.shape[0])])
+
+
+@dataclass(frozen=True, slots=True)
+class _Several:
+    """A node's values along a first axis of frames."""
+
+    values: Array
+    convert: Converter
+
+
+def _keeping(convert: Converter, has_axes: bool) -> Converter:
+    def keep(values: Array) -> Any:
+        is_by_frame = values.ndim == 3 if has_axes else values.size != 1
+        return _Several(values, convert) if is_by_frame else convert(values)
+
+    return keep
+
+
+def _rows(name: str, given: _Several, image: Sample) -> list[Any]:
+    """The argument's value for each frame, or one for all."""
+    values, axis = given.values, image.layout.find("F")
+    frames = image.shape[axis] if axis >= 0 else 1
+    if len(values) not in (1, frames):
+        has = f"has {frames} frames" if axis >= 0 else 'is no sequence: its layout lacks "F"'
+        raise ValueError(
+            f"{name} has values for {len(values)} frames, but the input {has}. "
+            "Give one value for the sample, or one for each of its frames."
+        )
+    try:
+        return [given.convert(row) for row in values]
+    except (TypeError, ValueError) as error:
+        raise ValueError(f'the argument "{name}": {error}') from None
+
+
+def _frame_by_frame(image: Sample, function: Callable[[int, Sample], Sample]) -> Sample:
+    """`function(number, frame)` for each frame of a sequence that has some."""
+    parts = []
+    for n in range(image.shape[0]):
+        part = image.with_data(image.data[n], image.layout[1:])
+        parts.append(
+            function(n, part) if image.layout[0] == "F" else _frame_by_frame(part, function)
+        )
+    data = _Stacked((len(parts), *parts[0].shape), parts[0].dtype, [part.data for part in parts])
+    return image.with_data(data)
+
+
+def _spread(function: Callable[..., Sample]) -> Callable[..., Sample]:
+    @functools.wraps(function)
+    def spread(image: Sample, *others: Sample, **arguments: Any) -> Sample:
+        if _Several not in map(type, arguments.values()):
+            return function(image, *others, **arguments)
+        rows = {
+            name: _rows(name, value, image) if type(value) is _Several else [value]
+            for name, value in arguments.items()
+        }
+        if not all(rows.values()):
+            raise ValueError("the sequence has no frames. Give it one value of each argument.")
+
+        def of_frame(n: int) -> dict[str, Any]:
+            return {name: values[n % len(values)] for name, values in rows.items()}
+
+        if 0 in image.shape or max(map(len, rows.values())) == 1:
+            return function(image, *others, **of_frame(0))
+
+        def on_frame(n: int, frame: Sample) -> Sample:
+            return function(frame, *(_own(each, n, image) for each in others), **of_frame(n))
+
+        return _frame_by_frame(image, on_frame)
+
+    return spread
+
+
+def _own(other: Sample, frame: int, image: Sample) -> Sample:
+    """What a further input holds for this frame."""
+    if other.layout[:1] != "F" or other.shape[0] not in (1, image.shape[image.axis("F")]):
+        return other
+    return other.with_data(other.data[frame % other.shape[0], ...], other.layout[1:])
+
+
+class _Framewise(OperatorFunction):
+    def __init__(self, function: Callable[..., Sample], has_axes: bool, **options: Any) -> None:
+        # Constants keep their plain types, because checkpoints record them.
+        self._plain = OperatorFunction(function, Kind.PER_SAMPLE, options)
+        self._has_axes = has_axes
+        super().__init__(_spread(function), Kind.PER_SAMPLE, options)
+        marks = frozenset(() if has_axes else [Mark.FRAMES])
+        arguments = {
+            name: replace(each, marks=each.marks | marks, convert=_keeping(each.convert, has_axes))
+            for name, each in self.operator.arguments.items()
+            if each.may_vary
+        }
+        self.operator = replace(self.operator, arguments={**self.operator.arguments, **arguments})
+
+    def _convert(self, name: str, value: Any) -> Any:
+        return self._plain._convert(name, value)
+
+    def _sort_arguments(self, given: dict[str, Any]) -> Any:
+        if self._has_axes:
+            given = {n: _tabled(v) if _may_have_frames(v) else v for n, v in given.items()}
+        return super()._sort_arguments(given)
+
+
+@per_sample(name="frames_of_argument")
+def _tabled(values: Sample) -> Sample:
+    """An argument arrives without its layout, so three axes must tell frames from axes."""
+    if values.layout[:1] != "F":
+        return values
+    return Sample(values.data.reshape(values.shape[0], 1, math.prod(values.shape[1:])))
+
+
+def _may_have_frames(value: Any) -> bool:
+    """Other graphs stay as they are written. Frames that this misses raise when they arrive."""
+    if not isinstance(value, DataNode):
+        return False
+    pending, seen = [value._port.node], set()
+    layouts = pending[0].constants.get("layout") or ()
+    if any(str(each).startswith("F") for each in ([layouts] if type(layouts) is str else layouts)):
+        return True
+    while pending:
+        seen.add(node := pending.pop())
+        pending += set(node.sources) - seen
+    return any(node.operator.name == "per_frame" for node in seen)
+
+
+def framewise(
+    *, has_axes: bool = False, **options: Any
+) -> Callable[[Callable[..., Sample]], OperatorFunction]:
+    """`per_sample`, where each `Varying` argument may also have a first axis of frames.
+
+    With `has_axes`, an argument may hold a value for each spatial axis.
+    """
+    return lambda function: _Framewise(function, has_axes, **options)
