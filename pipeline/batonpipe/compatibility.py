@@ -23,6 +23,10 @@ OPERATOR_HINTS = {
         host_memory_padding_jpeg2k hybrid_huffman_threshold jpeg_fancy_upsampling
         memory_stats preallocate_height_hint preallocate_width_hint split_stages
         use_chunk_allocator""",
+    "readers.video": "additional_decode_surfaces skip_vfr_check",
+    "readers.video_resize": "minibatch_size temp_buffer_hint",
+    "experimental.readers.video": "file_list_include_end",
+    "decoders.video": "affine build_index",
     "resize": "minibatch_size temp_buffer_hint image_type",
     "random_resized_crop": "minibatch_size temp_buffer_hint",
     "fast_resize_crop_mirror": "minibatch_size temp_buffer_hint",
@@ -46,6 +50,7 @@ OLD_NAMES = {
     "experimental.decoders.image_crop": "decoders.image_crop",
     "experimental.decoders.image_random_crop": "decoders.image_random_crop",
     "experimental.decoders.image_slice": "decoders.image_slice",
+    "experimental.decoders.video": "decoders.video",
     "experimental.equalize": "equalize",
     "experimental.filter": "filter",
     "experimental.peek_image_shape": "peek_image_shape",
@@ -60,6 +65,8 @@ OLD_NAMES = {
     "tfrecord_reader": "readers.tfrecord",
     "transform_translation": "transforms.translation",
     "uniform": "random.uniform",
+    "video_reader": "readers.video",
+    "video_reader_resize": "readers.video_resize",
 }
 """DALI's earlier names for operators. Each is published once batonpipe has the operator."""
 
@@ -80,7 +87,9 @@ def class_name(operator: str) -> str:
 
 
 def hints_of(operator: str) -> list[str]:
-    return " ".join(v for k, v in OPERATOR_HINTS.items() if operator.startswith(k)).split()
+    names = operator, operator.removeprefix("experimental.")
+    starts = [k for k in OPERATOR_HINTS if any(name.startswith(k) for name in names)]
+    return " ".join(OPERATOR_HINTS[start] for start in starts).split()
 
 
 def translate(operator: str, known: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:

@@ -18,7 +18,7 @@ each_case = pytest.mark.parametrize("case", CASES, ids=str)
 
 def test_no_operator_is_left_out_of_the_table():
     # Those that take no nodes have suites of their own.
-    origins = {name for name in operator_names() if name.startswith("readers.")}
+    origins = {name for name in operator_names() if "readers." in name}
     assert set(operator_names()) - {case.name for case in CASES} == {*origins, "external_source"}
 
 
@@ -49,6 +49,8 @@ def test_every_argument_of_dali_is_taken(name):
     for argument in set(schema.GetArgumentNames()) - {"preserve"}:
         if argument == "seed":
             assert own.takes_seed
+            continue
+        if argument == "pad_mode":  # No node holds strings.
             continue
         for known in translate(name, own.arguments, {argument: 0}):
             assert own.arguments[known].may_vary >= schema.IsTensorArgument(argument), argument
