@@ -60,6 +60,8 @@ class Parameter:
     optional: bool
     convert: Converter
     of_constructor: bool = False
+    by_frame: Converter | None = None
+    """In place of `convert`, for a node whose layout starts with "F"."""
 
     @property
     def may_vary(self) -> bool:

@@ -212,8 +212,12 @@ class Region:
                 for name, whole in ready.items():
                     arguments[name] = whole[index]
                 for name, column in varying:
-                    check_not_by_frame(step, name, column[offset].layout)
-                    arguments[name] = argument_value(step, name, column[offset].data)
+                    given, parameter = column[offset], operator.arguments[name]
+                    if parameter.by_frame and given.layout[:1] == "F":
+                        arguments[name] = parameter.by_frame(given.data)
+                    else:
+                        check_not_by_frame(step, name, given.layout)
+                        arguments[name] = argument_value(step, name, given.data)
                 if operator.rng_parameter:
                     arguments[operator.rng_parameter] = Random(self._keys[step][index])
                 if operator.context_parameter:

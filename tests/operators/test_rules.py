@@ -228,7 +228,7 @@ def test_constants_are_computed_once_for_each_batch_size():
 
 def test_slow_storage_is_read_by_more_threads_than_there_are_workers(photos, monkeypatch):
     meeting, read = threading.Barrier(8, timeout=30), file._read
-    monkeypatch.setattr(file, "_SLOW_SECONDS", -1)
+    monkeypatch.setattr("batonpipe.storage.ahead._SLOW_SECONDS", -1)
     monkeypatch.setattr(file, "_read", lambda path: (meeting.wait(), read(path))[1])
     graph = lambda _: fn.readers.file(file_root=photos)  # noqa: E731
     before = set(threading.enumerate())
@@ -285,7 +285,7 @@ def test_without_storage_threads_the_workers_read(photos, monkeypatch):
             raise RuntimeError("can't start new thread")
         real(thread)
 
-    monkeypatch.setattr(file, "_SLOW_SECONDS", -1)
+    monkeypatch.setattr("batonpipe.storage.ahead._SLOW_SECONDS", -1)
     monkeypatch.setattr(threading.Thread, "start", start)
     with training(photos) as pipe:
         assert_pipelines_equal(pipe, training(photos, num_threads=0), 3)

@@ -54,7 +54,7 @@ def scan_folder(
         )
     if files_seen > len(names) or folders_left:
         _log.warning(
-            "readers.file takes %d files from %s. It passes over %d that miss file_filters or lie "
+            "The reader takes %d files from %s. It passes over %d that miss file_filters or lie "
             "outside the class folders, and %d folders that miss dir_filters or lie inside "
             "class folders.",
             *(len(names), root, files_seen - len(names), folders_left),
