@@ -45,11 +45,26 @@ def _nearest(axis: Any, firsts: Any, weights: Any) -> None:
 
 
 @inner_jit
+def _reach(axis: Any) -> Any:
+    """The radius. DALI's Gaussian goes by way of its sigma, which moves that in the last bit."""
+    if axis.filter != GAUSSIAN:
+        return np.float64(axis.radius)
+    sigma = np.float32(np.float64(np.float32(axis.radius)) / math.sqrt(8))
+    return np.float64(np.float32(32) / (np.float32(64) / (np.float32(math.sqrt(32)) * sigma)))
+
+
+@inner_jit
 def _filtered(axis: Any, firsts: Any, weights: Any, row: Any) -> None:
-    support, last = math.ceil(2 * axis.radius), axis.extent - 1
+    reach, scale = _reach(axis), np.float32(axis.scale)
+    support, last = math.ceil(2 * reach), axis.extent - 1
+    edge = np.float32(axis.origin) + (np.float32(0.5) * scale - np.float32(0.5) - np.float32(reach))
     for i in range(axis.count):
         centre = axis.origin + (axis.start + i * axis.step + 0.5) * axis.scale - 0.5
         begin = math.ceil(centre - axis.radius)
+        if axis.filter == GAUSSIAN:
+            # It is cut off at a weight of 2%, so it matters which of two pixels at exactly the
+            # radius is left out. DALI's float32 arithmetic picks the side.
+            begin = math.ceil(np.float32(axis.start + i * axis.step) * scale + edge)
         first = min(max(begin - axis.shift, 0), axis.extent - axis.taps)
         total = 0.0
         for tap in range(axis.taps):
@@ -66,7 +81,7 @@ def _filtered(axis: Any, firsts: Any, weights: Any, row: Any) -> None:
 @inner_jit
 def count_taps(axis: Any) -> tuple[int, int]:
     """Set the axis's taps, and return how many `firsts` and `weights` it needs."""
-    axis.taps = min(max(math.ceil(2 * axis.radius), 1), axis.extent)
+    axis.taps = min(max(math.ceil(2 * _reach(axis)), 1), axis.extent)
     pixels = (axis.count + 3) // 4 * 4
     return pixels, pixels * axis.taps
 
