@@ -15,6 +15,7 @@ from .. import types
 from ..kernels import tables
 from ..kernels.convert import single
 from ..kernels.resampled import SOURCE_TYPES, Axis, Resampled
+from ..kernels.volume import ResampledVolume
 from ..operators import per_sample
 from ..tensor.windows import Floats, Ints
 from ..types import DALIInterpType
@@ -220,7 +221,7 @@ def _region(
 
 def resample(
     data: Any, first: int, counts: Sequence[int], axes: Sequence[Axis], dtype: DType | None
-) -> Resampled:
+) -> Any:
     dtype = data.dtype if dtype is None else dtype
     if data.dtype not in SOURCE_TYPES or (dtype != data.dtype and dtype != _FLOAT32):
         raise ValueError(
@@ -235,7 +236,12 @@ def resample(
         axes = [*(axis._replace(filter=tables.NEAREST_ROW) for axis in axes[:-1]), axes[-1]]
     if len(axes) == 2:
         return Resampled(shape, dtype, data, first, axes[0], axes[1])
-    # A volume takes two passes: its slices, and then its depth.
-    sliced = (*before, data.shape[first], *counts[1:], *after)
-    slices = Resampled(sliced, _FLOAT32, data, first + 1, axes[1], axes[2])
-    return Resampled(shape, dtype, slices, first, axes[0], Axis())
+    axes = [Axis() if _keeps(axis) else axis for axis in axes]
+    if (shape, dtype) == (data.shape, data.dtype) and all(axis == Axis() for axis in axes):
+        return data
+    return ResampledVolume(shape, dtype, data, first, axes)
+
+
+def _keeps(axis: Axis) -> bool:
+    """Whether it only copies, as in recipes that zoom most volumes by a factor of 1."""
+    return (axis.origin, axis.scale) == (0, 1) and axis.filter != tables.GAUSSIAN

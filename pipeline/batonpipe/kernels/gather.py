@@ -15,6 +15,8 @@ from . import launch
 from .convert import saturate, saturate_into
 from .tables import GATHER_JOB, MAX_AXES
 
+_SLAB = 1 << 17
+
 
 class Border(enum.IntEnum):
     """What lies outside the source. NONE promises that nothing outside is read."""
@@ -104,8 +106,24 @@ def gather_on_host(source: Array, how: Arrangement, target: Array) -> None:
             along_channels(np.array(values[channels] if len(values) > 1 else values, np.float32))
             for values in (how.mean, how.scale)
         )
+        if target.dtype == np.float32 and target.ndim > 3:
+            _normalize_volume(source, mean, scale, target)
+            return
         source = np.asarray((saturate(source, np.dtype(np.float32)) - mean) * scale)
     saturate_into(target, np.asarray(np.trunc(source)) if how.truncates else source)
+
+
+def _normalize_volume(source: Array, mean: Array, scale: Array, target: Array) -> None:
+    """In place and a slab at a time, which stays in the cache from one step to the next."""
+    mean, scale = (np.broadcast_to(each, target.shape) for each in (mean, scale))
+    step = max(1, _SLAB // target[0, 0].size)
+    for outer in range(len(target)):
+        for start in range(0, target.shape[1], step):
+            at = outer, slice(start, start + step)
+            slab = target[at]
+            saturate_into(slab, source[at])
+            slab -= mean[at]
+            slab *= scale[at]
 
 
 def _fill_values(values: Sequence[float], dtype: DType) -> Array:

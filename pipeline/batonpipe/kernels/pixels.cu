@@ -4,6 +4,8 @@
 
 // ---- Resize, mirror, normalise, transpose and convert: one thread per output pixel ----
 
+constexpr int MOST_CHANNELS = 4;
+
 struct Axis {
     double origin, scale, radius;
     i64 filter, start, step, count, shift, extent, taps, firsts, weights;
@@ -58,8 +60,12 @@ extern "C" __global__ void resample(const ResampleJob* jobs, const Axis* axes, c
     const i32 *tops = firsts + down.firsts, *lefts = firsts + across.firsts;
     const float *all_rows = weights + down.weights, *all_columns = weights + across.weights;
 
-    for (u32 item = first_item(); item < pixels; item += item_stride()) {
-        const u32 line = item / width, x = item - line * width;
+    // Many channels are the rows of a volume. They get a thread each, so neighbours read neighbours.
+    const u32 threads = channels > MOST_CHANNELS ? channels : 1;
+
+    for (u32 item = first_item(); item < pixels * threads; item += item_stride()) {
+        const u32 pixel = threads > 1 ? item / threads : item, own_channel = item - pixel * threads;
+        const u32 line = pixel / width, x = pixel - line * width;
         const u32 plane = line < height ? 0 : line / height, y = line - plane * height;
         const float *rows = all_rows + i64(y) * row_taps, *columns = all_columns + i64(x) * column_taps;
         const SOURCE* corner = job.source + plane * job.source_plane + tops[y] * job.source_row +
@@ -71,7 +77,7 @@ extern "C" __global__ void resample(const ResampleJob* jobs, const Axis* axes, c
             resample_channels<3>(job, corner, target, rows, row_taps, columns, column_taps, means);
             continue;
         }
-        for (int c = 0; c < channels; ++c) {
+        for (int c = own_channel; c < channels; c += threads) {
             TARGET* own = target + c * (job.target_channel ? job.target_channel : 1);
             resample_channels<1>(job, corner + c, own, rows, row_taps, columns, column_taps, means + c);
         }

@@ -54,7 +54,7 @@ def _blend_rows(
 
 
 @inner_jit
-def _filter_row(
+def filter_row(
     line: int, pitch: int, row: int, channels: int, count: int, taps: int, firsts: Any, weights: Any
 ) -> None:
     """Four pixels of four channels at a time. `pitch` parts the line's planes, or is 0."""
@@ -189,7 +189,7 @@ def uncompiled(source_name: str, target_name: str) -> CFunction:
                         source_like,
                     )
                     x_weights = pointer_to(x_tables[1], real)
-                    _filter_row(line, pitch, row, channels, count, across.taps, x_firsts, x_weights)
+                    filter_row(line, pitch, row, channels, count, across.taps, x_firsts, x_weights)
                     for run in range(channels if pitch else 1):
                         at = (
                             plane * job.target_plane + y * job.target_row + run * job.target_channel

@@ -12,7 +12,7 @@ from batonpipe_executor.batch import Array, DType, Shape
 from batonpipe_executor.deferred import Deferred, Renderer
 
 from . import launch
-from .tables import AXIS, NEAREST, RESAMPLE_JOB
+from .tables import AXIS, MOST_CHANNELS, NEAREST, RESAMPLE_JOB
 
 SOURCE_TYPES = frozenset(map(np.dtype, ("uint8", "int16", "uint16", "float32")))
 TARGET_TYPES = SOURCE_TYPES | {np.dtype("int8"), np.dtype("float16")}
@@ -120,7 +120,7 @@ def _run_group(
             each, shifts, source.shape[image.axis : image.axis + 2]
         )
         planes, channels = placement[-2:]
-        source = _with_contiguous_rows(source, image.axis, planes, channels, renderer.space.xp)
+        source = with_contiguous_rows(source, image.axis, planes, channels, renderer.space.xp)
         alive.append(source)  # It may be a copy, and the table holds only its address.
         size = source_type.itemsize
         reads = (address(source), source.strides[0] // size, source.strides[1] // size)
@@ -160,7 +160,8 @@ def run_tables(
     if renderer.gpu:
         from .taps import tap_tables
 
-        most = int((jobs["planes"] * axes["count"][::2] * axes["count"][1::2]).max())
+        threads = np.where(jobs["channels"] > MOST_CHANNELS, jobs["channels"], 1)
+        most = int((jobs["planes"] * axes["count"][::2] * axes["count"][1::2] * threads).max())
         kernel, taps = launch.kernel("pixels.cu", "resample", source, target), tap_tables(axes)
         launch.launch(renderer.gpu, kernel, most, jobs, axes, affine, *taps)
     else:
@@ -196,7 +197,7 @@ def reaches(axes: Array, extents: Array) -> tuple[Array, Array]:
     return low, np.maximum(high - low, 1)
 
 
-def _with_contiguous_rows(source: Array, axis: int, planes: int, channels: int, xp: Any) -> Array:
+def with_contiguous_rows(source: Array, axis: int, planes: int, channels: int, xp: Any) -> Array:
     source = source.reshape((planes, *source.shape[axis : axis + 2], channels))
     size, strides = source.dtype.itemsize, source.strides
     is_fine = strides[2] == channels * size and (channels == 1 or strides[3] == size)

@@ -3,6 +3,8 @@
 import numpy as np
 
 MAX_AXES = 8
+MOST_CHANNELS = 4
+"""A longer last axis is handled as a row, not as the channels of a pixel."""
 
 NEAREST, NEAREST_ROW, TRIANGLE, CUBIC, LANCZOS, GAUSSIAN = range(6)
 

@@ -14,6 +14,7 @@ from batonpipe_executor.deferred import Deferred, Renderer
 from .convert import LARGE, contiguous, saturate_into
 from .gather import Arrangement, Border, gather_on_device, gather_on_host
 from .resampled import SOURCE_TYPES, TARGET_TYPES, Axis, Croppable, Pass, Resampled, run_passes
+from .tables import MOST_CHANNELS
 
 _SMALLEST_PASS = 1024  # Below this many values, NumPy is done before the kernel is set up.
 _CHANNELS_BY_ORDER: dict[tuple[int, ...], int] = {(2, 0, 1): -1, (1, 2, 0): 0}
@@ -29,6 +30,8 @@ class View(Deferred):
     def render(cls, items: Sequence[Any], into: Sequence[Array], renderer: Renderer) -> None:
         passes, others = [], []
         for view, target in zip(items, into, strict=True):
+            if not renderer.gpu and len(view.shape) > 3 and not isinstance(view.source, Resampled):
+                view = View(view.shape, view.dtype, renderer.compute([view.source])[0], view.how)
             if not renderer.gpu and _render_directly(view, target):
                 continue
             if (fused := as_pass(view, target)) is not None:
@@ -66,7 +69,7 @@ def arrange(
 
 
 def _render_directly(view: View, target: Array) -> bool:
-    """A plain cast or a change between HWC and CHW, for which a resampling pass is too much."""
+    """What a resampling pass is too much for: a cast, HWC to CHW and back, or moving a volume."""
     source, how = view.source, view.how
     if not isinstance(source, np.ndarray):
         return False
@@ -74,6 +77,8 @@ def _render_directly(view: View, target: Array) -> bool:
     if how == whole and view.dtype != np.float16:  # NumPy is slow to round to that.
         saturate_into(target, source)
         return True
+    if source.ndim > 3:
+        return _render_volume(view, target)
     channels = _CHANNELS_BY_ORDER.get(how.axes)
     if channels is None or source.shape[channels] != 3 or source.size < LARGE:
         return False
@@ -83,6 +88,27 @@ def _render_directly(view: View, target: Array) -> bool:
 
     source, word = contiguous(source), np.dtype(f"u{source.itemsize}").type(0)
     transpose_three(source.ctypes.data, target.ctypes.data, source.size // 3, channels < 0, word)
+    return True
+
+
+def _render_volume(view: View, target: Array) -> bool:
+    """What keeps the order of the axes, and moves rows or pixels whole or normalises long rows."""
+    source, how, ndim = view.source, view.how, len(view.shape)
+    if how.axes != tuple(range(ndim)) or target.size < LARGE:
+        return False
+    has_rows = view.shape[-1] > MOST_CHANNELS
+    if _only_moves(view):
+        mirrored = max((axis for axis, step in enumerate(how.steps) if step < 0), default=0)
+        if mirrored >= ndim - 2 + has_rows and source[(0,) * mirrored].flags.c_contiguous:
+            from .rows_cpu import take_pixels
+
+            spans = list(zip(how.starts, how.steps, how.shape, strict=True))[: mirrored + 1]
+            if source.shape[mirrored + 1 :] == view.shape[mirrored + 1 :]:
+                take_pixels(source, [at + step * np.arange(n) for at, step, n in spans], target)
+                return True
+    elif not has_rows or view.dtype not in (source.dtype, np.float32):
+        return False
+    gather_on_host(source, how, target)
     return True
 
 
@@ -126,8 +152,8 @@ def as_pass(view: View, target: Array) -> Pass | None:
             or max(image.shape) > _LONGEST_AXIS
         ):
             return None
-        # Copying is resampling with one tap. Few trailing values are channels, many are a row.
-        has_channels = image.shape[-1] <= 4 or len(how.shape) == 4
+        # Copying is resampling with one tap.
+        has_channels = image.shape[-1] <= MOST_CHANNELS or len(how.shape) == 4
         axis = len(how.shape) - 2 - has_channels
         image = Resampled(image.shape, image.dtype, image, axis, Axis(), Axis())
     starts, shape, rest = how.split_window()

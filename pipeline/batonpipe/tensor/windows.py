@@ -61,8 +61,8 @@ def bound(
 
 
 def with_fill(how: Arrangement, layout: str, fill: Floats) -> Arrangement:
-    """Pad with one value, or with one per channel."""
-    channel_axis = layout.find("C")
+    """Pad with one value, or with one per channel. Without a layout, those are the last axis."""
+    channel_axis = layout.find("C") if layout else len(how.shape) - 1
     if len(fill) != 1 and (channel_axis < 0 or len(fill) != how.shape[channel_axis]):
         raise ValueError(
             f'fill_values has {len(fill)} values for an output of shape {how.shape} and layout "'

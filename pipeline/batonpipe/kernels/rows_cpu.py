@@ -1,0 +1,64 @@
+"""The CPU kernels that only move the pixels of rows: mirroring, and resizing by nearest neighbour.
+
+NumPy takes such pixels one at a time, at a third of the speed.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from batonpipe_executor.batch import Array
+
+from .jit import jit
+from .narrow import copy_bytes
+from .simd import pointer_to
+
+
+def take_pixels(source: Array, indices: Sequence[Array], target: Array) -> None:
+    """`target[...] = source[np.ix_(*indices)]`, where the last indexed axis has no gaps.
+
+    Any axes after that one are the pixel's.
+    """
+    *outer, columns = (each.astype(np.int64) for each in indices)
+    offsets = [each * stride for each, stride in zip(outer, source.strides, strict=False)]
+    rows = source.ctypes.data + functools.reduce(np.add.outer, offsets).ravel()
+    pixel = target.nbytes // (len(rows) * len(columns))
+    if pixel in (1, 2, 4) and (np.diff(columns) == -1).all():
+        word = np.dtype(f"u{pixel}").type(0)
+        _mirror(rows + columns[0] * pixel, len(columns), target.ctypes.data, pixel, word)
+        return
+    unit = next(size for size in (16, 4, 2, 1) if pixel % size == 0)
+    places = np.add.outer(columns * pixel, np.arange(0, pixel, unit)).ravel()
+    _pick(rows, places, unit, target.ctypes.data)
+
+
+@jit
+def _mirror(lasts: Any, count: int, target: int, size: int, like: Any) -> None:
+    for n in range(len(lasts)):
+        last, into = pointer_to(lasts[n], like), pointer_to(target + n * count * size, like)
+        for x in range(count):
+            into[x] = last[-x]
+
+
+@jit
+def _pick(rows: Any, offsets: Any, unit: int, target: int) -> None:
+    """From the row at each address, copy `unit` bytes at each offset."""
+    count, places = len(offsets), pointer_to(offsets.ctypes.data, np.int64(0))
+    for n in range(len(rows)):
+        row, into = rows[n], target + n * count * unit
+        if n and row == rows[n - 1]:
+            copy_bytes(into, into - count * unit, count * unit)
+        elif unit == 1:  # With a fixed size, a copy is one instruction.
+            for x in range(count):
+                copy_bytes(into + x, row + places[x], 1)
+        elif unit == 2:
+            for x in range(count):
+                copy_bytes(into + 2 * x, row + places[x], 2)
+        elif unit == 4:
+            for x in range(count):
+                copy_bytes(into + 4 * x, row + places[x], 4)
+        else:
+            for x in range(count):
+                copy_bytes(into + 16 * x, row + places[x], 16)
