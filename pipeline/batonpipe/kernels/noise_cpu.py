@@ -16,7 +16,7 @@ _1, _11, _27, _30, _31, _32 = map(np.uint64, (1, 11, 27, 30, 31, 32))
 
 
 @inner_jit
-def _word(key: Any, index: Any) -> Any:
+def word_at(key: Any, index: Any) -> Any:
     """A word of the SplitMix64 sequence that starts at `key`."""
     word = key + np.uint64(index + 1) * _STEP
     word = (word ^ (word >> _30)) * _FIRST
@@ -25,7 +25,7 @@ def _word(key: Any, index: Any) -> Any:
 
 
 @inner_jit
-def _uniform(word: Any) -> Any:
+def uniform_of(word: Any) -> Any:
     return np.int64(word >> _11) * 2.0**-53
 
 
@@ -37,7 +37,7 @@ def gaussian(jobs: Any, quantiles: Any, like: Any, _: Any) -> None:
         source, target = pointer_to(job.source, like), pointer_to(job.target, like)
         key, mean, stddev = job.key, job.mean, job.stddev
         for i in range(job.count):
-            word = _word(key, i)
+            word = word_at(key, i)
             # A float's exponent and leading bits are the step, and its other bits the fraction.
             place = same_bits(np.float32(np.int64(word >> _32 | _1))) - (127 << 23)
             step, fraction = place >> 17, np.float32(place & 0x1FFFF) * np.float32(2.0**-17)
@@ -53,7 +53,7 @@ def _poisson(rate: float, word: Any) -> Any:
     if rate > 1e15:
         return rate
     if rate < 16:
-        rest, term, events = _uniform(word), math.exp(-rate), 0.0
+        rest, term, events = uniform_of(word), math.exp(-rate), 0.0
         while rest >= term and events < 100:
             rest -= term
             events += 1
@@ -63,7 +63,7 @@ def _poisson(rate: float, word: Any) -> Any:
     b = 0.931 + 2.53 * math.sqrt(rate)
     a, drawn = -0.059 + 0.02483 * b, 0
     while True:
-        u, v = _uniform(_word(word, drawn)) - 0.5, _uniform(_word(word, drawn + 1))
+        u, v = uniform_of(word_at(word, drawn)) - 0.5, uniform_of(word_at(word, drawn + 1))
         drawn += 2
         edge = 0.5 - abs(u)
         events = np.floor((2 * a / edge + b) * u + rate + 0.43)
@@ -82,7 +82,7 @@ def shot(jobs: Any, _: Any, like: Any, __: Any) -> None:
         source, target = pointer_to(job.source, like), pointer_to(job.target, like)
         key, factor = job.key, job.factor
         for i in range(job.count):
-            target[i] = narrow(_poisson(source[i] / factor, _word(key, i)) * factor, like)
+            target[i] = narrow(_poisson(source[i] / factor, word_at(key, i)) * factor, like)
 
 
 @jit
@@ -94,7 +94,7 @@ def speckle(jobs: Any, _: Any, like: Any, __: Any) -> None:
         for i in range(job.count):
             target[i] = source[i]
         for pixel in range(job.count // channels):
-            draw = _word(key, pixel) >> _11
+            draw = word_at(key, pixel) >> _11
             if draw < noise_below:
                 first = (
                     pixel * channels

@@ -16,6 +16,7 @@ from ..operators import per_batch
 from .windows import Floats, Ints
 
 _FLOAT32, _INT32 = np.dtype(np.float32), np.dtype(np.int32)
+_WORTH_A_KERNEL = 1 << 16
 
 
 @per_batch(name="random.uniform", exclusive=["range | values"], independent=True)
@@ -69,6 +70,10 @@ def normal(
     """Draw from a normal distribution: a scalar, or an array of `shape` or like the input."""
 
     def draw(rng: Random, shape: Shape, mean: float, stddev: float) -> Array:
+        if dtype == _FLOAT32 and math.prod(shape) >= _WORTH_A_KERNEL:
+            from ..kernels.normal_cpu import normal_floats
+
+            return normal_floats(rng, shape, mean, stddev)
         return saturate(np.asarray(mean + stddev * rng.normal(shape)), dtype)
 
     return _draw(draw, rng, shape_like, shape, mean, stddev)
