@@ -9,6 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import volume_workloads
+
 sys.path.append(str(Path(__file__).resolve().parents[1] / "examples"))
 
 MEAN, STD = [123.675, 116.28, 103.53], [58.395, 57.12, 57.375]
@@ -76,6 +78,7 @@ WORKLOADS = {
     "two-views": recipe("two_views"),
     "ssd": recipe("ssd", needs_coco=True),
     "mixup": recipe("mixup"),
+    "volumes": Workload(volume_workloads.volumes, volume_workloads.BATCH_SIZE, is_recipe=True),
 }
 
 

@@ -32,7 +32,9 @@ def test_the_readme_resumes_with_the_very_next_batch(tmp_path, monkeypatch):
         assert (unbroken.run()[0].as_array() == names["images"].as_array()).all()
 
 
-@pytest.mark.parametrize("page", ["pipelines", "graphs", "operators", "sources", "failures", "gpu"])
+@pytest.mark.parametrize(
+    "page", ["pipelines", "graphs", "operators", "sources", "failures", "gpu", "volumes"]
+)
 def test_the_docs_examples_deliver_a_batch(page, tmp_path, monkeypatch):
     assert run_code(f"docs/{page}.md", tmp_path, monkeypatch)["pipe"].last_iteration.index == 0
 
