@@ -110,5 +110,11 @@ class Random:
         return parts
 
 
+def reserve(rng: Random, count: int) -> tuple[Keys, int]:
+    """For a kernel that draws `count` values by itself: the keys, and how many came before."""
+    rng._drawn += count
+    return np.asarray(rng._keys, np.uint64), rng._drawn - count
+
+
 def _extents(shape: int | Shape) -> Shape:
     return tuple(map(int, shape)) if hasattr(shape, "__iter__") else (int(shape),)

@@ -12,6 +12,8 @@ from batonpipe_executor.results import as_batch, as_sample
 
 from .arrays import host_sample, host_samples
 
+_LARGE_BYTES = 1 << 18
+
 
 class Promise(NamedTuple):
     """What the user has declared about one output."""
@@ -73,7 +75,8 @@ class Shaper:
                 batch = as_batch(Batch(items, promise.layout), size, np)
             except SampleError as failure:
                 raise ValueError(f"for sample {failure.sample}, {failure.__cause__}") from None
-            if len(set(batch.shapes)) == 1:
+            # One array saves calls, which are nothing beside a further copy of large samples.
+            if len(set(batch.shapes)) == 1 and batch.arrays[0].nbytes < _LARGE_BYTES:
                 batch = batch.with_data(read_only(np.stack(batch.arrays)))
         else:
             batch = as_batch(Batch(given.data, promise.layout or given.layout), size, np)
