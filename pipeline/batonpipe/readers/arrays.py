@@ -1,6 +1,7 @@
 """The reader of .npy files."""
 
 import io
+import os
 import time
 from typing import Any
 
@@ -13,7 +14,7 @@ from batonpipe_executor.urls import absolute, is_url, join, parent, shown
 
 from ..operators import reader
 from ..storage.ahead import Fetching, Span
-from ..storage.files import Storage
+from ..storage.files import Storage, read_open
 from ..storage.opening import open_regular, reason
 from ..tensor.windows import Floats, Ints
 from . import npy, regions
@@ -27,6 +28,7 @@ _RULES = [
     "roi_start | rel_roi_start",
     "roi_end | rel_roi_end | roi_shape | rel_roi_shape",
 ]
+_REGION = "roi_start", "rel_roi_start", "roi_end", "rel_roi_end", "roi_shape", "rel_roi_shape"
 _THROUGH_HOST: Any = {"through_host": True}
 _ONE_EACH = "Put one file name on each line, and nothing else."
 _SMALL_BYTES = 1 << 16
@@ -71,6 +73,7 @@ class NumpyReader(Fetching):
         else:
             raise ValueError("it has nothing to read. Pass file_root, file_list or files.")
         self._root, self._directory = "" if root == "." else root, absolute(root)
+        self._prefix = None if is_url(root) else os.path.join(self._directory, "")
         self._axes, self._policy, self._fill = roi_axes, out_of_bounds_policy, fill_value
         super().__init__(storage, is_url(self.span(0).path))
 
@@ -78,7 +81,14 @@ class NumpyReader(Fetching):
         return len(self._names)
 
     def span(self, index: int) -> Span:
-        return Span(join(self._directory, self._names[index]))
+        return Span(self._path(index))
+
+    def _path(self, index: int) -> str:
+        name = self._names[index]
+        # Joining costs a tenth of reading a small file, and only roots, drives and URLs need it.
+        if self._prefix is None or name[:1] in "/\\" or ":" in name:
+            return join(self._directory, name)
+        return self._prefix + name
 
     def __call__(
         self,
@@ -91,15 +101,8 @@ class NumpyReader(Fetching):
         roi_shape: PerSample[Ints] | None = None,
         rel_roi_shape: PerSample[Floats] | None = None,
     ) -> Array:
-        given = _own(
-            roi_start=roi_start,
-            rel_roi_start=rel_roi_start,
-            roi_end=roi_end,
-            rel_roi_end=rel_roi_end,
-            roi_shape=roi_shape,
-            rel_roi_shape=rel_roi_shape,
-        )
-        path = self.span(index).path
+        values = roi_start, rel_roi_start, roi_end, rel_roi_end, roi_shape, rel_roi_shape
+        given, path = _own(values) if any(values) else (), self._path(index)
         try:
             if is_url(path):
                 return self._select(npy.view(self.fetch(index)), given)
@@ -108,24 +111,27 @@ class NumpyReader(Fetching):
             why = reason(error, path)
             raise ValueError(f"the file cannot be read ({why}). {SKIP_HINT}") from error
 
-    def _select(self, array: Array, given: dict[str, Any]) -> Array:
+    def _select(self, array: Array, given: regions.Given) -> Array:
         if not given:
             return npy.ordinary(array)
         region = regions.locate(array.shape, self._axes, self._policy, given)
         return region.finish(array[(*region.inside, ...)], self._fill)
 
-    def _read_local(self, path: str, given: dict[str, Any]) -> Array:
+    def _read_local(self, path: str, given: regions.Given) -> Array:
         start = time.perf_counter()
         descriptor, size = open_regular(path)
-        with io.FileIO(descriptor) as file:
-            head = file.read(min(size, _SMALL_BYTES))
+        try:
+            head = read_open(descriptor, 0, size if size <= _SMALL_BYTES else npy.HEAD_BYTES)
             # Only this much tells slow storage from a large array.
             self.note_time(time.perf_counter() - start)
-            if len(head) == size:
-                return self._select(npy.view(np.frombuffer(head, np.uint8)), given)
+            if size <= _SMALL_BYTES:
+                return self._select(npy.view(head), given)
             header = npy.read_header(head, size)
             region = regions.locate(header.shape, self._axes if given else (), self._policy, given)
-            part = regions.read_part(file, header, region.inside)
+            with io.FileIO(descriptor, closefd=False) as file:
+                part = regions.read_part(file, header, region.inside)
+        finally:
+            os.close(descriptor)
         return region.finish(part, self._fill)
 
     def name(self, index: int) -> str:
@@ -138,10 +144,10 @@ class NumpyReader(Fetching):
         return digest(self._names, np.empty(0, np.int32))
 
 
-def _own(**arguments: Any) -> dict[str, Any]:
+def _own(values: tuple[Any, ...]) -> regions.Given:
     """A node gives this sample's values, and a constant comes once for each sample."""
-    own = {name: v[0] if type(v[0]) is tuple else v for name, v in arguments.items() if v}
-    return {name: values for name, values in own.items() if values}
+    own = [v[0] if v and type(v[0]) is tuple else v for v in values]
+    return tuple([(name, v) for name, v in zip(_REGION, own, strict=True) if v])
 
 
 def _packed(names: list[str]) -> PackedNames:

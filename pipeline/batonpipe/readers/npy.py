@@ -73,10 +73,11 @@ def _bad(text: str) -> ValueError:
     return ValueError(f"{text} {SKIP_HINT}")
 
 
-def view(data: Array) -> Array:
+def view(data: Array | bytes) -> Array:
     """The array in a whole file's bytes, in the file's order of axes and bytes."""
-    shape, dtype, is_fortran, offset = read_header(data[:HEAD_BYTES].tobytes(), len(data))
-    return np.ndarray(shape, dtype, data, offset, order="F" if is_fortran else "C")
+    head = data if isinstance(data, bytes) else data[:HEAD_BYTES].tobytes()
+    shape, dtype, is_fortran, offset = read_header(head, len(data))
+    return np.ndarray(shape, dtype, data, offset, None, "F" if is_fortran else "C")
 
 
 def ordinary(array: Array) -> Array:

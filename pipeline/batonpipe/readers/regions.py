@@ -1,9 +1,10 @@
 """The region of an .npy file that a reader is asked for, and how to read little more than that."""
 
+import functools
 import io
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+import operator
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -16,6 +17,8 @@ from ..tensor.windows import slice_window
 from .npy import Header, ordinary
 
 Policy: TypeAlias = Literal["error", "pad", "constant", "trim_to_shape"]
+Given: TypeAlias = tuple[tuple[str, tuple[float, ...]], ...]
+"""The reader's arguments by name, such as "rel_roi_start". One value suits every axis."""
 
 _CALL_BYTES = 1 << 15
 """A further call to read takes about as long as copying this much."""
@@ -39,12 +42,10 @@ class Region(NamedTuple):
         return padded
 
 
-def locate(
-    extents: Shape, axes: Shape, policy: Policy, given: Mapping[str, Sequence[float]]
-) -> Region:
-    """`given` has the reader's arguments, such as "rel_roi_start". One value suits every axis."""
+@functools.lru_cache(1024)
+def locate(extents: Shape, axes: Shape, policy: Policy, given: Given) -> Region:
     count = len(axes or extents)
-    for name, values in given.items():
+    for name, values in given:
         if len(values) not in (1, count):
             wanted = f"the roi_axes {list(axes)}" if axes else f"an array of shape {extents}"
             raise ValueError(
@@ -53,8 +54,8 @@ def locate(
             )
     if not all(-len(extents) <= axis < len(extents) for axis in axes):
         raise ValueError(f"roi_axes {list(axes)} do not fit an array of shape {extents}.")
-    named = {name.replace("roi_", ""): [*v] * (count // len(v)) for name, v in given.items()}
-    stand_in = Sample(np.broadcast_to(np.False_, extents))
+    named = {name.replace("roi_", ""): [*v] * (count // len(v)) for name, v in given}
+    stand_in = Sample(np.ndarray(extents, bool, b"\0", 0, (0,) * len(extents)))
     starts, shape = slice_window(stand_in, None, None, (False, False), axes, None, **named)
     inside = tuple(
         slice(min(max(start, 0), extent), min(max(start + length, 0), extent))
@@ -62,7 +63,9 @@ def locate(
     )
     if policy == "trim_to_shape":
         starts, shape = [s.start for s in inside], [s.stop - s.start for s in inside]
-    elif policy == "error" and inside != tuple(map(slice, starts, np.add(starts, shape))):
+    elif policy == "error" and inside != tuple(
+        map(slice, starts, map(operator.add, starts, shape))
+    ):
         raise ValueError(
             f"the region of shape {tuple(shape)} at {tuple(starts)} reaches outside the array of "
             f'shape {extents}. Pass out_of_bounds_policy="pad" or "trim_to_shape".'
