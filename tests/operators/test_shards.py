@@ -256,3 +256,16 @@ def test_the_example_resumes_from_a_url(photos, tmp_path, monkeypatch, capsys):
     assert "Resumed exactly" in capsys.readouterr().out
     _, labels = ours(lambda lib: names["graph"](lib, str(tmp_path)), batch_size=10).run()
     assert sorted(labels.as_array().ravel().tolist()) == list(range(0, 1000, 111))
+
+
+def test_mistakes_in_lists_show_no_signature(tmp_path):
+    url = "memory://folder/a.jpg?sig=hidden"
+    (listed := tmp_path / "list.txt").write_text(f"{url} 1\n{url}\n")
+    for reader, arguments, message in [
+        ("numpy", {"file_list": listed}, "a.jpg' has no label"),
+        ("file", {"file_list": listed}, "a.jpg' has no label"),
+        ("file", {"files": [url], "labels": [2**40]}, "a.jpg: the label"),
+    ]:
+        with pytest.raises(OperatorError, match=message) as caught:
+            reading(reader, **arguments).build()
+        assert "hidden" not in str(caught.value)

@@ -4,13 +4,16 @@ import gzip
 import io
 import os
 import tarfile
+import time
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
 from batonpipe import OperatorError, types
 from batonpipe.readers import tar
 from batonpipe.readers.shards import FormatError
+from batonpipe.storage.files import Storage
 from support.graphs import dalis, ours, take
 from support.shards import dalis_index, epoch, mutations, patch, reading, write_tar
 
@@ -270,3 +273,48 @@ def test_a_fuzzed_index_never_gives_wrong_bytes(plain, version):
         except OperatorError as error:
             outcomes.add(type(error.__cause__))
     assert outcomes == {ValueError}
+
+
+@pytest.mark.parametrize("format", [tarfile.GNU_FORMAT, tarfile.PAX_FORMAT])
+@pytest.mark.parametrize("stem", ["é", "x" * 110, "x" * 3000], ids=len)
+def test_a_stale_index_is_noticed_whatever_the_names(tmp_path, format, stem):
+    files = [(stem + name, content) for name, content in PLAIN]
+    path = write_tar(tmp_path / "a.tar", files, format)
+    index = dalis_index("wds2idx", path)
+    assert epoch(pairs(path, index_paths=index)) == PAIRS
+    files[2:4] = files[3], files[2]
+    write_tar(path, files, format)
+    with pytest.raises(OperatorError, match="its index is stale"):
+        epoch(pairs(path, index_paths=index))
+
+
+def test_long_names_cost_no_further_read(tmp_path):
+    files = [("x" * 600 + name, content) for name, content in PLAIN]
+    pipe = pairs(write_tar(tmp_path / "a.tar", files, tarfile.PAX_FORMAT))
+    pipe.build()
+    with mock.patch.object(Storage, "read", autospec=True, side_effect=Storage.read) as read:
+        assert epoch(pipe) == PAIRS
+    assert read.call_count == len(PAIRS)
+
+
+def test_samples_that_are_added_without_changing_size_or_date_are_found(tmp_path):
+    for count in (2, 4):
+        os.utime(path := write_tar(tmp_path / "a.tar", PLAIN[: 2 * count]), (0, 0))
+        assert os.path.getsize(path) == 10240
+        assert epoch(pairs(path)) == PAIRS[:count]
+        time.sleep(0.02)  # A file system's clock is coarse.
+
+
+def test_an_index_fits_the_old_gnu_format(tmp_path):
+    """It gives a name of 100 bytes a header of its own."""
+    name = "x" * 96 + ".jpg"
+    path = Path(write_tar(tmp_path / "a.tar", [(name, b"1")]))
+    long = tarfile.TarInfo("././@LongLink")
+    long.type, long.size = tarfile.GNUTYPE_LONGNAME, 101
+    path.write_bytes(long.tobuf() + name.encode().ljust(512, b"\0") + path.read_bytes())
+    index = dalis_index("wds2idx", str(path))
+    assert epoch(pairs(path, index_paths=index, ext="jpg")) == [(b"1",)]
+
+
+def test_a_stray_semicolon_asks_for_no_further_files(mixed):
+    assert epoch(pairs(mixed[0], ext="jpg;")) == epoch(pairs(mixed[0], ext="jpg"))

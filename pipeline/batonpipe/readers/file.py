@@ -149,7 +149,7 @@ def _given_labels(files: tuple[str, ...], labels: tuple[float, ...] | None) -> n
         return by_position(len(files))
     if len(labels) != len(files):
         raise ValueError(f"it got {len(files)} files and {len(labels)} labels. Give one per file.")
-    return as_labels(labels, lambda index: f"labels[{index}], for {files[index]}")
+    return as_labels(labels, lambda index: f"labels[{index}], for {urls.shown(files[index])}")
 
 
 def _read(path: str, limit: int = MAX_FILE_BYTES) -> bytes:

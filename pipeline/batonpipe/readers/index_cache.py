@@ -32,14 +32,16 @@ class IndexCache:
         self._kind, self.folder = kind, _user_cache() / "batonpipe" / "indexes"
         self._has_warned = False
 
-    def _entry(self, path: str, stat: Stat) -> Path:
-        place = shown(path) if is_url(path) else os.path.realpath(path)
-        key = json.dumps([_VERSION, self._kind, place, *stat])
-        return self.folder / hashlib.sha256(key.encode()).hexdigest()[:40]
+    def entry(self, path: str, stat: Stat) -> Path | None:
+        """None if nothing would tell that the shard has changed."""
+        # Copying and unpacking can set a file's date, but not the time of its last change.
+        place = [shown(path)] if is_url(path) else [os.path.realpath(path), _changed(path)]
+        key = json.dumps([_VERSION, self._kind, *place, *stat])
+        return self.folder / hashlib.sha256(key.encode()).hexdigest()[:40] if stat.version else None
 
-    def load(self, path: str, stat: Stat) -> Sequence[Array] | None:
+    def load(self, entry: Path) -> Sequence[Array] | None:
         try:
-            body = envelope.unseal("index", self._entry(path, stat).read_bytes())[1]
+            body = envelope.unseal("index", entry.read_bytes())[1]
         except (OSError, envelope.DamageError):
             return None
         file, arrays = io.BytesIO(body), []
@@ -47,16 +49,14 @@ class IndexCache:
             arrays.append(np.load(file, allow_pickle=False))
         return arrays
 
-    def store(self, path: str, stat: Stat, arrays: Sequence[Array]) -> None:
-        if not stat.version:  # Nothing would tell that the shard has changed.
-            return
+    def store(self, entry: Path, arrays: Sequence[Array]) -> None:
         file = io.BytesIO()
         for array in arrays:
             np.save(file, array, allow_pickle=False)
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
             sealed = envelope.seal("index", _VERSION, file.getvalue())
-            envelope.write_atomically(self._entry(path, stat), sealed)
+            envelope.write_atomically(entry, sealed)
         except OSError as error:
             has_warned, self._has_warned = self._has_warned, True
             if not has_warned:
@@ -65,6 +65,10 @@ class IndexCache:
                     "Point XDG_CACHE_HOME at a folder that can be written, or pass index files.",
                     *(self.folder, error.strerror),
                 )
+
+
+def _changed(path: str) -> str:
+    return str(os.stat(path).st_ctime_ns)
 
 
 def _user_cache() -> Path:

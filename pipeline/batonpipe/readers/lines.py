@@ -13,7 +13,7 @@ import re
 from functools import partial
 from typing import Any, NamedTuple
 
-from batonpipe_executor.urls import is_url, join
+from batonpipe_executor.urls import is_url, join, shown
 
 from ..storage.files import Storage
 from .folders import DEFAULT_FILTERS
@@ -63,8 +63,9 @@ class LineError(ValueError):
     """What is wrong with a line, and its number."""
 
     def __init__(self, number: int, line: str, fault: str, advice: str = EXPECTED) -> None:
-        shown = line if len(line) < 200 else f"{line[:100]}...{line[-60:]}"
-        super().__init__(f"line {number}: {shown!r} {fault}. {advice}")
+        line = shown(line)
+        line = line if len(line) < 200 else f"{line[:100]}...{line[-60:]}"
+        super().__init__(f"line {number}: {line!r} {shown(fault)}. {advice}")
 
 
 class _Top:

@@ -111,13 +111,15 @@ class Sharded(Fetching, Generic[S]):
             if self._indexes:
                 return self._open_indexed(number)
             stat = self.storage.stat(path)
-            if (index := self._cache.load(path, stat)) is not None:
+            entry = self._cache.entry(path, stat)
+            if entry and (index := self._cache.load(entry)) is not None:
                 with contextlib.suppress(FormatError):  # A file can change and keep its date.
                     return self.adopt(path, stat.size, index, False)
             with self.storage.open(path) as file:
                 index = self.scan(file, stat.size, partial(progress.reach, number))
             progress.reach(number, stat.size)
-            self._cache.store(path, stat, index)
+            if entry:
+                self._cache.store(entry, index)
             return self.adopt(path, stat.size, index, False)
         except FormatError as error:
             remedy = self._compression(path) or "Fetch or write it again, or leave it out."
@@ -142,7 +144,10 @@ class Sharded(Fetching, Generic[S]):
             ) from None
 
     def _compression(self, path: str) -> str | None:
-        head = self.storage.read(path, 0, 8)
+        try:
+            head = self.storage.read(path, 0, 8)
+        except OSError as error:
+            raise unreadable("the shard", path, error) from error
         name = next((name for magic, name in _COMPRESSIONS.items() if head.startswith(magic)), None)
         return name and f"It is compressed with {name}, which allows no seeking. Decompress it."
 

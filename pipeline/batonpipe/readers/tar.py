@@ -3,6 +3,8 @@
 `tarfile` is several times slower, and takes a damaged header or a cut for the archive's end.
 """
 
+import contextlib
+import re
 import zlib
 from collections.abc import Iterator
 from typing import BinaryIO
@@ -15,6 +17,7 @@ _ZEROS = bytes(BLOCK)
 _FILES, _WITHOUT_DATA = b"0\x007", b"123456"
 _LONGEST_EXTENSION = 1 << 24
 _ADLER_MODULUS = 65521
+_ESCAPE = re.compile(rb"\\([0-3][0-7]{2}|[abfnrtv\\])")
 
 
 def members(file: BinaryIO, size: int, at: int = 0) -> Iterator[tuple[bytes, int, int]]:
@@ -39,10 +42,7 @@ def members(file: BinaryIO, size: int, at: int = 0) -> Iterator[tuple[bytes, int
         if is_extension:
             if length > _LONGEST_EXTENSION:
                 raise _damaged(at)
-            if kind == ord("L"):
-                extended[b"path"] = file.read(length).partition(b"\0")[0]
-            elif kind in b"xX":
-                extended |= _records(file.read(length), at)
+            extended |= _extension(kind, file.read(length), at)
         else:
             if kind in b"SM" or (extended and any(b"GNU.sparse" in key for key in extended)):
                 raise FormatError(f"the member at offset {at} is sparse or split, so not one range")
@@ -73,15 +73,38 @@ def stated_size(header: bytes, at: int) -> int:
     return size
 
 
-def may_be_named(header: bytes, name: bytes) -> bool:
-    """False if the header alone says otherwise. `name` may be only a dot and an extension."""
-    stored = name_in(header)
-    if stored == name or header[156] not in _FILES:
-        return header[156] in _FILES
-    # Each program shortens or respells in its own way a name that it gives in an extended header.
+def is_file(header: bytes) -> bool:
+    return header[156] in _FILES
+
+
+def is_named(stored: bytes, name: bytes) -> bool:
+    """`name` is from an index. It may be only a dot and an extension, or have tar's escapes."""
     if name.startswith(b".") and b"/" not in name:
-        return stored.endswith(name) or len(stored) >= 97 or not name.isascii()
-    return len(name) >= 100 or not name.isascii() or b"\\" in name  # wds2idx may escape it.
+        return stored.endswith(name)
+    return stored == name or stored == _ESCAPE.sub(_unescaped, name)
+
+
+def _unescaped(match: re.Match[bytes]) -> bytes:
+    return match[0].decode("unicode_escape").encode("latin-1")
+
+
+def extensions_at_end(data: bytes) -> dict[bytes, bytes]:
+    """What the extended headers at the end of these blocks say of the header that follows."""
+    found: dict[bytes, bytes] = {}
+    end = len(data)
+    for at in range(end - BLOCK, -1, -BLOCK):
+        if (kind := data[at + 156]) in b"xXLK":
+            with contextlib.suppress(FormatError):  # Most blocks are no headers.
+                length, start = stated_size(data[at : at + BLOCK], at), at + BLOCK
+                if start + padded(length) == end:
+                    found, end = _extension(kind, data[start : start + length], at) | found, at
+    return found
+
+
+def _extension(kind: int, data: bytes, at: int) -> dict[bytes, bytes]:
+    if kind == ord("L"):
+        return {b"path": data.partition(b"\0")[0]}
+    return _records(data, at) if kind in b"xX" else {}
 
 
 def name_in(header: bytes) -> bytes:

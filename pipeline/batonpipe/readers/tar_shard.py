@@ -11,7 +11,7 @@ from .names import to_text
 from .shards import FormatError, compact, digest
 from .tar import BLOCK
 
-_PROBED_BYTES, _TAIL_BYTES, _EXTENDED_BYTES = 4096, 1 << 16, 2048
+_PROBED_BYTES, _TAIL_BYTES, _EXTENDED_BYTES = 4096, 1 << 16, 1 << 16
 
 
 class TarShard:
@@ -43,6 +43,10 @@ class TarShard:
         """By sample and output: the offset, which is 0 for a missing file, the size and suffix."""
         self._keys: bytes = index.keys[kept.repeat(lengths)].tobytes()
         self._key_starts = compact(np.concatenate([[0], lengths[kept].cumsum()]))
+        longest = int(lengths.max(initial=0)) + max(map(len, self._suffixes), default=0)
+        is_plain = longest <= 100 and self._keys.isascii() and index.suffixes.max(initial=0) < 128
+        self.lead = BLOCK if is_plain else tar.padded(longest) + 3 * BLOCK
+        """How much to read in front of a file, so as to have the headers that name it."""
         self.digest = digest(self.table[:, :, 1], self._probes())
 
     def __len__(self) -> int:
@@ -60,26 +64,33 @@ class TarShard:
         found, present = [], np.argwhere(self.table[:, :, 0])
         for sample, output in present[[0, -1]].tolist() if len(present) else ():
             offset, size, suffix = self.table[sample, output].tolist()
-            data = self._storage.read(self._path, offset - BLOCK, BLOCK + min(size, _PROBED_BYTES))
-            self.check(data[:BLOCK], offset, size, self.name(sample, suffix))
-            found.append(data[BLOCK:])
+            lead = min(self.lead, offset)
+            data = self._storage.read(self._path, offset - lead, lead + min(size, _PROBED_BYTES))
+            if len(data) < lead:
+                raise FormatError(f"the file ends before offset {offset}")
+            self.check(data[:lead], offset, size, self.name(sample, suffix))
+            found.append(data[lead:])
         return found
 
-    def check(self, header: bytes, offset: int, size: int, name: bytes) -> None:
-        """That the header in front of `offset` is sound, and is that of this file."""
-        at = offset - BLOCK
-        if len(header) < BLOCK:
-            raise FormatError(f"the file ends before offset {offset}")
-        stated, is_named = tar.stated_size(header, at), tar.may_be_named(header, name)
-        if stated == size and is_named:
+    def check(self, front: bytes, offset: int, size: int, name: bytes) -> None:
+        """That the header in `front`, which ends at `offset`, is sound and is that of this file."""
+        at, header = offset - BLOCK, front[-BLOCK:]
+        stored, stated = tar.name_in(header), tar.stated_size(header, at)
+        if stored == name and stated == size and tar.is_file(header):
             return
-        # Rarely, a PAX header in front overrules a size or a short name.
+
+        def fits(before: bytes) -> bool:
+            extended = tar.extensions_at_end(before)
+            has_size = stated == size or extended.get(b"size") == b"%d" % size
+            return has_size and tar.is_named(extended.get(b"path") or stored, name)
+
+        # Each program shortens or respells a name that it gives in an extended header.
         start = max(0, at - _EXTENDED_BYTES)
-        before = self._storage.read(self._path, start, at - start)
-        has_size = stated == size or b" size=%d\n" % size in before
-        if not (has_size and (is_named or (b" path=" in before and name + b"\n" in before))):
+        if not tar.is_file(header) or not (
+            fits(front[:-BLOCK]) or fits(self._storage.read(self._path, start, at - start))
+        ):
             raise FormatError(
-                f'at offset {offset} lies "{to_text(tar.name_in(header))}" of {stated} bytes, '
+                f'at offset {offset} lies "{to_text(stored)}" of {stated} bytes, '
                 f'not "{to_text(name)}" of {size}'
             )
 
@@ -104,10 +115,11 @@ def _past_long_names(storage: Storage, path: str, index: Components) -> Array:
     table = index.table.copy()
     keys, suffixes = (np.diff(np.flatnonzero(each == 0), prepend=-1) - 1 for each in index[1:])
     lengths = keys[table[:, SAMPLE]] + suffixes[table[:, SUFFIX]]
-    long = np.flatnonzero(lengths > 100)
-    if (
-        len(long)
-        and storage.read(path, table.item(long[0], OFFSET) - BLOCK, BLOCK)[156:157] == b"L"
-    ):
-        table[long, OFFSET] += (lengths[long] // BLOCK + 2) * BLOCK
+    # Only the older GNU format takes a name of just 100 bytes for a long one.
+    for long in map(np.flatnonzero, (lengths > 100, lengths == 100)):
+        if (
+            len(long)
+            and storage.read(path, table.item(long[0], OFFSET) - BLOCK, BLOCK)[156:157] == b"L"
+        ):
+            table[long, OFFSET] += (lengths[long] // BLOCK + 2) * BLOCK
     return table

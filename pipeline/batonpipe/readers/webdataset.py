@@ -16,7 +16,6 @@ from ..storage.ahead import Span
 from . import components
 from .names import to_text
 from .shards import FormatError, Index, Reach, Sharded, misfit
-from .tar import BLOCK
 from .tar_shard import TarShard, checked
 
 _log = logging.getLogger("batonpipe")
@@ -24,6 +23,11 @@ _log = logging.getLogger("batonpipe")
 
 def _count(arguments: Mapping[str, Any]) -> int:
     return max(1, len(arguments["ext"]))
+
+
+def _spellings(ext: str) -> list[str]:
+    """A stray semicolon does not ask for files without an extension, as "" does."""
+    return [each for each in ext.split(";") if each] or [""]
 
 
 @reader(name="readers.webdataset", devices=["cpu"], outputs=_count)
@@ -68,7 +72,7 @@ class WebdatasetReader(Sharded[TarShard]):
         if len(self._dtypes) != len(ext) or np.dtype(bool) in self._dtypes:
             raise ValueError("dtypes needs a type of integer or float for each entry of ext.")
         self._folds_case = not case_sensitive_extensions
-        self._wanted = [set((e.lower() if self._folds_case else e).split(";")) for e in ext]
+        self._wanted = [set(_spellings(e.lower() if self._folds_case else e)) for e in ext]
         super().__init__(paths, index_paths, storage_options)
         self._check_extensions()
         if settings.on_error == "raise":  # Now is better than hours into the run.
@@ -112,19 +116,19 @@ class WebdatasetReader(Sharded[TarShard]):
         return f'the {size} bytes of "{ext}" are no whole number of {dtype} values. {SKIP_HINT}'
 
     def span(self, index: int) -> Span:
-        """From the header of the sample's first wanted file to the end of its last."""
+        """From the headers of the sample's first wanted file to the end of its last."""
         number, sample = self.find(index)
         rows = [row for row in self.shards[number].table[sample].tolist() if row[0]]
         if not rows:
             return Span(self.paths[number], 0, 0)
-        start, last = min(rows)[0] - BLOCK, max(rows)
+        start, last = max(0, min(rows)[0] - self.shards[number].lead), max(rows)
         return Span(self.paths[number], start, last[0] + last[1] - start)
 
     def __call__(self, index: int) -> tuple[Array, ...]:
         number, sample = self.find(index)
         shard, data, outputs = self.shards[number], self.load(index), list[Array]()
         rows = shard.table[sample].tolist()
-        start = min([row[0] for row in rows if row[0]], default=0) - BLOCK
+        start = max(0, min([row[0] for row in rows if row[0]], default=0) - shard.lead)
         for (offset, size, suffix), dtype in zip(rows, self._dtypes, strict=True):
             if size % dtype.itemsize or (not offset and self._missing == "error"):
                 raise ValueError(self._fault(len(outputs), offset, size))
@@ -133,8 +137,8 @@ class WebdatasetReader(Sharded[TarShard]):
                 if at + size > len(data):
                     raise FormatError(f"the file ends before offset {offset + size}")
                 if offset:
-                    header = data[at - BLOCK : at].tobytes()
-                    shard.check(header, offset, size, shard.name(sample, suffix))
+                    front = data[max(0, at - shard.lead) : at].tobytes()
+                    shard.check(front, offset, size, shard.name(sample, suffix))
             except FormatError as error:
                 raise misfit(error) from None
             outputs.append(data[at : at + size].view(dtype))
