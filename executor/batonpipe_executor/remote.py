@@ -45,7 +45,10 @@ class Remote:
                 return action(*self._locate(url))
             except Exception as error:
                 # The new error is raised outside, so that its context cannot show this one.
-                why = scrubbed(f"{type(error).__name__}: {error}", url, self._options)
+                told = error.__cause__ if isinstance(error, FileNotFoundError) else None
+                why = scrubbed(
+                    f"{type(told or error).__name__}: {told or error}", url, self._options
+                )
                 is_missing, remedy = _is_missing(error), _lasting(error)
             if is_missing:
                 raise FileNotFoundError(errno.ENOENT, "there is no such object", shown(url))
@@ -105,7 +108,12 @@ class Remote:
                 system.pipe_file(partial := f"{path}.{_jitter.getrandbits(32):08x}.tmp", data)
                 system.mv(partial, path)
 
-        self.call(url, "written", put)
+        try:
+            self.call(url, "written", put)
+        except FileNotFoundError:
+            raise StorageError(
+                f"{shown(url)} has no bucket or folder. Create that first."
+            ) from None
 
 
 _OBJECT_STORES = frozenset({"s3", "gs", "gcs", "abfs", "az", "oci", "oss", "memory"})

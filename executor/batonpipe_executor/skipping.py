@@ -13,7 +13,7 @@ _MACHINE_ERRORS = MemoryError, ConnectionError, TimeoutError, ChildProcessError,
 _MACHINE_CODES = [
     code
     for code, name in errno.errorcode.items()
-    if re.fullmatch("E([MN]FILE|NOMEM|NOBUFS|NOSPC|DQUOT|STALE|NOTCONN|NET.*|HOST.*)", name)
+    if re.fullmatch("E([MN]FILE|IO|NOMEM|NOBUFS|NOSPC|DQUOT|STALE|NOTCONN|NET.*|HOST.*)", name)
 ]
 _NO_MEMORY = re.compile(
     "out of memory|insufficient memory|allocate memory|bad_alloc", re.IGNORECASE

@@ -13,7 +13,8 @@ _USER = re.compile(
     r"(?<=://)(?:[^/\s:\[]*:(?!\d*/)[^\s@]*@(?:[^/\s]*@)?"
     r"|(?<!abfs://)(?<!abfss://)(?<!az://)[^/\s]*@)"
 )
-_QUERY = re.compile(r"\?[^\s'\"]*=[^\s'\"]*")
+# Without an equals sign, a question mark may be a wildcard, unless a long token follows it.
+_QUERY = re.compile(r"\?(?:[^\s'\"]*=[^\s'\"]*|[\w%+-]{16,}(?![^\s'\"]))")
 _SECRET_NAME = re.compile("key|secret|token|pass|credential|auth|sig|connection_string", re.I)
 
 
@@ -24,7 +25,7 @@ def is_url(path: str | os.PathLike[str]) -> bool:
 def location(value: Any) -> str:
     """What the user gave as a path or URL."""
     if not isinstance(value, str | os.PathLike) and not hasattr(value, "protocol"):
-        raise TypeError(f"expected a path or a URL, got {value!r:.60}")
+        raise TypeError(f"expected a path or a URL, got {type(value).__name__}")
     text = (
         str(value) if getattr(value, "protocol", "") else os.fsdecode(value)
     )  # A `UPath` has one.

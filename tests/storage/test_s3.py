@@ -63,6 +63,8 @@ def test_a_checkpoint_moves_between_a_disk_and_a_bucket(bucket, photos):
         assert take(pipe, 4) == expected
     with pytest.raises(CheckpointError, match=r"s3://data/run/b\.ckpt: there is no such object"):
         Checkpoint.load("s3://data/run/b.ckpt", bucket.options)
+    with pytest.raises(CheckpointError, match="no bucket"):
+        checkpoint.save("s3://absent/a.ckpt", bucket.options)
 
 
 def test_lists_and_annotations_are_read_from_a_bucket(bucket, photos, tmp_path):
@@ -212,6 +214,8 @@ def test_a_urls_password_and_query_appear_nowhere(photos, monkeypatch):
         assert np.array_equal(jpegs.at(0), np.fromfile(photos / "class0/0000.jpg", np.uint8))
         with make(files=[f"http://{place}?sig=renewed"], checkpoint=pipe.checkpoint()) as resumed:
             assert content(resumed.run()) == content(outputs)
+        names = Storage().listing(f"http://127.0.0.1:{web.server_port}/?sig=1")
+        assert names == [path.relative_to(photos).as_posix() for path in sorted(photos.glob("*/*"))]
         web.shutdown()
     with pytest.raises(OperatorError, match="Check the network") as raised:
         make(files=[f"http://user:hunter2@{place}?sig=opensesame"]).run()
@@ -224,6 +228,7 @@ def test_a_urls_password_and_query_appear_nowhere(photos, monkeypatch):
     [
         ("s3://id:se/cr+et@bucket/a.tar", "s3://bucket/a.tar"),
         ("https://token@host:8080/a@2x.jpg?sig=1&b=2", "https://host:8080/a@2x.jpg"),
+        ("https://host/a.tar?0123456789abcdef", "https://host/a.tar"),
         ("ftp://me:p@ss@host/a", "ftp://host/a"),
         ("cache::http://[::1]:80/a@b", "cache::http://[::1]:80/a@b"),
         ("abfs://box@account.net/a?.tar", "abfs://box@account.net/a?.tar"),

@@ -55,6 +55,9 @@ class Fetching:
         """What an item has lately taken."""
         self._stop = weakref.finalize(self, _stop, storage, self._requests)
 
+    def __len__(self) -> int:
+        raise NotImplementedError
+
     def span(self, index: int) -> Span:
         raise NotImplementedError
 
@@ -93,7 +96,7 @@ class Fetching:
         if not self.is_remote:
             return 0
         size = self._bytes or self.span(0).length
-        return max(1, min(_AHEAD_ITEMS, int(_AHEAD_BYTES / size))) if size else 1
+        return max(1, min(_AHEAD_ITEMS, len(self), int(_AHEAD_BYTES / size))) if size else 1
 
     def expect(self, indices: Sequence[int]) -> None:
         """These items come after those that it already knows of."""

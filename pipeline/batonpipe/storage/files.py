@@ -17,7 +17,16 @@ from .opening import open_regular
 
 _ONE_READ = 2**30  # Systems cut a single read short at about twice this.
 _STREAM_BYTES = 8 << 20
-_VERSIONS = ("ETag", "etag", "generation", "LastModified", "last_modified", "mtime", "created")
+_VERSIONS = (
+    "ETag",
+    "etag",
+    "generation",
+    "LastModified",
+    "Last-Modified",
+    "last_modified",
+    "mtime",
+    "created",
+)
 
 
 class Stat(NamedTuple):
@@ -88,7 +97,7 @@ class Storage:
             prefix = root.rstrip("/") + "/"
             return [p[len(prefix) :] for p in system.find(root) if p.startswith(prefix)]
 
-        names = self._remote.call(url, "listed", find)
+        names = self._remote.call(without_query(url)[0], "listed", find)
         return sorted(name for name in names if name and not name.endswith("/"))
 
 
