@@ -1,5 +1,6 @@
 """`batonpipe diff` names the first place where runs or ranks part."""
 
+import functools
 import itertools
 import json
 
@@ -113,6 +114,64 @@ def test_the_faults_of_a_job_are_found(record):
     assert unsharded == [("overlapping shards", 0, "readers.dataset", 1)]
     seeded = diff(*job(record, odd_one={"shuffle_seed": 5}))
     assert [each[0] for each in seeded] == ["state", "overlapping shards"]
+
+
+def test_the_rank_that_stands_alone_is_named(record):
+    sound = job(record)[1:]
+    odd = record(4, 0, 3, shard_id=0, num_shards=3, width=9)
+    assert diff(odd, *sound) == [("size", 0, "pad", 0)]
+
+
+def test_the_shards_of_one_process_are_ranks(record):
+    shards = [record(rank=0, world=1, shard_id=shard, num_shards=3) for shard in (0, 1)]
+    assert diff(*shards) == [("missing rank", None, None, 2)]
+
+
+def test_a_restarted_job_and_shards_of_even_sizes_agree(record):
+    paths = *job(record, steps=2), *job(record, steps=3)
+    assert "agree in 3 iterations" in CliRunner().invoke(main, ["diff", *paths]).stdout
+    items = [np.zeros(2 + n // 8, np.int32) for n in range(24)]
+    assert diff(*job(record, items=items, random_shuffle=False, width=-1)) == []
+
+
+def test_a_source_may_know_its_rank_but_not_have_other_sizes(tmp_path, monkeypatch):
+    def rows(rank, width, step):
+        return np.full((2, width), rank)
+
+    def run(rank, width):
+        monkeypatch.setenv("RANK", str(rank))
+        source = functools.partial(rows, rank, width)
+        take(pipe := pipeline_def(lambda: fn.external_source(source))(batch_size=2), 2)
+        pipe.close()
+        return pipe.dump_recording(tmp_path)
+
+    assert diff(run(0, 3), run(1, 3)) == []
+    assert diff(run(0, 3), run(1, 4)) == [("size", 0, "external_source", 1)]
+
+
+def test_ranks_with_other_datasets_do_not_overlap(record):
+    paths = [record(2, rank, 2, items=ITEMS[rank:], random_shuffle=False) for rank in (0, 1)]
+    assert [each[0] for each in diff(*paths)] == ["state"]
+
+
+def test_a_restore_does_not_hide_an_earlier_difference(record, tmp_path):
+    pipe = graph(hidden=iter([0, 0, 1] + [0] * 9))
+    start = pipe.checkpoint()
+    take(pipe, 3)
+    pipe.restore(start)
+    take(pipe, 3)
+    assert diff(record(), pipe.dump_recording(tmp_path)) == [("data", 1, "python_function", 0)]
+
+
+def test_an_agreement_hides_no_failure_and_no_gap(record):
+    def failing(count):
+        return record(items=ITEMS, hidden=iter([0] * count))
+
+    assert diff(failing(4), failing(5))[0][:2] == ("failure", 2)
+    result = CliRunner().invoke(main, ["diff", failing(4), failing(4)])
+    assert result.exit_code == 0 and "then failed" in result.stdout
+    paths = record(), record(enable_checkpointing=False)
+    assert "states were not compared" in CliRunner().invoke(main, ["diff", *paths]).stdout
 
 
 def test_bad_input_has_status_2(record, tmp_path):

@@ -3,14 +3,17 @@
 import itertools
 import json
 import time
+from contextlib import closing
 
 import numpy as np
 import pytest
 from click.testing import CliRunner
 
-from batonpipe import RecordingError, Sample, fn, per_sample, pipeline_def
+from batonpipe import Pipeline, RecordingError, Sample, fn, per_sample, pipeline_def
 from batonpipe.command import main
+from batonpipe.insight.stats import measure
 from batonpipe.readers import file
+from batonpipe_executor.recording import body_of
 
 
 @per_sample
@@ -49,6 +52,32 @@ def test_slow_storage_is_found(photos, monkeypatch):
 
 def test_a_slow_consumer_is_found(photos):
     assert run(planted(photos, 0.001), pause=0.15, steps=4).bottleneck == "consumer"
+
+
+def test_one_long_pause_does_not_make_the_consumer_slow(photos):
+    with planted(photos, 0.005) as pipe:
+        for _ in range(12):
+            pipe.run()
+    recording = pipe._recording()
+    for each in body_of(recording)["iterations"][6:]:
+        each["asked"] += 600
+        each["delivered"] += 600
+    assert measure(recording).bottleneck == "Slow"
+
+
+def test_slow_feeding_is_found():
+    class Fed(Pipeline):
+        def define_graph(self):
+            return fn.external_source(name="Fed") + 1
+
+        def iter_setup(self):
+            time.sleep(0.15)
+            self.feed_input("Fed", np.zeros(2))
+
+    with closing(Fed(batch_size=2, num_threads=1)) as pipe:
+        for _ in range(5):
+            pipe.run()
+    assert pipe.stats().bottleneck == "Fed" and "iter_setup" in pipe.stats().advice
 
 
 def test_slow_python_gets_its_own_remedy():

@@ -9,7 +9,7 @@ from batonpipe_executor.recording import RecordingError
 from ..insight.checks import Difference
 from ..insight.diff import Verdict, compare
 from .recordings import load_all
-from .terminal import BadInput, text
+from .terminal import BadInput, counted, text
 
 
 @click.command()
@@ -31,8 +31,10 @@ def diff(recordings: tuple[str, ...], as_json: bool) -> None:
     if as_json:
         differences = [each._asdict() for each in verdict.differences]
         click.echo(json.dumps(verdict._asdict() | {"differences": differences}, indent=2))
+    elif verdict.differences:
+        click.echo("\n\n".join(map(_paragraph, verdict.differences)))
     else:
-        click.echo("\n\n".join(map(_paragraph, verdict.differences)) or _agreement(verdict))
+        click.echo("\n".join([_agreement(verdict), *map(text, verdict.remarks)]))
     raise SystemExit(1 if verdict.differences else 0)
 
 
@@ -46,7 +48,8 @@ def _paragraph(found: Difference) -> str:
 
 def _agreement(verdict: Verdict) -> str:
     indices, who = verdict.compared, "ranks" if verdict.are_ranks else "runs"
-    line = f"The {who} agree in {len(indices)} iterations, from {indices[0]} to {indices[-1]}"
+    line = f"The {who} agree in {counted(len(indices), 'iteration')}, "
+    line += f"from {indices[0]} to {indices[-1]}"
     if verdict.are_ranks:
         return f"{line}: none is missing, their steps are equal, and no shards overlap."
     if verdict.has_digests:

@@ -78,7 +78,7 @@ class Pair:
             yield self._both("the number of outputs is", len(ours), len(theirs))
         for output, (left, right) in enumerate(zip(ours, theirs, strict=True)):
             if not self.same_data:
-                yield from self._fixed_size(a, b, output, left, right, index)
+                yield from self._fixed_size(a, b, output, left, right)
             elif len(left) != len(right):
                 bad = [*one.iterations[index]["skipped"], *other.iterations[index]["skipped"]]
                 reason = f"; one left out a sample: {bad[-1]['reason']}" if bad else ""
@@ -96,17 +96,38 @@ class Pair:
                 yield self._both(f"{subject}output {output} has the shape", *shapes)
 
     def _fixed_size(
-        self, a: str, b: str, output: int, left: list[Any], right: list[Any], index: int
+        self, a: str, b: str, output: int, left: list[Any], right: list[Any]
     ) -> Iterator[str]:
         shapes = [next((tuple(s) for s in side if s is not None), None) for side in (left, right)]
         if shapes[0] is None or shapes[1] is None:
             return
-        ours, theirs = self.one.fixed[a, output], self.other.fixed[b, output]
-        differs = any(ours[axis] != theirs[axis] for axis in ours.keys() & theirs.keys())
-        dtype = self.one.iterations[index]["operators"][a]["dtypes"][output]
-        is_file = self.one.operators[a]["kind"] == "reader" and dtype == "uint8"
-        if len(shapes[0]) != len(shapes[1]) or (differs and not (is_file and len(shapes[0]) == 1)):
+        differs = _clash(self.one.fixed[a, output], self.other.fixed[b, output])
+        if len(shapes[0]) != len(shapes[1]) or (differs and self._may_act_apart(a, b)):
             yield self._both(f"output {output} has shapes such as", *shapes)
+
+    def _may_act_apart(self, a: str, b: str) -> bool:
+        """If not, other extents come from other data, however even they are within each rank."""
+        operator = self.one.operators[a]
+        is_python = operator["kind"] == "source" or "python_function" in operator["type"]
+        # One batch does not show that an extent is fixed: it may be padded to its longest sample.
+        is_seen_twice = min(len(self.one.iterations), len(self.other.iterations)) > 1
+        inputs = zip(
+            self.one.described[a]["inputs"], self.other.described[b]["inputs"], strict=False
+        )
+        follows = any(
+            _clash(self.one.fixed_at(left), self.other.fixed_at(right)) for left, right in inputs
+        )
+        return (is_python and is_seen_twice and not follows) or any(self._arguments(a, b))
+
+    def _arguments(self, a: str, b: str) -> Iterator[str]:
+        ours, theirs = self.one.described[a]["arguments"], self.other.described[b]["arguments"]
+        names = ours.keys() | theirs.keys()
+        if not self.same_data and self.one.operators[a]["kind"] == "source":
+            names -= {"function"}  # It is told its rank, as by functools.partial.
+        for name in sorted(names):
+            left, right = (side.get(name, "its default") for side in (ours, theirs))
+            if self.one.argument(left) != self.other.argument(right):
+                yield self._both(f"{name} is", left, right)
 
     def _dtype(self, index: int, a: str, b: str) -> Iterator[str]:
         ours = self.one.iterations[index]["operators"][a]["dtypes"]
@@ -120,10 +141,7 @@ class Pair:
         ours, theirs = one.described[a], other.described[b]
         if list(map(one.port, ours["inputs"])) != list(map(other.port, theirs["inputs"])):
             yield self._both("its inputs are", ours["inputs"], theirs["inputs"])
-        for name in sorted(ours["arguments"].keys() | theirs["arguments"].keys()):
-            left, right = (side["arguments"].get(name, "its default") for side in (ours, theirs))
-            if one.argument(left) != other.argument(right):
-                yield self._both(f"{name} is", left, right)
+        yield from self._arguments(a, b)
         if a in one.body["datasets"] and b in other.body["datasets"]:
             yield from self._reader(index, a, b)
         for which in ("before", "after"):
@@ -188,6 +206,10 @@ class Pair:
 
 _SHORT = reprlib.Repr()
 _SHORT.maxdict = _SHORT.maxlist = 8
+
+
+def _clash(ours: dict[int, int], theirs: dict[int, int]) -> bool:
+    return any(ours[axis] != theirs[axis] for axis in ours.keys() & theirs.keys())
 
 
 def _state(encoded: Any) -> str:

@@ -16,16 +16,22 @@ class Verdict(NamedTuple):
     compared: list[int]
     are_ranks: bool
     has_digests: bool
+    remarks: list[str]
+    """What an agreement must not hide."""
 
 
 def compare(recordings: Mapping[str, Recording]) -> Verdict:
-    runs = sorted(itertools.starmap(Run, recordings.items()), key=lambda run: run.rank)
+    runs = _by_rank(list(itertools.starmap(Run, recordings.items())))
     are_ranks = len({run.rank for run in runs}) > 1
     pairs = [Pair(_reference(runs, run), run) for run in runs[1:]]
-    pairs += [Pair(runs[0], run) for run in runs[1:] if _reference(runs, run) is not runs[0]]
-    common = {pair: pair.one.iterations.keys() & pair.other.iterations.keys() for pair in pairs}
+    pairs += [Pair(runs[0], pair.other) for pair in pairs if pair.one is not runs[0]]
+    # After a restart, the first rank's later recordings hold the iterations that its first lacks.
+    later = [run for run in runs[1:] if run.rank == runs[0].rank]
+    across = [Pair(each, run) for each in later for run in runs if run.rank != each.rank]
+    every = [*pairs, *across, *_repeats(pairs)]
+    common = {pair: pair.one.iterations.keys() & pair.other.iterations.keys() for pair in every}
     compared = sorted(set().union(*common.values()))
-    found = (p.first_difference(index) for index in compared for p in pairs if index in common[p])
+    found = (_blame(p, index, runs) for index in compared for p in every if index in common[p])
     first = [*itertools.islice(filter(None, found), 1), *_failures(pairs)]
     differences = sorted(first, key=lambda each: each.iteration or 0)[:1]
     if are_ranks:
@@ -38,7 +44,39 @@ def compare(recordings: Mapping[str, Recording]) -> Verdict:
                 "Dump both after the same batch, or raise record_iterations."
             )
     has_digests = all(each["digests"] for run in runs for each in run.iterations.values())
-    return Verdict(differences, compared, are_ranks, has_digests and not are_ranks)
+    remarks = [f"{run.name} then failed: {run.failure['message']}" for run in runs if run.failure]
+    if not all(run.body["checkpoints"] for run in runs):
+        remarks.append("Seeds and states were not compared: that needs checkpointing in all.")
+    return Verdict(differences, compared, are_ranks, has_digests and not are_ranks, remarks)
+
+
+def _by_rank(runs: list[Run]) -> list[Run]:
+    """Where one process reads several shards, as with a pipeline per GPU, those are the ranks."""
+    processes = {(run.rank, run.shards) for run in runs}
+    if len({(run.rank, run.shards, run.shard) for run in runs}) > len(processes):
+        for run in runs:
+            run.rank = run.shard
+    return sorted(runs, key=lambda run: run.rank)
+
+
+def _repeats(pairs: Sequence[Pair]) -> Iterator[Pair]:
+    for pair in (pair for pair in pairs if pair.same_data):
+        yield from (Pair(run, pair.other) for run in pair.one.earlier())
+        yield from (Pair(pair.one, run) for run in pair.other.earlier())
+
+
+def _blame(pair: Pair, index: int, runs: Sequence[Run]) -> Difference | None:
+    """A difference names the second of a pair, unless most ranks side with that one."""
+    found = pair.first_difference(index)
+    if found is None or pair.one.rank == pair.other.rank:
+        return found
+    rest = [run for run in runs if run not in (pair.one, pair.other) and index in run.iterations]
+    ours, theirs = (
+        sum(not Pair(side, run).first_difference(index) for run in rest)
+        for side in (pair.one, pair.other)
+    )
+    turned = Pair(pair.other, pair.one).first_difference(index) if theirs > ours else None
+    return turned or found
 
 
 def _reference(runs: Sequence[Run], run: Run) -> Run:
@@ -50,8 +88,13 @@ def _reference(runs: Sequence[Run], run: Run) -> Run:
 def _failures(pairs: Sequence[Pair]) -> Iterator[Difference]:
     for pair in pairs:
         for run, other in ((pair.one, pair.other), (pair.other, pair.one)):
-            failure = run.failure
-            if failure and (failure["index"] in other.iterations or run.rank != other.rank):
+            if not (failure := run.failure):
+                continue
+            theirs = other.failure or failure
+            is_another = theirs["index"] == failure["index"] and (
+                theirs["message"] != failure["message"]
+            )
+            if failure["index"] in other.iterations or run.rank != other.rank or is_another:
                 what = f"{run.name} failed here: {failure['message']}"
                 yield Difference("failure", what, failure["index"], failure["operator"], run.rank)
 
@@ -66,7 +109,9 @@ def _missing(runs: Sequence[Run]) -> Iterator[Difference]:
 
 
 def _unequal(runs: Sequence[Run]) -> Iterator[Difference]:
-    fewest, most = min(runs, key=lambda run: run.steps), max(runs, key=lambda run: run.steps)
+    """Of a rank's recordings, such as those before and after a restart, the furthest counts."""
+    ends = {run.rank: run for run in sorted(runs, key=lambda run: run.steps)}.values()
+    fewest, most = min(ends, key=lambda run: run.steps), max(ends, key=lambda run: run.steps)
     if fewest.steps != most.steps:
         what = f"rank {fewest.rank} took {fewest.steps} batches, and rank {most.rank} {most.steps}"
         yield Difference("step counts", what, fewest.steps, rank=fewest.rank)
@@ -77,15 +122,16 @@ def _overlaps(runs: Sequence[Run]) -> Iterator[Difference]:
     first, read = runs[0], {run.shard for run in runs}
     is_whole = len({run.rank for run in runs}) >= max(run.body["world"] or 0 for run in runs)
     may_share = first.shards > 1 and (len(read) == first.shards or not is_whole)
-    owners: dict[tuple[int, int], Run] = {}
+    owners: dict[tuple[str, int, int], Run] = {}
     for index in sorted(set().union(*(run.iterations for run in runs))):
         for run in (run for run in runs if index in run.iterations):
             leader = run.body["leader"]
             if not leader:
                 continue
             samples = run.iterations[index]["samples"][leader]
+            dataset = "{size} {sha256}".format_map(run.body["datasets"][leader])
             for n, item in enumerate(zip(samples["epoch"], samples["index"], strict=True)):
-                owner = run if samples["padding"][n] else owners.setdefault(item, run)
+                owner = run if samples["padding"][n] else owners.setdefault((dataset, *item), run)
                 is_same_shard = (owner.shard, owner.shards) == (run.shard, run.shards)
                 is_meant = may_share if is_same_shard else run.body["readers"][leader]["repeats"]
                 if owner.rank != run.rank and not is_meant:

@@ -1,9 +1,11 @@
 """A recording as a comparison sees it: operators by their place, since names may differ."""
 
+import copy
 import functools
 import re
 from collections import defaultdict
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, Self
 
 from batonpipe_executor.recording import Recording, body_of
 
@@ -18,8 +20,10 @@ class Run:
         self.described: dict[str, Any] = body["graph"]["operators"]
         self.keys = [each["key"] for each in body["operators"] if each["key"] in self.described]
         """In the order written, without the copies between devices."""
+        self.places = {key: place for place, key in enumerate(self.keys)}
         self.operators = {each["key"]: each for each in body["operators"]}
         self.iterations = {each["index"]: each for each in body["iterations"]}
+        """The last delivery of each."""
         self.failure: dict[str, Any] | None = body["failure"]
         self.shard, self.shards = body["readers"][body["leader"]]["shard"]
         self.rank: int = self.shard if body["rank"] is None else body["rank"]
@@ -31,11 +35,22 @@ class Run:
             return int(self.failure["index"])
         return int(self.body["iterations"][-1]["index"]) + 1 if self.iterations else 0
 
+    def earlier(self) -> Iterator[Self]:
+        """The deliveries that were repeated after a restore or a seek, each repeat as a run."""
+        repeats: list[dict[int, Any]] = []
+        for each in reversed(self.body["iterations"]):
+            if all(each["index"] in repeat for repeat in repeats):
+                repeats.append({})
+            next(r for r in repeats if each["index"] not in r)[each["index"]] = each
+        for repeat in repeats[1:]:
+            run = copy.copy(self)
+            run.name, run.iterations = f"{self.name} before it went back", repeat
+            yield run
+
     def port(self, text: str) -> tuple[int, int]:
         """An operator's place and output, from a name such as "resize[0]"."""
         found = _PORT.fullmatch(text)
-        is_known = found and found[1] in self.keys
-        return (self.keys.index(found[1]), int(found[2])) if found and is_known else (-1, -1)
+        return (self.places.get(found[1], -1), int(found[2])) if found else (-1, -1)
 
     def argument(self, text: str) -> Any:
         found = _NODE_ARGUMENT.fullmatch(text)
@@ -54,6 +69,10 @@ class Run:
         """The words for one sample of an iteration."""
         name = self.iterations[index]["samples"][self.body["leader"]]["source"][sample]
         return f"sample {sample}" + (f" ({name})" if name else "")
+
+    def fixed_at(self, port: str) -> dict[int, int]:
+        place, output = self.port(port)
+        return self.fixed.get((self.keys[place], output), {})
 
     @functools.cached_property
     def fixed(self) -> dict[tuple[str, int], dict[int, int]]:

@@ -1,5 +1,6 @@
 """Where a recording's time went, and what holds the run back."""
 
+import itertools
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 from batonpipe_executor.escaping import printable
 from batonpipe_executor.recording import Recording, RecordingError, body_of
 
-_HARDLY_WAITS, _BUSY = 0.1, 0.8
+_HARDLY_WAITS, _HARDLY_WORKS, _BUSY = 0.1, 0.1, 0.8
 
 
 @dataclass(frozen=True)
@@ -80,9 +81,15 @@ def measure(recording: Recording) -> Stats:
     for name, *times in (turn for each in timed for turn in each["turns"]):
         if name.startswith(prefix if lanes else "consumer"):
             turns.setdefault(name, []).append(times)
-    use = min(1.0, sum(map(_covered, turns.values())) / (seconds * (lanes or 1)))
+    worked = sum(map(_covered, turns.values())) / (lanes or 1)
+    # A rare pause, as for validation, says nothing of the steps around it.
+    away = sorted(b["asked"] - a["delivered"] for a, b in itertools.pairwise(body["iterations"]))
+    usual = away[len(away) * 9 // 10]
+    steady = max(waited + sum(min(each, usual) for each in away), 1e-9)
+    use = worked / steady
+    sources = [key for key, operator in operators.items() if operator["kind"] == "source"]
 
-    if waited < _HARDLY_WAITS * seconds:
+    if waited < _HARDLY_WAITS * steady:
         found = (
             "consumer",
             (
@@ -90,13 +97,21 @@ def measure(recording: Recording) -> Stats:
                 "so speed up the training step, not the pipeline."
             ),
         )
-    elif sum(on_gpu.values()) * len(timed) > _BUSY * seconds:
+    elif sum(on_gpu.values()) * len(timed) > _BUSY * steady:
         key = max(on_gpu, key=on_gpu.__getitem__)
         found = (
             key,
             (
                 f"The GPU is the bottleneck, above all {_named(operators[key])}: "
                 "make the images smaller earlier, or move work to the CPU."
+            ),
+        )
+    elif sources and _covered(itertools.chain(*spans.values())) < _HARDLY_WORKS * waited:
+        found = (
+            sources[0],
+            (
+                f"Feeding {_named(operators[sources[0]])} is the bottleneck: the operators are "
+                "idle, so speed up iter_setup() or whatever calls feed_input()."
             ),
         )
     else:
@@ -113,7 +128,8 @@ def measure(recording: Recording) -> Stats:
         found = _remedy(operators[max(loads, key=loads.__getitem__)], use, body)
     per_iteration = {key: total / len(timed) for key, total in own.items()}
     rate = sum(each["size"] for each in timed) / seconds
-    return Stats(len(timed), seconds, rate, waited, use, per_iteration, on_gpu, *found)
+    share = min(1.0, worked / seconds)
+    return Stats(len(timed), seconds, rate, waited, share, per_iteration, on_gpu, *found)
 
 
 def _covered(spans: Iterable[list[float]]) -> float:
