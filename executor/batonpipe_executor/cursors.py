@@ -144,6 +144,11 @@ class Cursor(ABC):
         while distance >= (rest := self.length(self.epoch) - self.offset):
             distance -= _round_up(rest, stride) if self.pads else rest
             self.epoch, self.offset = self.epoch + 1, 0
+            if distance > self.size:  # The epochs' lengths repeat once the shards have gone round.
+                lengths = [self.length(epoch) for epoch in range(self.ordering.num_shards)]
+                cycle = sum(_round_up(each, stride) if self.pads else each for each in lengths)
+                rounds, distance = divmod(distance, cycle)
+                self.epoch += rounds * len(lengths)
         self.offset += distance
 
     def step_size(self, batch_size: int) -> int:

@@ -111,6 +111,11 @@ def _check(owner: Executor, start: Checkpoint, index: int) -> None:
     for key, source in state.sources.items():
         if isinstance(source, Inbox):
             raise CheckpointError(f"{state.nodes[key]} was fed by hand, and that data is not kept.")
+        if getattr(source, "may_change", False) and owner.recorder.entries:
+            raise CheckpointError(
+                f"{state.nodes[key]} would have to start again, which could spoil this run. Replay "
+                "on a new pipeline with a new source, or give it state_dict and load_state_dict."
+            )
     for key, cursor in state.cursors.items():
         then = body["batch_size"], *body["cursors"].get(key, {}).get("shard", cursor.shard)
         if then != (state.batch_size, *cursor.shard):

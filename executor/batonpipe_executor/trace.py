@@ -108,6 +108,8 @@ class Context:
     def note(self, name: str, value: Any) -> None:
         """Put a small value in the trace. Those of a per-sample operator form a list by sample."""
         values = self._record.values
+        if getattr(value, "base", None) is not None and hasattr(value, "copy"):
+            value = value.copy()  # A view would keep its whole batch alive.
         if self._sample is None:
             values[name] = value
         else:

@@ -167,6 +167,7 @@ def test_max_skipped_counts_through_epochs_and_restores():
         MemoryError(),
         OSError(errno.EMFILE, "many"),
         OSError(errno.ENOTCONN, "mount"),
+        OSError(errno.EIO, "mount"),
         ConnectionError(),
         URLError(TimeoutError()),
         RuntimeError("DefaultCPUAllocator: can't allocate memory"),

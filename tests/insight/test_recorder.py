@@ -14,17 +14,20 @@ from batonpipe import (
     Batch,
     CheckpointError,
     CheckpointMismatchError,
+    Context,
     OperatorError,
     Recording,
     RecordingError,
+    Sample,
     fn,
+    per_sample,
     pipeline_def,
     stateful,
     types,
 )
 from batonpipe_executor import envelope
 from batonpipe_executor.recording import body_of
-from support.graphs import arrays, content, take
+from support.graphs import arrays, content, ours, take
 
 GOLDEN = Path(__file__).parents[1] / "golden" / "recordings" / "v1.recording"
 
@@ -184,6 +187,43 @@ def test_a_replay_moves_a_source_and_moves_it_back():
         take(pipe, 3)
         assert pipe.replay(iteration=1)["external_source"] == [1, 1]
         assert pipe.run()[0].at(0) == 6
+
+
+def test_a_replay_never_rewinds_what_may_not_come_back():
+    @pipeline_def(batch_size=1, num_threads=1)
+    def shuffling(seed):
+        rng = np.random.default_rng(seed)
+        return fn.external_source(lambda: (yield from rng.permutation(9)[:, None]))
+
+    with shuffling(1) as pipe:
+        start, first = pipe.checkpoint(), take(pipe, 3)
+        with pytest.raises(CheckpointError, match="on a new pipeline"):
+            pipe.replay(iteration=1)
+        assert first + take(pipe, 6) == take(shuffling(1), 9)
+    assert content(shuffling(1).replay(start, 1).iteration.outputs) == first[1]
+
+
+@pytest.mark.parametrize("order", [{"random_shuffle": True}, {}, {"pad_last_batch": True}])
+def test_a_replay_goes_far_ahead_at_once(order):
+    @pipeline_def(batch_size=2, seed=1, num_threads=0)
+    def far():
+        return fn.readers.dataset(range(11), shard_id=1, num_shards=3, **order)
+
+    pipe = far()
+    pipe.seek(10**9, 1)
+    expected = content(pipe.run())
+    replay = far().replay(far().checkpoint(), pipe.last_iteration.index)
+    assert content(replay.iteration.outputs) == expected
+
+
+def test_a_noted_view_keeps_no_batch_alive():
+    @per_sample
+    def noting(sample: Sample, *, context: Context) -> Sample:
+        context.note("first", sample.data[:1])
+        return sample
+
+    (pipe := ours(lambda _: noting(fn.random.uniform(shape=[9])))).run()
+    assert pipe.last_iteration.trace["noting"].values["first"][0].base is None
 
 
 def test_a_replay_that_is_not_the_recorded_batch_says_so(photos):

@@ -174,6 +174,8 @@ class Replayed(_Sequential):
         self._supply = supply
         self._shaper = shaper
         self._run = _Run(supply, shaper)
+        self.may_change = not isinstance(supply.given, list | tuple | range | np.ndarray)
+        """Whether going through it again may give other items, now or later."""
         self.first_state = self._state(self._run)
         super().__init__(supply.cycle == "raise")
 
