@@ -2,6 +2,7 @@
 
 import functools
 import operator
+import types
 
 import numpy as np
 
@@ -93,6 +94,7 @@ class ArrayModule:
 
     def __init__(self, device):
         self._device = device
+        self.fft = types.SimpleNamespace(rfft=functools.partial(self.compute, np.fft.rfft))
 
     def asarray(self, value, dtype=None):
         if isinstance(value, DeviceArray):

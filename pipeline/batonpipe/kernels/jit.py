@@ -47,18 +47,19 @@ def jit(function: Callable[..., Any], nogil: bool = True, **options: Any) -> Any
 
 
 class CFunction:
-    """A kernel from one address to an integer, which Python and other kernels call as C.
+    """A kernel from addresses or integers to one, which Python and other kernels call as C.
 
     Such a call costs far less than numba's own, and the callee is not compiled into the caller.
     """
 
-    def __init__(self, function: Callable[[int], int]) -> None:
+    def __init__(self, function: Callable[..., int]) -> None:
+        self._types = (numba.int64,) * function.__code__.co_argcount
         self._kernel = jit(function, no_cpython_wrapper=True, no_cfunc_wrapper=False)
 
     @functools.cached_property
     def address(self) -> int:
-        self._kernel.compile((numba.int64,))
-        compiled = self._kernel.overloads[numba.int64,]
+        self._kernel.compile(self._types)
+        compiled = self._kernel.overloads[self._types]
         name = compiled.fndesc.llvm_cfunc_wrapper_name
         return int(compiled.library.get_pointer_to_function(name))
 

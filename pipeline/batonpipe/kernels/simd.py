@@ -78,6 +78,29 @@ def add_scaled(_: Any, total: Any, values: Any, weight: Any) -> Any:
 
 
 @intrinsic
+def add_product(_: Any, total: Any, left: Any, right: Any) -> Any:
+    """total + left * right, rounded after each of the two."""
+
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        return builder.fadd(args[0], builder.fmul(args[1], args[2]))
+
+    return total(total, left, right), emit
+
+
+@intrinsic
+def sum_lanes(_: Any, values: Any) -> Any:
+    """Added to 0 one after another."""
+
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        total = _FLOAT(0.0)
+        for lane in range(values.lanes):
+            total = builder.fadd(total, builder.extract_element(args[0], _INDEX(lane)))
+        return total
+
+    return types.float32(values), emit
+
+
+@intrinsic
 def store(_: Any, address: Any, index: Any, values: Any) -> Any:
     def emit(_: Any, builder: Any, __: Any, args: Any) -> None:
         builder.store(args[2], _pointer(builder, args[0], args[1], _FLOAT, args[2].type), align=1)

@@ -1,0 +1,66 @@
+"""The operator that decodes sound files."""
+
+import math
+
+import numpy as np
+
+from batonpipe_executor.arguments import Varying
+from batonpipe_executor.batch import Array, DType, Sample
+
+from ..codecs import sndfile
+from ..kernels.mapped import FLOAT32
+from ..kernels.speech import resampled
+from ..operators import per_sample
+from .levels import from_unit
+from .resample import as_single, length_after, lobes_for
+
+
+@per_sample(name="decoders.audio", devices=["cpu"])
+def audio(
+    file: Sample,
+    *,
+    sample_rate: Varying[float] = 0.0,
+    downmix: bool = False,
+    dtype: DType = FLOAT32,
+    quality: float = 50.0,
+) -> tuple[Sample, Sample]:
+    """Decode WAV, FLAC, Ogg (Vorbis or Opus) or MP3, and give the sound and its rate in hertz.
+
+    The sound has the axes time and channel, or only time if `downmix` averages the channels.
+    `dtype` is FLOAT, with full scale at 1, or INT16 or INT32, with full scale at their ends.
+    A `sample_rate` above 0 resamples as `audio_resample` does with `quality`.
+    A cut or damaged file raises.
+    """
+    if file.dtype != np.uint8 or len(file.shape) != 1:
+        raise TypeError(
+            f"it takes a file's bytes, as uint8 with one axis, not {file.dtype} of shape "
+            f"{file.shape}. Pass a reader's first output."
+        )
+    if dtype.char not in "fhi":
+        raise ValueError(f"dtype must be FLOAT, INT16 or INT32, not {dtype}.")
+    if not math.isfinite(sample_rate):
+        raise ValueError(f"sample_rate must be positive, or 0 for the file's, not {sample_rate}.")
+    lobes, wanted = lobes_for(quality), as_single(max(sample_rate, 0))
+
+    def dtype_for(channels: int, rate: int) -> DType:
+        return FLOAT32 if (downmix and channels > 1) or wanted not in (0, rate) else dtype
+
+    sound, rate = sndfile.decode(file.data.tobytes(), dtype_for)
+    if downmix:
+        sound = _mixed(sound)
+    if wanted not in (0, rate):
+        sound = resampled(sound, length_after(len(sound), rate, wanted), rate / wanted, lobes)
+    if sound.dtype != dtype:
+        sound = from_unit(sound, dtype)
+    return Sample(sound), Sample(np.array(wanted or rate, FLOAT32))
+
+
+def _mixed(sound: Array) -> Array:
+    channels = sound.shape[1]
+    if channels == 1:
+        return sound[:, 0]
+    shares = sound * np.float32(1 / channels)
+    total = shares[:, 0] + shares[:, 1]
+    for channel in range(2, channels):
+        total += shares[:, channel]
+    return total

@@ -1,0 +1,78 @@
+"""The operators that find the silence around a sound, and that lift its high frequencies."""
+
+import math
+from typing import Any, Literal
+
+import numpy as np
+
+from batonpipe_executor.arguments import Varying
+from batonpipe_executor.batch import DType, Sample
+
+from ..kernels.convert import contiguous
+from ..kernels.mapped import FLOAT32, converted
+from ..kernels.speech import emphasized
+from ..operators import per_sample
+from .levels import require_one_channel
+
+_THROUGH_HOST: Any = {"through_host": True}
+
+
+@per_sample(**_THROUGH_HOST)
+def nonsilent_region(
+    sound: Sample,
+    *,
+    cutoff_db: float = -60.0,
+    window_length: int = 2048,
+    reference_power: float | None = None,
+    reset_interval: int = 8192,
+) -> tuple[Sample, Sample]:
+    """Give the start and the length of what lies between leading and trailing silence, as int32.
+
+    A window of `window_length` values is silent if its mean square is below `cutoff_db`, relative
+    to `reference_power` or else to the loudest window. The length is 0 if all are silent.
+    The running sum of floats starts afresh every `reset_interval` values, or with -1 never.
+    The CPU does the work, even for sound on the GPU.
+    """
+    from ..kernels.speech_cpu import loud_span
+
+    require_one_channel(sound)
+    if window_length < 1:
+        raise ValueError(f"window_length must be positive, not {window_length}.")
+    if reset_interval != -1 and (reset_interval < 1 or reset_interval % window_length):
+        raise ValueError(
+            f"reset_interval must be -1 or a multiple of window_length, {window_length}, "
+            f"not {reset_interval}."
+        )
+    if reference_power is not None and not reference_power > 0:
+        raise ValueError(f"reference_power must be positive, not {reference_power}.")
+    # Squares of short integers add up exactly in float64.
+    is_exact = sound.dtype.kind in "iu" and sound.dtype.itemsize <= 2
+    values = contiguous(sound.data.astype(np.float64 if is_exact else FLOAT32, copy=False))
+    start = length = 0
+    if size := values.size:
+        width = min(window_length, size)
+        block = size if is_exact or reset_interval == -1 else reset_interval
+        levels = 10 ** min(cutoff_db / 10, 38), reference_power or 0.0
+        first, last = loud_span(values.ctypes.data, size, width, block, *levels, values.dtype.type())
+        if first >= 0:
+            start = max(first - width + 1, 0)
+            length = last + 1 - start
+    return Sample(np.array(start, np.int32)), Sample(np.array(length, np.int32))
+
+
+@per_sample
+def preemphasis_filter(
+    sound: Sample,
+    *,
+    preemph_coeff: Varying[float] = 0.97,
+    border: Literal["zero", "clamp", "reflect"] = "clamp",
+    dtype: DType = FLOAT32,
+) -> Sample:
+    """Subtract `preemph_coeff` times its predecessor from each value, whatever the axes.
+
+    By `border`, the first value's predecessor is 0, the first value itself, or the second.
+    Results are rounded and clamped to `dtype`, and not scaled.
+    """
+    before = -1 if border == "zero" else int(border == "reflect" and math.prod(sound.shape) > 1)
+    floats = emphasized(converted(sound.data, FLOAT32), preemph_coeff, before)
+    return sound.with_data(converted(floats, dtype))

@@ -1,0 +1,190 @@
+"""The host's kernels for `speech.py` and `stft.py`. `speech.cu` takes the same steps."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from .jit import inner_jit, jit
+from .simd import add_product, add_scaled, pointer_to, same_bits, sum_lanes, vectors_of
+from .speech import LANES, PHASES
+
+_0, _1 = np.float32(0), np.float32(1)
+_zeros, _load = vectors_of(LANES)
+_ROOT_HALF = 0x3F3504F3
+_LOG_2 = np.float32(math.log(2))
+_SERIES = tuple(np.float32(2 / n) for n in (1, 3, 5, 7, 9))
+
+
+@jit
+def emphasize(jobs: Any, _: Any, __: Any, ___: Any) -> None:
+    for n in range(len(jobs)):
+        job = jobs[n]
+        source, target = pointer_to(job.source, _0), pointer_to(job.target, _0)
+        coefficient = np.float32(job.coefficient)
+        target[0] = source[0] - coefficient * (source[job.before] if job.before >= 0 else _0)
+        for i in range(1, job.count):
+            target[i] = source[i] - coefficient * source[i - 1]
+
+
+@jit
+def weigh(jobs: Any, bands: Any, _: Any, __: Any) -> None:
+    table = pointer_to(bands.ctypes.data, _0)
+    for n in range(len(jobs)):
+        job = jobs[n]
+        inputs, outputs, inner = job.inputs, job.outputs, job.inner
+        source, target = pointer_to(job.source, _0), pointer_to(job.target, _0)
+        for block in range(job.count // (outputs * inner)):
+            for row in range(outputs):
+                start, stop = np.int64(table[row]), np.int64(table[outputs + row])
+                weights, to = 2 * outputs + row * inputs, (block * outputs + row) * inner
+                if inner == 1:
+                    total = _0
+                    for k in range(start, stop):
+                        total += table[weights + k] * source[block * inputs + k]
+                    target[to] = total
+                    continue
+                for i in range(inner):
+                    target[to + i] = _0
+                for k in range(start, stop):
+                    weight, at = table[weights + k], (block * inputs + k) * inner
+                    for i in range(inner):
+                        target[to + i] += weight * source[at + i]
+
+
+@jit
+def decibels(jobs: Any, _: Any, __: Any, ___: Any) -> None:
+    """The logarithm is a series, which vectorises, and rounds alike on every processor."""
+    c1, c3, c5, c7, c9 = _SERIES
+    for n in range(len(jobs)):
+        job = jobs[n]
+        source, target = pointer_to(job.source, _0), pointer_to(job.target, _0)
+        factor, least, floor = np.float32(job.factor), np.float32(job.least), np.float32(job.floor)
+        reference = pointer_to(job.peak, _0)[0] if job.peak else np.float32(job.reference)
+        reference = _1 if job.peak and not reference > 0 else reference
+        for i in range(job.count):
+            ratio = source[i] / reference
+            bits = np.int32(same_bits(ratio) - _ROOT_HALF)
+            near_one = same_bits(np.int32((bits & 0x7FFFFF) + _ROOT_HALF))
+            s = (near_one - _1) / (near_one + _1)
+            z = s * s
+            series = s * (c1 + z * (c3 + z * (c5 + z * (c7 + z * c9))))
+            log = np.float32(np.int32(bits >> 23)) * _LOG_2 + series
+            level = factor * (log if ratio < np.float32(np.inf) else ratio)
+            target[i] = level if ratio > least else floor
+
+
+@jit
+def sinc(jobs: Any, filters: Any, _: Any, __: Any) -> None:
+    origin = np.int64(filters.ctypes.data)
+    table = pointer_to(origin, _0)
+    for n in range(len(jobs)):
+        job = jobs[n]
+        values, length, channels, taps = job.source, job.length, job.channels, job.taps
+        source, target, step = pointer_to(values, _0), pointer_to(job.target, _0), job.step
+        for i in range(job.count // channels):
+            place = i * step * PHASES
+            whole = np.int64(place)
+            fraction = np.float32(place - whole)
+            first, row = whole // PHASES - taps // 2 + 1, whole % PHASES * 2 * taps
+            if channels == 1 and first >= 0 and first + taps <= length:
+                totals = _zeros()
+                for k in range(0, taps, LANES):
+                    change = _load(origin, row + taps + k, _0)
+                    weights = add_scaled(_load(origin, row + k, _0), change, fraction)
+                    totals = add_product(totals, _load(values, first + k, _0), weights)
+                target[i] = sum_lanes(totals)
+                continue
+            for channel in range(channels):
+                total = _0
+                for lane in range(LANES):
+                    part = _0
+                    for k in range(lane, taps, LANES):
+                        if 0 <= first + k < length:
+                            weight = table[row + k] + table[row + taps + k] * fraction
+                            part += source[(first + k) * channels + channel] * weight
+                    total += part
+                target[i * channels + channel] = total
+
+
+@jit
+def cut_frames(jobs: Any, window: Any) -> None:
+    weights = pointer_to(window.ctypes.data, _0)
+    for n in range(len(jobs)):
+        job = jobs[n]
+        source, length, width, nfft = pointer_to(job.source, _0), job.length, job.width, job.nfft
+        period = 2 * length - 2 if length > 1 else 1
+        for frame in range(job.count // nfft):
+            start = job.start + frame * job.step
+            target = pointer_to(job.target + 4 * frame * nfft, _0)
+            if start >= 0 and start + width <= length:
+                for i in range(width):
+                    target[i] = source[start + i] * weights[i]
+            else:
+                for i in range(width):
+                    at = start + i
+                    if job.reflects and not 0 <= at < length:
+                        at %= period
+                        at = at if at < length else period - at
+                    target[i] = source[at] * weights[i] if 0 <= at < length else _0
+            for i in range(width, nfft):
+                target[i] = _0
+
+
+@jit
+def magnitudes(jobs: Any, _: Any) -> None:
+    for n in range(len(jobs)):
+        job = jobs[n]
+        source, target = pointer_to(job.source, _0), pointer_to(job.target, _0)
+        bins, bin_step, is_root = job.bins, job.bin_step, job.power == 1
+        if job.frame_step != 1:
+            for i in range(job.count):
+                power = source[2 * i] * source[2 * i] + source[2 * i + 1] * source[2 * i + 1]
+                target[i] = math.sqrt(power) if is_root else power
+            continue
+        frames = job.count // bins
+        for first in range(0, frames, 16):  # Few enough rows to stay in the first-level cache.
+            for k in range(bins):
+                for i in range(first, first + 16 if first + 16 < frames else frames):
+                    at = 2 * (i * bins + k)
+                    power = source[at] * source[at] + source[at + 1] * source[at + 1]
+                    target[k * bin_step + i] = math.sqrt(power) if is_root else power
+
+
+@inner_jit
+def _scan(values: Any, start: int, stop: int, width: int, least: Any, zero: Any) -> Any:
+    """Of the windows that end in this range: the most power, and the first and last loud one."""
+    total, most, share, first, last = zero, _0, _1 / np.float32(width), -1, -1
+    for i in range(start - width + 1 if start >= width else 0, start):
+        total += values[i] * values[i]
+    for i in range(start, stop):
+        total += values[i] * values[i]
+        power = np.float32(total) * share
+        most = power if power > most else most
+        if power >= least:
+            first, last = i if first < 0 else first, i
+        if i >= width - 1:
+            total -= values[i - width + 1] * values[i - width + 1]
+    return most, first, last
+
+
+@jit
+def loud_span(
+    source: int, length: int, width: int, block: int, ratio: float, reference: float, like: Any
+) -> Any:
+    """The first and last loud window by their ends, or -1. Sums restart with each `block`."""
+    values, blocks, most = pointer_to(source, like), -(-length // block), np.float32(reference)
+    for n in range(0 if reference else blocks):
+        stop = (n + 1) * block if n + 1 < blocks else length
+        power = _scan(values, n * block, stop, width, np.float32(np.inf), like)[0]
+        most = power if power > most else most
+    least, first, last = most * np.float32(ratio), -1, -1
+    for side in range(2):
+        for k in range(blocks):
+            n = blocks - 1 - k if side else k
+            stop = (n + 1) * block if n + 1 < blocks else length
+            _, start, last = _scan(values, n * block, stop, width, least, like)
+            first = first if side else start
+            if last >= 0:
+                break
+    return first, last
