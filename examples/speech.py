@@ -26,7 +26,7 @@ def graph(lib: Any, root: str) -> Any:
         widths = uniform(range=[0, widest], shape=[MASKS])
         starts = uniform(range=[0, 1], shape=[MASKS]) * (1 - widths)
         features = fn.erase(features, anchor=starts, shape=widths, axis_names=axis, normalized=True)
-    frames = fn.shapes(features, dtype=lib.types.INT32)[1]
+    frames = features.shape(dtype=lib.types.INT32)[1]
     return fn.pad(features, axis_names="t", align=16), frames, labels
 
 

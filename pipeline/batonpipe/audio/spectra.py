@@ -11,7 +11,7 @@ from batonpipe_executor.skipping import SKIP_HINT
 
 from ..kernels.mapped import FLOAT32
 from ..kernels.speech import in_decibels
-from ..kernels.stft import Framing, Spectrogram, rfft
+from ..kernels.stft import Framing, Spectrogram, magnitudes
 from ..operators import per_sample
 from ..tensor.forms import named_axes
 from ..tensor.windows import Floats
@@ -76,7 +76,7 @@ def _framing(
         raise ValueError(f"window_fn has {len(weights)} values. Give window_length, {width}.")
     window = np.array(weights or np.sin(np.pi * (np.arange(width) + 0.5) / width) ** 2)
     edges = (-(width // 2), reflects) if centres else (0, False)
-    return Framing((window * nfft).astype(FLOAT32), nfft, step, *edges, power, is_time_major)
+    return Framing(window.astype(FLOAT32), nfft, step, *edges, power, is_time_major)
 
 
 @per_sample(devices=["cpu"])
@@ -94,18 +94,14 @@ def power_spectrum(
     if nfft < 1:
         raise ValueError(f"nfft, by default the axis's length, must be positive, not {nfft}.")
     lines = signal.data.swapaxes(axis, -1)[..., :nfft]
-    rows = np.zeros((*lines.shape[:-1], nfft), FLOAT32)
-    with np.errstate(all="ignore"):
-        np.multiply(lines, np.float32(nfft), out=rows[..., :length])
-        spectra = rfft(rows, np.empty((*rows.shape[:-1], nfft // 2 + 1), np.complex64))
-        squares = np.square(spectra.view(FLOAT32), out=spectra.view(FLOAT32))
-        powers = squares[..., ::2] + squares[..., 1::2]
-    return signal.with_data((np.sqrt(powers) if power == 1 else powers).swapaxes(axis, -1))
+    result = np.empty((*lines.shape[:-1], nfft // 2 + 1), FLOAT32)
+    magnitudes(lines, np.float32(1), nfft, power, result)
+    return signal.with_data(result.swapaxes(axis, -1))
 
 
 @per_sample
 def to_decibels(
-    magnitudes: Sample,
+    levels: Sample,
     *,
     multiplier: float = 10.0,
     reference: float | None = None,
@@ -115,7 +111,7 @@ def to_decibels(
 
     Without `reference`, each sample's largest value is 0 dB.
     """
-    require_floats(magnitudes)
+    require_floats(levels)
     if reference == 0 or multiplier == 0:
         raise ValueError("reference and multiplier cannot be 0. Leave them out for the defaults.")
-    return magnitudes.with_data(in_decibels(magnitudes.data, multiplier, cutoff_db, reference))
+    return levels.with_data(in_decibels(levels.data, multiplier, cutoff_db, reference))

@@ -93,7 +93,7 @@ extern "C" __global__ void cut_frames(const FrameJob* jobs, const float* window)
     }
 }
 
-extern "C" __global__ void magnitudes(const MagnitudeJob* jobs, const void*) {
+extern "C" __global__ void magnitudes(const MagnitudeJob* jobs) {
     const MagnitudeJob job = jobs[blockIdx.x];
     const u32 bins = job.bins;
     for (u32 item = first_item(); item < job.count; item += item_stride()) {

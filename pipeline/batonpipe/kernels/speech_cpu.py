@@ -1,4 +1,4 @@
-"""The host's kernels for `speech.py` and `stft.py`. `speech.cu` takes the same steps."""
+"""The host's kernels for `speech.py`. `speech.cu` takes the same steps."""
 
 import math
 from typing import Any
@@ -105,50 +105,6 @@ def sinc(jobs: Any, filters: Any, _: Any, __: Any) -> None:
                             part += source[(first + k) * channels + channel] * weight
                     total += part
                 target[i * channels + channel] = total
-
-
-@jit
-def cut_frames(jobs: Any, window: Any) -> None:
-    weights = pointer_to(window.ctypes.data, _0)
-    for n in range(len(jobs)):
-        job = jobs[n]
-        source, length, width, nfft = pointer_to(job.source, _0), job.length, job.width, job.nfft
-        period = 2 * length - 2 if length > 1 else 1
-        for frame in range(job.count // nfft):
-            start = job.start + frame * job.step
-            target = pointer_to(job.target + 4 * frame * nfft, _0)
-            if start >= 0 and start + width <= length:
-                for i in range(width):
-                    target[i] = source[start + i] * weights[i]
-            else:
-                for i in range(width):
-                    at = start + i
-                    if job.reflects and not 0 <= at < length:
-                        at %= period
-                        at = at if at < length else period - at
-                    target[i] = source[at] * weights[i] if 0 <= at < length else _0
-            for i in range(width, nfft):
-                target[i] = _0
-
-
-@jit
-def magnitudes(jobs: Any, _: Any) -> None:
-    for n in range(len(jobs)):
-        job = jobs[n]
-        source, target = pointer_to(job.source, _0), pointer_to(job.target, _0)
-        bins, bin_step, is_root = job.bins, job.bin_step, job.power == 1
-        if job.frame_step != 1:
-            for i in range(job.count):
-                power = source[2 * i] * source[2 * i] + source[2 * i + 1] * source[2 * i + 1]
-                target[i] = math.sqrt(power) if is_root else power
-            continue
-        frames = job.count // bins
-        for first in range(0, frames, 16):  # Few enough rows to stay in the first-level cache.
-            for k in range(bins):
-                for i in range(first, first + 16 if first + 16 < frames else frames):
-                    at = 2 * (i * bins + k)
-                    power = source[at] * source[at] + source[at + 1] * source[at + 1]
-                    target[k * bin_step + i] = math.sqrt(power) if is_root else power
 
 
 @inner_jit

@@ -1,5 +1,6 @@
-"""A deferred spectrogram. Kernels cut the frames and take magnitudes around the library's FFT."""
+"""A deferred spectrogram: by cuFFT on the GPU, and on the host by a kernel or by NumPy."""
 
+import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -8,27 +9,23 @@ import numpy as np
 
 from batonpipe_executor.batch import Array
 from batonpipe_executor.deferred import Deferred, Renderer
+from batonpipe_executor.gpu import DeviceSpace
 
 from . import launch
-from .mapped import FLOAT32, Program, job_type
-from .places import address, place
+from .mapped import FLOAT32, job_type
+from .places import place
+from .speech import LANES
 
-FRAME_JOB = job_type(
-    *((name, "i8") for name in ("length", "start", "step", "width", "nfft", "reflects"))
-)
-MAGNITUDE_JOB = job_type(*((name, "i8") for name in ("bins", "bin_step", "frame_step", "power")))
-
-_FRAMES = Program("speech", "cut_frames", FRAME_JOB)
-_MAGNITUDES = Program("speech", "magnitudes", MAGNITUDE_JOB)
-_HOST_SLAB, _DEVICE_SLAB = 1 << 18, 1 << 22
-# NumPy transforms several rows at once, and the rest by other code. Whole groups avoid that code,
-# so no result depends on which samples share a slab.
-_ROW_GROUP = 16
+_CUTTING = [(name, "i8") for name in ("length", "start", "step", "width", "nfft", "reflects")]
+_STORING = [(name, "i8") for name in ("bins", "bin_step", "frame_step", "power")]
+FRAME_JOB, MAGNITUDE_JOB = job_type(*_CUTTING), job_type(*_STORING)
+_HOST_JOB = job_type(*_CUTTING, *_STORING)
+_HOST_SLAB, _DEVICE_SLAB = 1 << 17, 1 << 22
+"""How many values the library transforms at once."""
 
 
 class Framing(NamedTuple):
     window: Array
-    """Times `nfft`, by which the transform divides."""
     nfft: int
     step: int
     start: int
@@ -36,27 +33,110 @@ class Framing(NamedTuple):
     power: int
     is_time_major: bool
 
+    def cutting(self, length: int, first_frame: int = 0) -> tuple[int, ...]:
+        start = self.start + first_frame * self.step
+        return length, start, self.step, len(self.window), self.nfft, self.reflects
+
+    def storing(self, frames: int) -> tuple[int, ...]:
+        bins = self.nfft // 2 + 1
+        return bins, *((1, bins) if self.is_time_major else (frames, 1)), self.power
+
+
+class _Work(NamedTuple):
+    source: int
+    target: int
+    length: int
+    frames: int
+
 
 @dataclass(slots=True, eq=False)
 class Spectrogram(Deferred):
+    """The items of one call come from one operator, and so are framed alike."""
+
     source: Array
     framing: Framing
 
     @classmethod
     def render(cls, items: Sequence[Any], into: Sequence[Array], renderer: Renderer) -> None:
-        placed = place(items, into, renderer)
-        for key in dict.fromkeys(id(item.framing) for item, _, _ in placed):
-            _render([each for each in placed if id(each[0].framing) == key], renderer)
+        how: Framing = items[0].framing
+        if not renderer.gpu and how.nfft & (how.nfft - 1 or 1):
+            for item, target in zip(items, into, strict=True):
+                _by_numpy(item.source.reshape(-1), how, target if how.is_time_major else target.T)
+            return
+        placed, time = place(items, into, renderer), int(not how.is_time_major)
+        work = [_Work(*ends, source.size, item.shape[time]) for item, source, ends in placed]
+        if renderer.gpu:
+            _on_device(work, how, renderer.gpu)
+        else:
+            _by_kernel(work, how)
 
 
-def _pieces(counts: Sequence[int], rows: int) -> Iterator[list[tuple[int, int, int, int]]]:
-    """For each slab of `rows` frames, its runs as (item, first frame, frames, first row)."""
+def magnitudes(lines: Array, weights: Array, nfft: int, power: int, target: Array) -> None:
+    """Of the transforms along the last axis, after weighting it and padding it to `nfft`."""
+    rows = np.zeros((*lines.shape[:-1], nfft), FLOAT32)
+    with np.errstate(all="ignore"):
+        # NumPy stays in float32 only if it has to scale the result, so that is undone beforehand.
+        np.multiply(lines, weights * np.float32(nfft), out=rows[..., : lines.shape[-1]])
+        parts = np.fft.rfft(rows, norm="forward").view(FLOAT32)
+        np.square(parts, out=parts)
+        np.add(parts[..., ::2], parts[..., 1::2], out=target)
+        if power == 1:
+            np.sqrt(target, out=target)
+
+
+def _by_numpy(sound: Array, how: Framing, target: Array) -> None:
+    width, rows = len(how.window), _HOST_SLAB // how.nfft + 1
+    padded = np.pad(sound, (-how.start, width), "reflect" if how.reflects else "constant")
+    frames = np.lib.stride_tricks.sliding_window_view(padded, width)[:: how.step][: len(target)]
+    for first in range(0, len(target), rows):
+        part = slice(first, first + rows)
+        magnitudes(frames[part], how.window, how.nfft, how.power, target[part])
+
+
+def _by_kernel(work: Sequence[_Work], how: Framing) -> None:
+    from .stft_cpu import spectrograms
+
+    jobs = [(*w[:2], w.frames, *how.cutting(w.length), *how.storing(w.frames)) for w in work]
+    scratch = np.empty(2 * (how.nfft + 1) * LANES, FLOAT32)
+    spectrograms(np.array(jobs, _HOST_JOB), how.window, *_tables(how.nfft), scratch)
+
+
+@functools.lru_cache(maxsize=16)
+def _tables(nfft: int) -> tuple[Array, Array]:
+    order = np.zeros(1, np.int64)
+    while len(order) < nfft // 2:
+        order = np.concatenate([2 * order, 2 * order + 1])
+    circle = np.exp(2j * np.pi * np.arange(nfft // 2 + 1) / nfft).astype(np.complex64)
+    return circle.view(FLOAT32), np.append(order, 0)
+
+
+def _on_device(work: Sequence[_Work], how: Framing, gpu: DeviceSpace) -> None:
+    # A slab of one shape needs one plan, so cuFFT's method cannot depend on the batch.
+    nfft, rows = how.nfft, _DEVICE_SLAB // how.nfft + 1
+    (slab,) = gpu.empty([(rows, nfft)], FLOAT32).arrays()
+    start = gpu.device.address(slab)
+    for runs in _slabs(work, rows):
+        jobs = [
+            (each.source, start + 4 * row * nfft, frames * nfft, *how.cutting(each.length, first))
+            for each, first, frames, row in runs
+        ]
+        _launch(gpu, "cut_frames", np.array(jobs, FRAME_JOB), how.window)
+        spectra, jobs = gpu.xp.fft.rfft(slab), []
+        for each, first, frames, row in runs:
+            bins, _, frame_step, _ = storing = how.storing(each.frames)
+            source = gpu.device.address(spectra) + 8 * row * bins
+            jobs.append((source, each.target + 4 * first * frame_step, frames * bins, *storing))
+        _launch(gpu, "magnitudes", np.array(jobs, MAGNITUDE_JOB))
+
+
+def _slabs(work: Sequence[_Work], rows: int) -> Iterator[list[tuple[_Work, int, int, int]]]:
+    """For each slab, its runs of frames as (sample, first frame, frames, first row)."""
     runs, row = [], 0
-    for item, count in enumerate(counts):
+    for each in work:
         first = 0
-        while first < count:
-            frames = min(count - first, rows - row)
-            runs.append((item, first, frames, row))
+        while first < each.frames:
+            frames = min(each.frames - first, rows - row)
+            runs.append((each, first, frames, row))
             first, row = first + frames, row + frames
             if row == rows:
                 yield runs
@@ -65,45 +145,6 @@ def _pieces(counts: Sequence[int], rows: int) -> Iterator[list[tuple[int, int, i
         yield runs
 
 
-def _render(placed: Sequence[tuple[Any, Array, tuple[int, int]]], renderer: Renderer) -> None:
-    how: Framing = placed[0][0].framing
-    nfft, bins, gpu = how.nfft, how.nfft // 2 + 1, renderer.gpu
-    counts = [item.shape[not how.is_time_major] for item, _, _ in placed]
-    rows = -(-(_DEVICE_SLAB if gpu else _HOST_SLAB) // (nfft * _ROW_GROUP)) * _ROW_GROUP
-    slab, spare = renderer.space.empty([(rows, nfft), (rows, 2 * bins)], FLOAT32).arrays()
-    start = address(slab, renderer)
-    for runs in _pieces(counts, rows):
-        cuts = []
-        for item, first, frames, row in runs:
-            _, source, (origin, _) = placed[item]
-            where = source.size, how.start + first * how.step, how.step, len(how.window)
-            cuts.append((origin, start + 4 * row * nfft, frames * nfft, *where, nfft, how.reflects))
-        _run(_FRAMES, cuts, how.window, renderer)
-        used = runs[-1][2] + runs[-1][3]
-        if gpu:  # One shape needs one plan, and lets cuFFT choose the same method for every batch.
-            spectra = gpu.xp.fft.rfft(slab, norm="forward")
-        else:
-            whole = -(-used // _ROW_GROUP) * _ROW_GROUP
-            slab[used:whole] = 0
-            spectra = rfft(slab[:whole], spare[:whole].view(np.complex64))
-        jobs, origin = [], address(spectra, renderer)
-        for item, first, frames, row in runs:
-            steps = (1, bins) if how.is_time_major else (counts[item], 1)
-            target = placed[item][2][1] + 4 * first * steps[1]
-            jobs.append((origin + 8 * row * bins, target, frames * bins, bins, *steps, how.power))
-        _run(_MAGNITUDES, jobs, how.window, renderer)
-
-
-def rfft(rows: Array, out: Array) -> Array:
-    """The transforms divided by their length. Unscaled, NumPy would convert them to float64."""
-    with np.errstate(all="ignore"):
-        return np.fft.rfft(rows, norm="forward", out=out)
-
-
-def _run(program: Program, rows: list[Any], window: Array, renderer: Renderer) -> None:
-    jobs = np.array(rows, program.job)
-    if renderer.gpu:
-        kernel = launch.kernel("speech.cu", program.name, FLOAT32, FLOAT32)
-        launch.launch(renderer.gpu, kernel, int(jobs["count"].max()), jobs, window)
-    else:
-        program.on_host(jobs, window)
+def _launch(gpu: DeviceSpace, name: str, jobs: Array, *more: Array) -> None:
+    kernel = launch.kernel("speech.cu", name, FLOAT32, FLOAT32)
+    launch.launch(gpu, kernel, int(jobs["count"].max()), jobs, *more)
