@@ -10,7 +10,7 @@ from batonpipe_executor.batch import DType, Sample
 
 from ..kernels.convert import contiguous
 from ..kernels.mapped import FLOAT32, converted
-from ..kernels.speech import emphasized
+from ..kernels.speech import CELL, emphasized
 from ..operators import per_sample
 from .levels import require_one_channel
 
@@ -33,7 +33,7 @@ def nonsilent_region(
     The running sum of floats starts afresh every `reset_interval` values, or with -1 never.
     The CPU does the work, even for sound on the GPU.
     """
-    from ..kernels.speech_cpu import loud_span
+    from ..kernels.silence_cpu import loud_span
 
     require_one_channel(sound)
     if window_length < 1:
@@ -45,15 +45,15 @@ def nonsilent_region(
         )
     if reference_power is not None and not reference_power > 0:
         raise ValueError(f"reference_power must be positive, not {reference_power}.")
-    # Squares of short integers add up exactly in float64.
     is_exact = sound.dtype.kind in "iu" and sound.dtype.itemsize <= 2
-    values = contiguous(sound.data.astype(np.float64 if is_exact else FLOAT32, copy=False))
+    values = contiguous(sound.data.astype(np.int32 if is_exact else FLOAT32, copy=False)).ravel()
+    values.flags.writeable = False  # Numba would compile once more for an array that is.
     start = length = 0
     if size := values.size:
         width = min(window_length, size)
         block = size if is_exact or reset_interval == -1 else reset_interval
-        levels = 10 ** min(cutoff_db / 10, 38), reference_power or 0.0
-        first, last = loud_span(values.ctypes.data, size, width, block, *levels, values.dtype.type())
+        levels = 10.0 ** min(cutoff_db / 10, 38), reference_power or 0.0
+        first, last = loud_span(values, np.empty(size // CELL + 2), width, block, *levels)
         if first >= 0:
             start = max(first - width + 1, 0)
             length = last + 1 - start

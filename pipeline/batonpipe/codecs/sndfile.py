@@ -18,7 +18,7 @@ from .sound_files import SoundError, damaged, inspect
 MOST_VALUES = 2**31 - 1
 
 _READ, _UNKNOWN_LENGTH = 0x10, 2**63 - 1
-_ENCODING, _FLOAT_ENCODINGS = 0xFFFF, (0x06, 0x07, 0x60, 0x64, 0x80, 0x81, 0x82)
+_ENCODING, _PCM_16, _FLOAT_ENCODINGS = 0xFFFF, 0x02, (0x06, 0x07, 0x60, 0x64, 0x80, 0x81, 0x82)
 _FIRST_BLOCK = 1 << 24  # A header may claim any length, so memory grows with what is decoded.
 _FLOAT32 = np.dtype(np.float32)
 _File = ctypes.c_int64 * 3
@@ -89,6 +89,10 @@ def decode(content: bytes, dtype_for: Callable[[int, int], DType]) -> tuple[Arra
         is_float = info.format & _ENCODING in _FLOAT_ENCODINGS
         dtype = _FLOAT32 if is_float else dtype_for(info.channels, info.rate)
         frames = info.frames if counted is None else counted
+        if dtype == _FLOAT32 and info.format & _ENCODING == _PCM_16:
+            # The same values as the library's floats, which it converts one at a time.
+            shorts = _read(handle, kind, frames, info.channels, np.dtype(np.int16))
+            return np.multiply(shorts, np.float32(2**-15), dtype=_FLOAT32), info.rate
         return _read(handle, kind, frames, info.channels, dtype), info.rate
     finally:
         api.close(handle)

@@ -23,6 +23,8 @@ SINC_JOB = job_type(*((name, "i8") for name in ("length", "channels", "taps")), 
 PHASES = 32
 """The sinc filter is tabulated at this many places between two input values."""
 LANES = 8
+CELL = 128
+"""The search for silence bounds the power of windows by sums of this many squares."""
 
 _EMPHASIS = Program("speech", "emphasize", EMPHASIS_JOB)
 _WEIGH = Program("speech", "weigh", WEIGH_JOB)

@@ -5,12 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from .jit import inner_jit, jit
-from .simd import add_product, add_scaled, pointer_to, same_bits, sum_lanes, vectors_of
+from .jit import jit
+from .simd import add_product, add_scaled, pointer_to, same_bits, store, sum_lanes, vectors_of
 from .speech import LANES, PHASES
 
 _0, _1 = np.float32(0), np.float32(1)
 _zeros, _load = vectors_of(LANES)
+_WIDE = 32
+_wide_zeros, _wide_load = vectors_of(_WIDE)
 _ROOT_HALF = 0x3F3504F3
 _LOG_2 = np.float32(math.log(2))
 _SERIES = tuple(np.float32(2 / n) for n in (1, 3, 5, 7, 9))
@@ -33,23 +35,24 @@ def weigh(jobs: Any, bands: Any, _: Any, __: Any) -> None:
     for n in range(len(jobs)):
         job = jobs[n]
         inputs, outputs, inner = job.inputs, job.outputs, job.inner
-        source, target = pointer_to(job.source, _0), pointer_to(job.target, _0)
-        for block in range(job.count // (outputs * inner)):
-            for row in range(outputs):
-                start, stop = np.int64(table[row]), np.int64(table[outputs + row])
-                weights, to = 2 * outputs + row * inputs, (block * outputs + row) * inner
-                if inner == 1:
+        for line in range(job.count // inner):
+            row, origin = line % outputs, job.source + 4 * (line // outputs) * inputs * inner
+            start, stop = np.int64(table[row]), np.int64(table[outputs + row])
+            weights, into = 2 * outputs + row * inputs, job.target + 4 * line * inner
+            if inner < _WIDE:
+                source, target = pointer_to(origin, _0), pointer_to(into, _0)
+                for i in range(inner):
                     total = _0
                     for k in range(start, stop):
-                        total += table[weights + k] * source[block * inputs + k]
-                    target[to] = total
-                    continue
-                for i in range(inner):
-                    target[to + i] = _0
+                        total += source[k * inner + i] * table[weights + k]
+                    target[i] = total
+                continue
+            for first in range(0, inner, _WIDE):
+                i, totals = first if first + _WIDE <= inner else inner - _WIDE, _wide_zeros()
                 for k in range(start, stop):
-                    weight, at = table[weights + k], (block * inputs + k) * inner
-                    for i in range(inner):
-                        target[to + i] += weight * source[at + i]
+                    values = _wide_load(origin, k * inner + i, _0)
+                    totals = add_scaled(totals, values, table[weights + k])
+                store(into, i, add_scaled(totals, _wide_zeros(), -_1))  # This turns -0 into 0.
 
 
 @jit
@@ -105,42 +108,3 @@ def sinc(jobs: Any, filters: Any, _: Any, __: Any) -> None:
                             part += source[(first + k) * channels + channel] * weight
                     total += part
                 target[i * channels + channel] = total
-
-
-@inner_jit
-def _scan(values: Any, start: int, stop: int, width: int, least: Any, zero: Any) -> Any:
-    """Of the windows that end in this range: the most power, and the first and last loud one."""
-    total, most, share, first, last = zero, _0, _1 / np.float32(width), -1, -1
-    for i in range(start - width + 1 if start >= width else 0, start):
-        total += values[i] * values[i]
-    for i in range(start, stop):
-        total += values[i] * values[i]
-        power = np.float32(total) * share
-        most = power if power > most else most
-        if power >= least:
-            first, last = i if first < 0 else first, i
-        if i >= width - 1:
-            total -= values[i - width + 1] * values[i - width + 1]
-    return most, first, last
-
-
-@jit
-def loud_span(
-    source: int, length: int, width: int, block: int, ratio: float, reference: float, like: Any
-) -> Any:
-    """The first and last loud window by their ends, or -1. Sums restart with each `block`."""
-    values, blocks, most = pointer_to(source, like), -(-length // block), np.float32(reference)
-    for n in range(0 if reference else blocks):
-        stop = (n + 1) * block if n + 1 < blocks else length
-        power = _scan(values, n * block, stop, width, np.float32(np.inf), like)[0]
-        most = power if power > most else most
-    least, first, last = most * np.float32(ratio), -1, -1
-    for side in range(2):
-        for k in range(blocks):
-            n = blocks - 1 - k if side else k
-            stop = (n + 1) * block if n + 1 < blocks else length
-            _, start, last = _scan(values, n * block, stop, width, least, like)
-            first = first if side else start
-            if last >= 0:
-                break
-    return first, last

@@ -73,11 +73,21 @@ class Standardized(Deferred):
         if renderer.gpu:
             _on_device(work, renderer.gpu, renderer)
             return
+        if rows := [pair for pair in work if pair[0].is_by_rows()]:
+            _by_rows(rows)
+            work = [pair for pair in work if not pair[0].is_by_rows()] if len(rows) < len(work) else []
         # A sample at a time, so that the second and third pass find it in the cache.
         for statistics, pairs in itertools.groupby(work, lambda pair: pair[0].statistics):
             mean, factor = _find([statistics], renderer)[statistics]
             for item, target in pairs:
                 item.on_host(mean, factor, target)
+
+    def is_by_rows(self) -> bool:
+        """Whether each row of floats has statistics of its own, as the bands of a sound have."""
+        how = self.statistics
+        is_plain = how.mean is None and how.factor is None and how.population is self.source
+        is_last = self.axes == (len(self.shape) - 1,)
+        return is_plain and is_last and how.is_large and self.dtype == self.source.dtype == _FLOAT32
 
     def kept_shape(self) -> Shape:
         return tuple(1 if axis in self.axes else n for axis, n in enumerate(self.shape))
@@ -101,6 +111,16 @@ class Standardized(Deferred):
                 floats += shift
         if floats is not target:
             saturate_into(target, floats)
+
+
+def _by_rows(work: Sequence[tuple[Standardized, Array]]) -> None:
+    """All in one call. The items come from one operator, and so share its arguments."""
+    from .tensors_cpu import standardize_rows
+
+    pairs = [(contiguous(item.source), target) for item, target in work]
+    jobs = [(s.ctypes.data, t.ctypes.data, s.size // s.shape[-1], s.shape[-1]) for s, t in pairs]
+    how, shift = work[0][0].statistics, np.float32(work[0][0].shift)
+    standardize_rows(np.array(jobs, np.int64), how.ddof, how.epsilon, how.scale, shift)
 
 
 def _find(

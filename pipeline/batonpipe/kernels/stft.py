@@ -14,7 +14,6 @@ from batonpipe_executor.gpu import DeviceSpace
 from . import launch
 from .mapped import FLOAT32, job_type
 from .places import place
-from .speech import LANES
 
 _CUTTING = [(name, "i8") for name in ("length", "start", "step", "width", "nfft", "reflects")]
 _STORING = [(name, "i8") for name in ("bins", "bin_step", "frame_step", "power")]
@@ -94,10 +93,10 @@ def _by_numpy(sound: Array, how: Framing, target: Array) -> None:
 
 
 def _by_kernel(work: Sequence[_Work], how: Framing) -> None:
-    from .stft_cpu import spectrograms
+    from .stft_cpu import FRAMES, spectrograms
 
     jobs = [(*w[:2], w.frames, *how.cutting(w.length), *how.storing(w.frames)) for w in work]
-    scratch = np.empty(2 * (how.nfft + 1) * LANES, FLOAT32)
+    scratch = np.empty((2 * how.nfft + 2) * FRAMES, FLOAT32)
     spectrograms(np.array(jobs, _HOST_JOB), how.window, *_tables(how.nfft), scratch)
 
 

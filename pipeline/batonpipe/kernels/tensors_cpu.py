@@ -80,6 +80,35 @@ def add_up(
 
 
 @jit
+def standardize_rows(jobs: Any, ddof: int, epsilon: float, scale: float, shift: Any) -> None:
+    """Each float32 row by its own statistics. A job is source, target, rows and their length."""
+    for n in range(len(jobs)):
+        length = jobs[n, 3]
+        whole = length - length % 4
+        for row in range(jobs[n, 2]):
+            values = pointer_to(jobs[n, 0] + 4 * row * length, shift)
+            results = pointer_to(jobs[n, 1] + 4 * row * length, shift)
+            a = b = c = d = 0.0
+            for at in range(0, whole, 4):
+                a, b = a + values[at], b + values[at + 1]
+                c, d = c + values[at + 2], d + values[at + 3]
+            for at in range(whole, length):
+                a += values[at]
+            mean = np.float32((a + b + c + d) / length)
+            middle, a, b, c, d = np.float64(mean), 0.0, 0.0, 0.0, 0.0
+            for at in range(0, whole, 4):
+                p, q = values[at] - middle, values[at + 1] - middle
+                r, s = values[at + 2] - middle, values[at + 3] - middle
+                a, b, c, d = a + p * p, b + q * q, c + r * r, d + s * s
+            for at in range(whole, length):
+                a += (values[at] - middle) * (values[at] - middle)
+            variance = (a + b + c + d) / (length - ddof if length > ddof else math.inf) + epsilon
+            factor = np.float32(0 if variance <= 0 else scale / math.sqrt(variance))
+            for at in range(length):
+                results[at] = (values[at] - mean) * factor + shift
+
+
+@jit
 def standardize(
     source: int,
     mean: int,
