@@ -1,6 +1,7 @@
 """The operator that decodes sound files."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -10,13 +11,13 @@ from batonpipe_executor.batch import Array, DType, Sample
 from ..codecs import sndfile
 from ..kernels.mapped import FLOAT32
 from ..kernels.speech import resampled
-from ..operators import per_sample
+from ..operators import front_of, per_sample
 from .levels import from_unit
 from .resample import as_single, length_after, lobes_for
 
 
 @per_sample(name="decoders.audio", devices=["cpu"])
-def audio(
+def _audio(
     file: Sample,
     *,
     sample_rate: Varying[float] = 0.0,
@@ -53,6 +54,16 @@ def audio(
     if sound.dtype != dtype:
         sound = from_unit(sound, dtype)
     return Sample(sound), Sample(np.array(wanted or rate, FLOAT32))
+
+
+@front_of(_audio)
+def audio(*inputs: Any, **arguments: Any) -> Any:
+    sndfile.require_soundfile()  # Now, so that its lack is never taken for a bad file.
+    return _audio(*inputs, **arguments)
+
+
+audio.__doc__ = _audio.__doc__
+vars(audio)["__signature__"] = _audio.__signature__
 
 
 def _mixed(sound: Array) -> Array:

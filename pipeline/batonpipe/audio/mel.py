@@ -6,9 +6,11 @@ from typing import Literal
 
 import numpy as np
 
+from batonpipe_executor.arguments import LazySample
 from batonpipe_executor.batch import Array, Sample
 
 from ..kernels.speech import as_bands, weighed
+from ..kernels.stft import Spectrogram
 from ..operators import per_sample
 from ..tensor.forms import named_axes
 from .levels import require_floats
@@ -19,7 +21,7 @@ _KNEE_HERTZ, _KNEE_MELS, _LOG_STEP = 1000.0, 15.0, math.log(6.4) / 27
 
 @per_sample
 def mel_filter_bank(
-    spectra: Sample,
+    spectra: LazySample,
     *,
     nfilter: int = 128,
     sample_rate: float = 44100.0,
@@ -40,7 +42,11 @@ def mel_filter_bank(
         raise ValueError(f"it needs two or more frequencies, not a sample of {spectra.shape}.")
     reach = sample_rate, freq_low, freq_high
     bands = _triangles(spectra.shape[axis], nfilter, *reach, mel_formula, normalize)
-    return spectra.with_data(weighed(spectra.data, axis, nfilter, bands))
+    data = spectra.data
+    is_fresh = type(data) is Spectrogram and data.bands is None and spectra.xp is np
+    if is_fresh and data.framing.has_kernel:
+        return spectra.with_data(data.in_bands(nfilter, bands))
+    return spectra.with_data(weighed(data, axis, nfilter, bands))
 
 
 @functools.lru_cache(maxsize=32)
@@ -55,13 +61,10 @@ def _triangles(
     if not 0 <= low < high < math.inf:
         raise ValueError(f"freq_low must be 0 or more and below freq_high, not {low} and {high}.")
     corners = _corners(low, high, count + 2, formula)[:, None]
-    hertz, (left, peak, right) = np.linspace(0, rate / 2, bins), _triples(corners)
+    left, peak, right = corners[:-2], corners[1:-1], corners[2:]
+    hertz = np.linspace(0, rate / 2, bins)
     weights = np.minimum((hertz - left) / (peak - left), (right - hertz) / (right - peak)).clip(0)
     return as_bands(weights * 2 / (right - left) if has_unit_area else weights)
-
-
-def _triples(values: Array) -> tuple[Array, Array, Array]:
-    return values[:-2], values[1:-1], values[2:]
 
 
 def _corners(low: float, high: float, count: int, formula: str) -> Array:

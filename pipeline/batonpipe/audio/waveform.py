@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 
 from batonpipe_executor.arguments import Varying
-from batonpipe_executor.batch import DType, Sample
+from batonpipe_executor.batch import Array, DType, Sample
 
 from ..kernels.convert import contiguous
 from ..kernels.mapped import FLOAT32, converted
@@ -33,8 +33,6 @@ def nonsilent_region(
     The running sum of floats starts afresh every `reset_interval` values, or with -1 never.
     The CPU does the work, even for sound on the GPU.
     """
-    from ..kernels.silence_cpu import loud_span
-
     require_one_channel(sound)
     if window_length < 1:
         raise ValueError(f"window_length must be positive, not {window_length}.")
@@ -45,19 +43,35 @@ def nonsilent_region(
         )
     if reference_power is not None and not reference_power > 0:
         raise ValueError(f"reference_power must be positive, not {reference_power}.")
-    is_exact = sound.dtype.kind in "iu" and sound.dtype.itemsize <= 2
-    values = contiguous(sound.data.astype(np.int32 if is_exact else FLOAT32, copy=False)).ravel()
-    values.flags.writeable = False  # Numba would compile once more for an array that is.
     start = length = 0
-    if size := values.size:
+    if size := math.prod(sound.shape):
         width = min(window_length, size)
-        block = size if is_exact or reset_interval == -1 else reset_interval
         levels = 10.0 ** min(cutoff_db / 10, 38), reference_power or 0.0
-        first, last = loud_span(values, np.empty(size // CELL + 2), width, block, *levels)
+        if sound.dtype.kind in "iu" and sound.dtype.itemsize <= 2:
+            first, last = _exact_span(sound.data.ravel(), width, *levels)
+        else:
+            from ..kernels.silence_cpu import loud_span
+
+            values = contiguous(sound.data.astype(FLOAT32, copy=False))
+            block = size if reset_interval == -1 else reset_interval
+            scratch = np.empty(size // CELL + 2)
+            first, last = loud_span(values.ctypes.data, size, scratch, width, block, *levels)
         if first >= 0:
             start = max(first - width + 1, 0)
             length = last + 1 - start
     return Sample(np.array(start, np.int32)), Sample(np.array(length, np.int32))
+
+
+def _exact_span(values: Array, width: int, ratio: float, level: float) -> tuple[int, int]:
+    """`loud_span` for short integers, whose squares add up without rounding."""
+    totals = np.square(values, dtype=np.int64).cumsum()
+    totals[width:] = totals[width:] - totals[:-width]
+    powers = totals.astype(FLOAT32) * (np.float32(1) / np.float32(width))
+    with np.errstate(over="ignore"):
+        is_loud = powers >= np.float32(level or powers.max()) * np.float32(ratio)
+    if not is_loud.any():
+        return -1, -1
+    return int(is_loud.argmax()), len(values) - 1 - int(is_loud[::-1].argmax())
 
 
 @per_sample

@@ -7,7 +7,7 @@ each time. So this calls the library's stable C interface.
 import ctypes
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -40,19 +40,21 @@ class _Library(NamedTuple):
     close: Callable[..., int]
 
 
-class MissingLibraryError(ImportError):
-    """No fault of a file, so nothing is skipped for it."""
+def require_soundfile() -> Any:
+    try:
+        import soundfile
+    except (ImportError, OSError) as error:
+        raise ImportError(
+            f"decoding sound needs the package soundfile ({error}). Install batonpipe[audio]."
+        ) from error
+    return soundfile
 
 
 @functools.cache
 def library() -> _Library:
-    try:
-        import soundfile
-    except (ImportError, OSError) as error:
-        raise MissingLibraryError(
-            f"decoding sound needs the package soundfile ({error}). Install batonpipe[audio]."
-        ) from error
     from ..kernels.memory_file import CALLBACKS
+
+    soundfile = require_soundfile()
 
     def find(name: str) -> int:
         return int(soundfile._ffi.cast("uintptr_t", getattr(soundfile._snd, name)))
@@ -78,7 +80,7 @@ def decode(content: bytes, dtype_for: Callable[[int, int], DType]) -> tuple[Arra
     """
     api, info = library(), _Info()
     kind, content, counted = inspect(content)
-    address = ctypes.cast(ctypes.c_char_p(content), ctypes.c_void_p).value
+    address = ctypes.cast(ctypes.c_char_p(content), ctypes.c_void_p).value or 0
     file = _File(address, len(content), 0)
     handle = api.open(api.callbacks, _READ, ctypes.byref(info), file)
     if not handle:  # The library keeps its reason in a global, which other threads overwrite.

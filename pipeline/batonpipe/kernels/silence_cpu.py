@@ -1,4 +1,4 @@
-"""The kernel that finds the first and the last loud window of a sound, in float32 or int32.
+"""The kernel that finds the first and the last loud window of a sound.
 
 A window's power is a running sum that starts afresh in each block, as DALI's rounding decides
 which window is the first. That sum is slow, so a quick bound spares most blocks from it.
@@ -13,19 +13,19 @@ from .simd import add_product, pointer_to, sum_lanes, vectors_of
 from .speech import CELL, LANES
 
 _zeros, _load = vectors_of(LANES)
-_NEVER = np.float32(np.inf)
+_0, _NEVER = np.float32(0), np.float32(np.inf)
 _SLACK = 1.01  # Far more than rounding adds to a sum.
 
 
 @inner_jit
-def _scan(values: Any, span: Any, width: int, least: Any, is_brief: bool, zero: Any) -> Any:
+def _scan(values: Any, span: Any, width: int, least: Any, is_brief: bool) -> Any:
     """Of the windows that end in the span: the most power, and the last (or first) loud one."""
-    total, most, share, found = zero, np.float32(0), np.float32(1) / np.float32(width), -1
+    total, most, share, found = _0, _0, np.float32(1) / np.float32(width), -1
     for i in range(span[0] - width + 1 if span[0] >= width else 0, span[0]):
         total += values[i] * values[i]
     for i in range(span[0], span[1]):
         total += values[i] * values[i]
-        power = np.float32(total) * share
+        power = total * share
         most = power if power > most else most
         if power >= least:
             found = i
@@ -54,17 +54,19 @@ def _span(number: int, block: int, length: int) -> Any:
 
 
 @jit
-def loud_span(sound: Any, energy: Any, width: int, block: int, ratio: float, level: float) -> Any:
+def loud_span(
+    source: int, length: int, scratch: Any, width: int, block: int, ratio: float, level: float
+) -> Any:
     """Where those two windows end, or -1. `level` is the reference power, or 0 for the most."""
-    source, length, zero = np.int64(sound.ctypes.data), len(sound), sound.dtype.type(0)
-    values, blocks, most = pointer_to(source, zero), -(-length // block), np.float32(level)
+    values, energy = pointer_to(source, _0), pointer_to(scratch.ctypes.data, 0.0)
+    blocks, most = -(-length // block), np.float32(level)
     if not level:
-        energy[0] = 0
+        energy[0] = 0.0
         for cell in range(length // CELL + 1):
-            squares, rest = _zeros(), 0.0
-            start, stop = _span(cell, CELL, length)
+            squares, rest = _zeros(), _0
+            start, stop = _span(cell, np.int64(CELL), length)
             for i in range(start, stop - stop % LANES, LANES):
-                squares = add_product(squares, _load(source, i, zero), _load(source, i, zero))
+                squares = add_product(squares, _load(source, i, _0), _load(source, i, _0))
             for i in range(stop - stop % LANES, stop):
                 rest += values[i] * values[i]
             energy[cell + 1] = energy[cell] + sum_lanes(squares) + rest
@@ -76,14 +78,14 @@ def loud_span(sound: Any, energy: Any, width: int, block: int, ratio: float, lev
         for n in range(best, best + blocks):
             span = _span(n % blocks, block, length)
             if not _bound(energy, span, width) < most:
-                power = _scan(values, span, width, _NEVER, np.bool_(False), zero)[0]
+                power, _ = _scan(values, span, width, _NEVER, np.bool_(False))
                 most = power if power > most else most
     least, first, found = most * np.float32(ratio), -1, -1
     for side in range(2):
         first = found
         for n in range(blocks):
             span = _span(blocks - 1 - n if side else n, block, length)
-            _, found = _scan(values, span, width, least, side == 0, zero)
+            _, found = _scan(values, span, width, least, side == 0)
             if found >= 0:
                 break
     return first, found

@@ -17,7 +17,9 @@ from .totals import Ending, Mode, Total, group
 
 EMPHASIS_JOB = job_type(("before", "i8"), ("coefficient", "f8"))
 WEIGH_JOB = job_type(*((name, "i8") for name in ("inputs", "outputs", "inner")))
-DECIBEL_JOB = job_type(*((n, "f8") for n in ("factor", "least", "floor", "reference")), ("peak", "i8"))
+DECIBEL_JOB = job_type(
+    *((n, "f8") for n in ("factor", "least", "floor", "reference")), ("peak", "i8")
+)
 SINC_JOB = job_type(*((name, "i8") for name in ("length", "channels", "taps")), ("step", "f8"))
 
 PHASES = 32

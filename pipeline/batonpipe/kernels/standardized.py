@@ -75,7 +75,7 @@ class Standardized(Deferred):
             return
         if rows := [pair for pair in work if pair[0].is_by_rows()]:
             _by_rows(rows)
-            work = [pair for pair in work if not pair[0].is_by_rows()] if len(rows) < len(work) else []
+            work = [pair for pair in work if not pair[0].is_by_rows()]
         # A sample at a time, so that the second and third pass find it in the cache.
         for statistics, pairs in itertools.groupby(work, lambda pair: pair[0].statistics):
             mean, factor = _find([statistics], renderer)[statistics]
@@ -114,13 +114,14 @@ class Standardized(Deferred):
 
 
 def _by_rows(work: Sequence[tuple[Standardized, Array]]) -> None:
-    """All in one call. The items come from one operator, and so share its arguments."""
     from .tensors_cpu import standardize_rows
 
     pairs = [(contiguous(item.source), target) for item, target in work]
     jobs = [(s.ctypes.data, t.ctypes.data, s.size // s.shape[-1], s.shape[-1]) for s, t in pairs]
-    how, shift = work[0][0].statistics, np.float32(work[0][0].shift)
-    standardize_rows(np.array(jobs, np.int64), how.ddof, how.epsilon, how.scale, shift)
+    terms = [
+        (i.statistics.ddof, i.statistics.epsilon, i.statistics.scale, i.shift) for i, _ in work
+    ]
+    standardize_rows(np.array(jobs, np.int64), np.array(terms, np.float64))
 
 
 def _find(

@@ -18,8 +18,8 @@ from .places import place
 _CUTTING = [(name, "i8") for name in ("length", "start", "step", "width", "nfft", "reflects")]
 _STORING = [(name, "i8") for name in ("bins", "bin_step", "frame_step", "power")]
 FRAME_JOB, MAGNITUDE_JOB = job_type(*_CUTTING), job_type(*_STORING)
-_HOST_JOB = job_type(*_CUTTING, *_STORING)
-_HOST_SLAB, _DEVICE_SLAB = 1 << 17, 1 << 22
+_HOST_JOB = job_type(*_CUTTING, *_STORING, ("bands", "i8"))
+_HOST_SLAB, _DEVICE_SLAB = 1 << 17, 1 << 21
 """How many values the library transforms at once."""
 
 
@@ -36,8 +36,11 @@ class Framing(NamedTuple):
         start = self.start + first_frame * self.step
         return length, start, self.step, len(self.window), self.nfft, self.reflects
 
-    def storing(self, frames: int) -> tuple[int, ...]:
-        bins = self.nfft // 2 + 1
+    @property
+    def has_kernel(self) -> bool:
+        return self.nfft > 1 and self.nfft.bit_count() == 1
+
+    def storing(self, frames: int, bins: int) -> tuple[int, ...]:
         return bins, *((1, bins) if self.is_time_major else (frames, 1)), self.power
 
 
@@ -46,28 +49,42 @@ class _Work(NamedTuple):
     target: int
     length: int
     frames: int
+    bins: int
 
 
 @dataclass(slots=True, eq=False)
 class Spectrogram(Deferred):
-    """The items of one call come from one operator, and so are framed alike."""
-
     source: Array
     framing: Framing
+    bands: Array | None = None
+    """Mel bands that the host's kernel sums while the spectra are still in the cache."""
+
+    def in_bands(self, count: int, bands: Array) -> "Spectrogram":
+        shape = (self.shape[0], count) if self.framing.is_time_major else (count, self.shape[1])
+        return Spectrogram(shape, self.dtype, self.source, self.framing, bands, origin=self.origin)
 
     @classmethod
     def render(cls, items: Sequence[Any], into: Sequence[Array], renderer: Renderer) -> None:
+        # The two sides of a conditional may have framed theirs differently.
+        groups: dict[tuple[int, int], list[tuple[Any, Array]]] = {}
+        for item, target in zip(items, into, strict=True):
+            groups.setdefault((id(item.framing), id(item.bands)), []).append((item, target))
+        for pairs in groups.values():
+            cls._render_alike([item for item, _ in pairs], [to for _, to in pairs], renderer)
+
+    @staticmethod
+    def _render_alike(items: Sequence[Any], into: Sequence[Array], renderer: Renderer) -> None:
         how: Framing = items[0].framing
-        if not renderer.gpu and how.nfft & (how.nfft - 1 or 1):
+        if not renderer.gpu and not how.has_kernel:
             for item, target in zip(items, into, strict=True):
                 _by_numpy(item.source.reshape(-1), how, target if how.is_time_major else target.T)
             return
-        placed, time = place(items, into, renderer), int(not how.is_time_major)
-        work = [_Work(*ends, source.size, item.shape[time]) for item, source, ends in placed]
+        placed, order = place(items, into, renderer), 1 if how.is_time_major else -1
+        work = [_Work(*ends, source.size, *item.shape[::order]) for item, source, ends in placed]
         if renderer.gpu:
             _on_device(work, how, renderer.gpu)
         else:
-            _by_kernel(work, how)
+            _by_kernel(work, how, items[0].bands)
 
 
 def magnitudes(lines: Array, weights: Array, nfft: int, power: int, target: Array) -> None:
@@ -92,11 +109,12 @@ def _by_numpy(sound: Array, how: Framing, target: Array) -> None:
         magnitudes(frames[part], how.window, how.nfft, how.power, target[part])
 
 
-def _by_kernel(work: Sequence[_Work], how: Framing) -> None:
+def _by_kernel(work: Sequence[_Work], how: Framing, bands: Array | None) -> None:
     from .stft_cpu import FRAMES, spectrograms
 
-    jobs = [(*w[:2], w.frames, *how.cutting(w.length), *how.storing(w.frames)) for w in work]
-    scratch = np.empty((2 * how.nfft + 2) * FRAMES, FLOAT32)
+    table = 0 if bands is None else bands.ctypes.data
+    jobs = [(*w[:2], w.frames, *how.cutting(w.length), *how.storing(*w[3:]), table) for w in work]
+    scratch = np.empty((2 * how.nfft + work[0].bins + 4) * FRAMES, FLOAT32)
     spectrograms(np.array(jobs, _HOST_JOB), how.window, *_tables(how.nfft), scratch)
 
 
@@ -120,9 +138,11 @@ def _on_device(work: Sequence[_Work], how: Framing, gpu: DeviceSpace) -> None:
             for each, first, frames, row in runs
         ]
         _launch(gpu, "cut_frames", np.array(jobs, FRAME_JOB), how.window)
+        if (used := runs[-1][2] + runs[-1][3]) < rows:
+            slab[used:] = 0  # cuFFT may pair rows, and so spread a stale NaN.
         spectra, jobs = gpu.xp.fft.rfft(slab), []
         for each, first, frames, row in runs:
-            bins, _, frame_step, _ = storing = how.storing(each.frames)
+            bins, _, frame_step, _ = storing = how.storing(each.frames, each.bins)
             source = gpu.device.address(spectra) + 8 * row * bins
             jobs.append((source, each.target + 4 * first * frame_step, frames * bins, *storing))
         _launch(gpu, "magnitudes", np.array(jobs, MAGNITUDE_JOB))

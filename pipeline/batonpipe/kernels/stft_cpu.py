@@ -1,8 +1,8 @@
 """The host's spectrogram for transforms whose length is a power of two.
 
-Each lane of a vector is another frame. So the plain radix-2 method needs no shuffles, its work
+Each lane of a vector is another frame. So the plain method needs no shuffles, its work
 stays in the first-level cache, and results come out along time, as the layout "ft" wants them.
-NumPy's FFT alone takes over twice as long as all of this.
+NumPy's FFT alone takes several times as long as all of this.
 """
 
 import math
@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from .jit import inner_jit, jit
-from .simd import add_product, add_scaled, pointer_to, store, transpose, vectors_of
+from .simd import add_product, add_scaled, pointer_to, prefetch, store, transpose, vectors_of
 
 FRAMES = 8
 
-_0, _1, _HALF = np.float32(0), np.float32(1), np.float32(0.5)
+_0, _1, _QUARTER = np.float32(0), np.float32(1), np.float32(0.25)
 _zeros, _load = vectors_of(FRAMES)
 _zeros4, _load4 = vectors_of(4)
 _PAIR = 2 * FRAMES
@@ -97,35 +97,52 @@ def _transform(work: int, size: int, turns: Any) -> None:
         _put(work, at + 1, b)
 
 
+@inner_jit
+def _powers(work: int, size: int, turns: Any, places: Any, into: int) -> None:
+    """Untangle the spectrum of real values from the transform that took them in pairs."""
+    for k in range(size + 1):
+        cos, sin = turns[2 * k], turns[2 * k + 1]
+        (a_re, a_im), (b_re, b_im) = _get(work, places[k]), _get(work, places[size - k])
+        odd_re, odd_im = add_scaled(a_im, b_im, _1), add_scaled(b_re, a_re, -_1)
+        re = add_scaled(add_scaled(add_scaled(a_re, b_re, _1), odd_re, cos), odd_im, sin)
+        im = add_scaled(add_scaled(add_scaled(a_im, b_im, -_1), odd_im, cos), odd_re, -sin)
+        squares = add_product(add_product(_zeros(), re, re), im, im)
+        store(into, k * FRAMES, add_scaled(_zeros(), squares, _QUARTER))
+
+
 @jit
 def spectrograms(jobs: Any, weights: Any, circle: Any, order: Any, scratch: Any) -> None:
-    """A real frame is transformed as half as many complex values, and then untangled.
+    """`circle` has the cosine and sine for each bin, and `order` its place in the transform.
 
-    `circle` has the cosine and sine for each bin, and `order` the place of each in the transform.
+    A job with `bands` gives their sums, added in the order of `speech_cpu.weigh`.
     """
     window, turns = pointer_to(weights.ctypes.data, _0), pointer_to(circle.ctypes.data, _0)
     places, work = pointer_to(order.ctypes.data, 0), (np.int64(scratch.ctypes.data) + 63) & -64
     for n in range(len(jobs)):
         job = jobs[n]
-        size, frames, bin_step, frame_step = job.nfft // 2, job.count, job.bin_step, job.frame_step
-        address, spare = job.target, work + 4 * size * _PAIR
-        target, lanes = pointer_to(address, _0), pointer_to(spare, _0)
+        size, frames, rows, address = job.nfft // 2, job.count, job.bins, job.target
+        row_step, frame_step, bands = job.bin_step, job.frame_step, pointer_to(job.bands, _0)
+        spectra = work + 4 * size * _PAIR
+        results = spectra + 4 * (size + 1) * FRAMES if job.bands else spectra
+        powers, values = pointer_to(spectra, _0), pointer_to(results, _0)
+        target = pointer_to(address, _0)
         for first in range(0, frames, FRAMES):
             _cut(job, first, window, work)
             _transform(work, size, turns)
-            count = frames - first if frames - first < FRAMES else FRAMES
-            is_direct = count == FRAMES and frame_step == 1
-            into, step = (address + 4 * first, bin_step) if is_direct else (spare, FRAMES)
-            for k in range(size + 1):
-                cos, sin = turns[2 * k], turns[2 * k + 1]
-                (a_re, a_im), (b_re, b_im) = _get(work, places[k]), _get(work, places[size - k])
-                odd_re, odd_im = add_scaled(a_im, b_im, _1), add_scaled(b_re, a_re, -_1)
-                re = add_scaled(add_scaled(add_scaled(a_re, b_re, _1), odd_re, cos), odd_im, sin)
-                im = add_scaled(add_scaled(add_scaled(a_im, b_im, -_1), odd_im, cos), odd_re, -sin)
-                re, im = add_scaled(_zeros(), re, _HALF), add_scaled(_zeros(), im, _HALF)
-                store(into, k * step, add_product(add_product(_zeros(), re, re), im, im))
-            for lane in range(0 if is_direct else count):
-                for k in range(size + 1):
-                    target[k * bin_step + (first + lane) * frame_step] = lanes[k * FRAMES + lane]
-        for i in range(frames * (size + 1) if job.power == 1 else 0):
-            target[i] = math.sqrt(target[i])
+            _powers(work, size, turns, places, spectra)
+            for i in range((size + 1) * FRAMES if job.power == 1 else 0):
+                powers[i] = math.sqrt(powers[i])
+            for row in range(rows if job.bands else 0):
+                total, line = add_scaled(_zeros(), _zeros(), -_1), 2 * rows + row * (size + 1)
+                for k in range(np.int64(bands[row]), np.int64(bands[rows + row])):
+                    total = add_scaled(total, _load(spectra, k * FRAMES, _0), bands[line + k])
+                store(results, row * FRAMES, total)
+            if first + FRAMES <= frames and frame_step == 1:
+                for row in range(rows):
+                    prefetch(address + 4 * (row * row_step + first) + 64)
+                    store(address, row * row_step + first, _load(results, row * FRAMES, _0))
+                continue
+            for lane in range(frames - first if frames - first < FRAMES else FRAMES):
+                at = (first + lane) * frame_step
+                for row in range(rows):
+                    target[at + row * row_step] = values[row * FRAMES + lane]

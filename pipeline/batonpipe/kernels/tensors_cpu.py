@@ -80,9 +80,10 @@ def add_up(
 
 
 @jit
-def standardize_rows(jobs: Any, ddof: int, epsilon: float, scale: float, shift: Any) -> None:
+def standardize_rows(jobs: Any, terms: Any) -> None:
     """Each float32 row by its own statistics. A job is source, target, rows and their length."""
     for n in range(len(jobs)):
+        ddof, epsilon, scale, shift = terms[n, 0], terms[n, 1], terms[n, 2], np.float32(terms[n, 3])
         length = jobs[n, 3]
         whole = length - length % 4
         for row in range(jobs[n, 2]):
