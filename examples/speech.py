@@ -5,7 +5,12 @@ import math
 from pathlib import Path
 from typing import Any
 
-RATE, BANDS, MASKS = 16000, 80, 2
+import numpy as np
+
+RATE, BANDS = 16000, 80
+# As in SpecAugment, two masks hide up to 27 bands, and two up to a twentieth of the time.
+# Each spans the whole of the axis for which it has a 0.
+WIDEST = np.array([[27 / BANDS, 0]] * 2 + [[0, 0.05]] * 2, np.float32)
 ENDINGS = {".wav", ".flac", ".ogg", ".opus", ".mp3"}
 
 
@@ -21,11 +26,9 @@ def graph(lib: Any, root: str) -> Any:
     bands = fn.mel_filter_bank(power, sample_rate=RATE, nfilter=BANDS)
     features = fn.to_decibels(bands, multiplier=math.log(10), reference=1.0, cutoff_db=-46)
     features = fn.normalize(features, axis_names="t")
-    # As in SpecAugment, a mask hides up to 27 bands, or up to a twentieth of the time.
-    for axis, widest in (("f", 27 / BANDS), ("t", 0.05)):
-        widths = uniform(range=[0, widest], shape=[MASKS])
-        starts = uniform(range=[0, 1], shape=[MASKS]) * (1 - widths)
-        features = fn.erase(features, anchor=starts, shape=widths, axis_names=axis, normalized=True)
+    sizes = uniform(range=[0, 1], shape=WIDEST.shape) * WIDEST + (WIDEST == 0)
+    starts = uniform(range=[0, 1], shape=WIDEST.shape) * (1 - sizes)
+    features = fn.erase(features, anchor=starts, shape=sizes, axis_names="ft", normalized=True)
     frames = features.shape(dtype=lib.types.INT32)[1]
     return fn.pad(features, axis_names="t", align=16), frames, labels
 
