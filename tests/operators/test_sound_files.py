@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from batonpipe import OperatorError, fn, pipeline_def, types
-from batonpipe.codecs import sndfile
+from batonpipe.codecs import flac, sndfile
 from batonpipe.codecs.sound_files import SoundError
 from support.graphs import arrays, compute, dalis
 from support.sounds import as_feed, encode, noise, tones, wav
@@ -15,7 +15,7 @@ from support.sounds import as_feed, encode, noise, tones, wav
 soundfile = pytest.importorskip("soundfile")
 
 SOUND = tones(12000, 2) + noise(12000, 2) / 4
-CHECKED = ["FLAC", "OGG VORBIS", "OGG OPUS"]
+CHECKED = ["FLAC", "FLAC PCM_24", "OGG VORBIS", "OGG OPUS"]
 FORMATS = [*CHECKED, "MP3", "WAV", "WAV PCM_24", "WAV FLOAT", "WAV ULAW"]
 FORMATS += ["RF64", "W64", "AIFF", "CAF", "AU", "NIST"]
 
@@ -53,6 +53,51 @@ def test_damage_to_a_format_with_checksums_raises(kind):
                 decoded(broken)
 
 
+@pytest.mark.parametrize("level", [0, 0.3, 1])
+@pytest.mark.parametrize("channels", [1, 2, 3])
+def test_our_flac_kernel_gives_libsndfiles_values(level, channels):
+    loud, quiet = noise(5000, channels), tones(5000, channels) + noise(5000, channels) / 999
+    hiss, clicks = loud[:, :1] / 3, np.where(np.abs(loud) > 0.9995, loud, 0)
+    alike = [hiss + loud / 50, hiss + quiet * [0, 0.1, 0][:channels], hiss + quiet[:, ::-1] / 9]
+    parts = [loud, quiet, *alike, clicks, quiet * 0 + 0.25, np.round(quiet * 64) / 64]
+    for sound, rate in ((np.concatenate(parts * 4), 16000), (quiet[:99], 11025), (loud[:1], 9000)):
+        content = encode(sound, "FLAC", rate=rate, compression_level=level)
+        header = flac.read_header(content)
+        assert header.rate == rate
+        np.testing.assert_array_equal(flac.decode(content, header) / 2**15, read(content))
+
+
+@pytest.mark.parametrize("mode", [1, 8, 9, 10])
+def test_our_flac_kernel_reads_each_stereo_mode_and_unpacked_residuals(mode):
+    """Encoders seldom or never write some of these, so the frame is put together here."""
+
+    def checked(data, polynomial, width):
+        rest = int.from_bytes(data) << width
+        while rest >> width:
+            rest ^= polynomial << rest.bit_length() - width - 1
+        return data + rest.to_bytes(width // 8)
+
+    # Order 0, then one partition of 16 values that take 5 bits each.
+    channels = [range(-16, 0), range(-7, 9)]
+    bits = "".join(
+        "00010000000000111100101" + "".join(f"{n % 32:05b}" for n in c) for c in channels
+    )
+    head = checked(bytes([0xFF, 0xF8, 0x60, mode << 4 | 8, 0, 15]), 0x107, 8)
+    frame = checked(head + int(bits + "00", 2).to_bytes(26), 0x18005, 16)
+    content = encode(np.zeros((16, 2)), "FLAC")
+    content = content[: flac.read_header(content).start] + frame
+    assert read(content).any()
+    found = flac.decode(content, flac.read_header(content))
+    np.testing.assert_array_equal(found / 2**15, read(content))
+
+
+def test_a_flac_file_that_lacks_a_whole_frame_raises():
+    content = encode(np.repeat([0.25, 0.5, -0.25], 4096), "FLAC")
+    second = content.index(b"\xff\xf8", content.index(b"\xff\xf8") + 1)
+    with pytest.raises(SoundError, match="8,192 of its 12,288 frames"):
+        decoded(content[:second] + content[content.index(b"\xff\xf8", second + 1) :])
+
+
 @pytest.mark.parametrize("kind", FORMATS)
 def test_any_header_gives_sound_or_a_clear_error(kind):
     content, rng = encode(SOUND[:600], *kind.split()), np.random.default_rng(2)
@@ -67,14 +112,15 @@ def test_any_header_gives_sound_or_a_clear_error(kind):
 
 def test_headers_that_were_written_to_a_pipe_are_read_to_the_end(monkeypatch):
     monkeypatch.setattr(sndfile, "_FIRST_BLOCK", 1000)
-    whole, flac = wav(SOUND), file_of("FLAC")
+    whole, packed = wav(SOUND), file_of("FLAC")
     assert (decoded(whole[:40] + b"\xff" * 4 + whole[44:]) == read(whole)).all()
-    assert (decoded(flac[:22] + bytes(4) + flac[26:]) == read(flac)).all()
+    piped = packed[:22] + bytes(4) + packed[26:]
+    assert (decoded(piped) == read(packed)).all()
     with pytest.raises(SoundError, match="never finished"):
         decoded(whole[:40] + bytes(4) + whole[44:])
     monkeypatch.setattr(sndfile, "MOST_VALUES", 5000)
     with pytest.raises(SoundError, match="over 5,000 values"):
-        decoded(flac)
+        decoded(piped)
 
 
 def test_an_mp3_file_without_a_stated_length_is_read_whole_between_its_tags():
@@ -128,7 +174,7 @@ def test_a_bad_file_is_named_or_skipped(tmp_path):
 
 
 def test_the_library_calls_no_python_while_it_decodes():
-    content, callers = file_of("FLAC"), []
+    content, callers = file_of("FLAC PCM_24"), []
     decoded(content)
     sys.setprofile(lambda frame, event, _: event == "call" and callers.append(frame.f_code))
     try:

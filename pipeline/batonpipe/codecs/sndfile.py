@@ -13,6 +13,7 @@ import numpy as np
 
 from batonpipe_executor.batch import Array, DType
 
+from . import flac
 from .sound_files import SoundError, damaged, inspect
 
 MOST_VALUES = 2**31 - 1
@@ -78,8 +79,12 @@ def decode(content: bytes, dtype_for: Callable[[int, int], DType]) -> tuple[Arra
 
     Sound that is stored as floats stays float32, since libsndfile neither scales nor clamps those.
     """
-    api, info = library(), _Info()
     kind, content, counted = inspect(content)
+    if kind == "FLAC" and (header := flac.read_header(content)):
+        dtype = dtype_for(header.channels, header.rate)
+        if dtype != np.int32 and (shorts := flac.decode(content, header)) is not None:
+            return _as_floats(shorts) if dtype == _FLOAT32 else shorts, header.rate
+    api, info = library(), _Info()
     address = ctypes.cast(ctypes.c_char_p(content), ctypes.c_void_p).value or 0
     file = _File(address, len(content), 0)
     handle = api.open(api.callbacks, _READ, ctypes.byref(info), file)
@@ -92,12 +97,16 @@ def decode(content: bytes, dtype_for: Callable[[int, int], DType]) -> tuple[Arra
         dtype = _FLOAT32 if is_float else dtype_for(info.channels, info.rate)
         frames = info.frames if counted is None else counted
         if dtype == _FLOAT32 and info.format & _ENCODING == _PCM_16:
-            # The same values as the library's floats, which it converts one at a time.
             shorts = _read(handle, kind, frames, info.channels, np.dtype(np.int16))
-            return np.multiply(shorts, np.float32(2**-15), dtype=_FLOAT32), info.rate
+            return _as_floats(shorts), info.rate
         return _read(handle, kind, frames, info.channels, dtype), info.rate
     finally:
         api.close(handle)
+
+
+def _as_floats(shorts: Array) -> Array:
+    """The same values as the library's floats, which it converts one at a time."""
+    return np.multiply(shorts, np.float32(2**-15), dtype=_FLOAT32)
 
 
 def _read(handle: int, kind: str, frames: int, channels: int, dtype: DType) -> Array:

@@ -171,6 +171,25 @@ def same_bits(_: Any, value: Any) -> Any:
     return result(given), emit
 
 
+@intrinsic
+def load_big_endian(_: Any, address: Any) -> Any:
+    """The int64 at any address, on a little-endian processor."""
+
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        pointer = builder.inttoptr(args[0], args[0].type.as_pointer())
+        return builder.bswap(builder.load(pointer, align=1))
+
+    return types.int64(types.int64), emit
+
+
+@intrinsic
+def leading_zeros(_: Any, word: Any) -> Any:
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        return builder.ctlz(args[0], ir.IntType(1)(0))
+
+    return types.int64(types.int64), emit
+
+
 def _caller(result: Any) -> Any:
     def call(_: Any, function: Any, a: Any, b: Any, c: Any) -> Any:
         def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:

@@ -1,0 +1,57 @@
+"""The quick way through a 16-bit FLAC file. Whatever it declines, libsndfile decodes or refuses."""
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+
+from batonpipe_executor.batch import Array
+
+from .sound_files import damaged
+
+_MOST_VALUES = 1 << 28  # Memory is taken on the header's word.
+
+
+class Header(NamedTuple):
+    rate: int
+    channels: int
+    frames: int
+    start: int
+
+
+def read_header(content: bytes) -> Header | None:
+    """None unless the file has 16 bits and states a modest length."""
+    facts = int.from_bytes(content[18:26])
+    rate, channels, frames = facts >> 44, (facts >> 41 & 7) + 1, facts & (1 << 36) - 1
+    is_plain = content[4:8] in (b"\0\0\0\x22", b"\x80\0\0\x22") and facts >> 36 & 31 == 15
+    if not (is_plain and rate and 0 < frames * channels <= _MOST_VALUES):
+        return None
+    at = 4
+    while at < len(content):
+        is_last, at = content[at] & 0x80, at + 4 + int.from_bytes(content[at + 1 : at + 4])
+        if is_last:
+            return Header(rate, channels, frames, at)
+    return None
+
+
+def decode(content: bytes, header: Header) -> Array | None:
+    from ..kernels.flac_cpu import LONGEST_BLOCK, MOST_WEIGHTS, decode_frames
+
+    _, channels, frames, start = header
+    padded, sound = np.frombuffer(content + bytes(8), np.uint8), np.empty((frames, channels), "i2")
+    scratch = np.empty(channels * (LONGEST_BLOCK + MOST_WEIGHTS), np.int64)
+    file, *places = (each.ctypes.data for each in (padded, sound, scratch, _checksums()))
+    found = decode_frames((file, len(content)), start, channels, frames, *places)
+    if 0 <= found < frames:
+        raise damaged("FLAC", f"it holds {found:,} of its {frames:,} frames")
+    return sound if found == frames else None
+
+
+@functools.cache
+def _checksums() -> Array:
+    rows, sums = [], np.arange(256) << 8
+    for _ in range(4):
+        for _ in range(8):
+            sums = sums << 1 ^ (sums >> 15) * 0x18005
+        rows.append(sums)
+    return np.array(rows, np.uint16)
