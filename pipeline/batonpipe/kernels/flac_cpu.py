@@ -129,7 +129,7 @@ def decode_frames(
         for channel in range(channels):
             bits = 17 if mode >= 8 and channel == (mode != 9) else 16
             at = _subframe(file, at, scratch + 8 * (channel * row + MOST_WEIGHTS), size, bits)
-        stop, check = (at + 7 >> 3) + 2, 0
+        stop, check = (at + 7 >> 3) + 2, np.int64(0)
         if stop > file[1]:
             return -1
         while start + 4 <= stop:
