@@ -58,6 +58,7 @@ class Workload(NamedTuple):
     is_recipe: bool = False
     """Whether the graph takes the library in place of its `fn`, and may have conditionals."""
     needs_coco: bool = False
+    needs_speech: bool = False
 
 
 def recipe(example: str, **traits: Any) -> Workload:
@@ -76,6 +77,7 @@ WORKLOADS = {
     "two-views": recipe("two_views"),
     "ssd": recipe("ssd", needs_coco=True),
     "mixup": recipe("mixup"),
+    "speech": recipe("speech", needs_speech=True),
 }
 
 

@@ -34,7 +34,7 @@ def feeds(root: str) -> dict[str, tuple[Any, str]]:
     rng = np.random.default_rng(0)
     corners = [rng.random((1 + n % 14, 2), np.float32) * 0.6 for n in range(BATCH_SIZE)]
     boxes = [np.hstack([c, c + 0.05 + rng.random(c.shape, np.float32) * 0.3]) for c in corners]
-    return {
+    return importlib.import_module("calls.speech").feeds() | {
         "files": ([np.fromfile(path, np.uint8) for path in paths], ""),
         "photos": ([np.array(photo) for photo in photos], "HWC"),
         "crops": (crops, "HWC"),
