@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import shard_workloads
 import volume_workloads
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "examples"))
@@ -59,7 +60,8 @@ class Workload(NamedTuple):
     """Whether another thread runs pure Python all the while."""
     is_recipe: bool = False
     """Whether the graph takes the library in place of its `fn`, and may have conditionals."""
-    needs_coco: bool = False
+    folder: str = "photos"
+    """The option that names its data."""
 
 
 def recipe(example: str, **traits: Any) -> Workload:
@@ -76,11 +78,12 @@ WORKLOADS = {
     "busy": Workload(training, is_busy=True),
     "efficientnet": recipe("efficientnet"),
     "two-views": recipe("two_views"),
-    "ssd": recipe("ssd", needs_coco=True),
+    "ssd": recipe("ssd", folder="coco"),
     "mixup": recipe("mixup"),
-    "webdataset": Workload(importlib.import_module("shard_workloads").webdataset, is_recipe=True),
-    "tfrecord": Workload(importlib.import_module("shard_workloads").tfrecord, is_recipe=True),
+    "webdataset": Workload(shard_workloads.webdataset, is_recipe=True),
+    "tfrecord": Workload(shard_workloads.tfrecord, is_recipe=True),
     "volumes": Workload(volume_workloads.volumes, volume_workloads.BATCH_SIZE, is_recipe=True),
+    "speech": recipe("speech", folder="speech"),
 }
 
 

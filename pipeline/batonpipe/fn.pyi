@@ -19,16 +19,16 @@ _Input: TypeAlias = DataNode | types.ScalarConstant | _Numbers
 _DType: TypeAlias = types.DALIDataType | DTypeLike
 _Path: TypeAlias = str | os.PathLike[str]
 
+class _AudioResampleHints(TypedDict, total=False):
+    bytes_per_sample_hint: Any
+    output_dtype: Any
+    seed: Any
+
 class _BatchPermutationHints(TypedDict, total=False):
     bytes_per_sample_hint: Any
 
 class _BbFlipHints(TypedDict, total=False):
     bytes_per_sample_hint: Any
-    seed: Any
-
-class _BrightnessHints(TypedDict, total=False):
-    bytes_per_sample_hint: Any
-    output_dtype: Any
     seed: Any
 
 class _CropHints(TypedDict, total=False):
@@ -78,6 +78,26 @@ class _DecodersImageRandomCropHints(TypedDict, total=False):
     split_stages: Any
     use_chunk_allocator: Any
 
+class _DecodersVideoHints(TypedDict, total=False):
+    affine: Any
+    build_index: Any
+    bytes_per_sample_hint: Any
+    seed: Any
+
+class _ExperimentalReadersVideoHints(TypedDict, total=False):
+    additional_decode_surfaces: Any
+    bytes_per_sample_hint: Any
+    dont_use_mmap: Any
+    file_list_include_end: Any
+    initial_fill: Any
+    lazy_init: Any
+    prefetch_queue_depth: Any
+    read_ahead: Any
+    shuffle_after_epoch_seed: Any
+    skip_cached_images: Any
+    skip_vfr_check: Any
+    tensor_init_bytes: Any
+
 class _FastResizeCropMirrorHints(TypedDict, total=False):
     bytes_per_sample_hint: Any
     minibatch_size: Any
@@ -112,6 +132,50 @@ class _ReadersCOCOHints(TypedDict, total=False):
     skip_cached_images: Any
     tensor_init_bytes: Any
 
+class _ReadersNumpyHints(TypedDict, total=False):
+    bytes_per_sample_hint: Any
+    cache_header_information: Any
+    dont_use_mmap: Any
+    initial_fill: Any
+    lazy_init: Any
+    prefetch_queue_depth: Any
+    read_ahead: Any
+    register_buffers: Any
+    shuffle_after_epoch_seed: Any
+    skip_cached_images: Any
+    tensor_init_bytes: Any
+    use_o_direct: Any
+
+class _ReadersVideoHints(TypedDict, total=False):
+    additional_decode_surfaces: Any
+    bytes_per_sample_hint: Any
+    dont_use_mmap: Any
+    initial_fill: Any
+    lazy_init: Any
+    output_dtype: Any
+    prefetch_queue_depth: Any
+    read_ahead: Any
+    shuffle_after_epoch_seed: Any
+    skip_cached_images: Any
+    skip_vfr_check: Any
+    tensor_init_bytes: Any
+
+class _ReadersVideoResizeHints(TypedDict, total=False):
+    additional_decode_surfaces: Any
+    bytes_per_sample_hint: Any
+    dont_use_mmap: Any
+    initial_fill: Any
+    lazy_init: Any
+    minibatch_size: Any
+    output_dtype: Any
+    prefetch_queue_depth: Any
+    read_ahead: Any
+    shuffle_after_epoch_seed: Any
+    skip_cached_images: Any
+    skip_vfr_check: Any
+    temp_buffer_hint: Any
+    tensor_init_bytes: Any
+
 class _ResizeHints(TypedDict, total=False):
     bytes_per_sample_hint: Any
     image_type: Any
@@ -120,6 +184,33 @@ class _ResizeHints(TypedDict, total=False):
     seed: Any
     temp_buffer_hint: Any
 
+@overload
+def audio_resample(
+    sound: _Input,
+    /,
+    *,
+    in_rate: float | DataNode | None = None,
+    out_rate: float | DataNode | None = None,
+    scale: float | DataNode | None = None,
+    out_length: int | DataNode | None = None,
+    quality: float | None = 50.0,
+    dtype: _DType | None = None,
+    name: str | None = None,
+    device: str | None = None,
+    preserve: bool | None = False,
+    **hints: Unpack[_AudioResampleHints],
+) -> DataNode:
+    """Resample sound with the axes time, or time and channel, by a windowed sinc filter.
+
+    Give `in_rate` and `out_rate`, or their ratio out / in as `scale`, or `out_length`. Lengths are
+    rounded up. `quality` runs from 0, for 3 lobes on each side, through 50, for 16, to 100, for 64.
+    The filter keeps its width when the rate falls, so what lies above the new Nyquist frequency
+    aliases. With another `dtype`, full scale stays full scale: that is -1 to 1 in floats, and
+    silence is the middle of an unsigned type.
+    """
+
+@overload
+def audio_resample(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
 def batch_permutation(
     *,
     allow_repetitions: bool | int | None = False,
@@ -232,7 +323,7 @@ def brightness(
     name: str | None = None,
     device: str | None = None,
     preserve: bool | None = False,
-    **hints: Unpack[_BrightnessHints],
+    **hints: Unpack[_AudioResampleHints],
 ) -> DataNode:
     """Multiply by `brightness`, and add `brightness_shift` times the output's full scale.
 
@@ -254,7 +345,7 @@ def brightness_contrast(
     name: str | None = None,
     device: str | None = None,
     preserve: bool | None = False,
-    **hints: Unpack[_BrightnessHints],
+    **hints: Unpack[_AudioResampleHints],
 ) -> DataNode:
     """Do what `contrast` does and then what `brightness` does, rounding only once."""
 
@@ -269,7 +360,7 @@ def cast(
     name: str | None = None,
     device: str | None = None,
     preserve: bool | None = False,
-    **hints: Unpack[_BrightnessHints],
+    **hints: Unpack[_AudioResampleHints],
 ) -> DataNode:
     """Convert to another type, rounding to the nearest value and clamping to the type's range."""
 
@@ -343,7 +434,7 @@ def color_twist(
     name: str | None = None,
     device: str | None = None,
     preserve: bool | None = False,
-    **hints: Unpack[_BrightnessHints],
+    **hints: Unpack[_AudioResampleHints],
 ) -> DataNode:
     """Change the hue, saturation, contrast and brightness of RGB pixels in one step.
 
@@ -366,7 +457,7 @@ def constant(
     name: str | None = None,
     device: str | None = None,
     preserve: bool | None = False,
-    **hints: Unpack[_BrightnessHints],
+    **hints: Unpack[_AudioResampleHints],
 ) -> DataNode:
     """Give every sample the same values: the floats `fdata`, the integers `idata`, or `value`.
 
@@ -385,7 +476,7 @@ def contrast(
     name: str | None = None,
     device: str | None = None,
     preserve: bool | None = False,
-    **hints: Unpack[_BrightnessHints],
+    **hints: Unpack[_AudioResampleHints],
 ) -> DataNode:
     """Multiply each value's distance from `contrast_center` by `contrast`.
 
@@ -431,7 +522,7 @@ def coord_transform(
     name: str | None = None,
     device: str | None = None,
     preserve: bool | None = False,
-    **hints: Unpack[_BrightnessHints],
+    **hints: Unpack[_AudioResampleHints],
 ) -> DataNode:
     """Map each point or colour `p`, which lies along the last axis, to `M @ p + T`.
 
@@ -523,6 +614,21 @@ def crop_mirror_normalize(
 
 @overload
 def crop_mirror_normalize(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+@overload
+def element_extract(
+    sequence: _Input,
+    /,
+    *,
+    element_map: _Many[int],
+    name: str | None = None,
+    device: str | None = None,
+    preserve: bool | None = False,
+    **hints: Unpack[_BbFlipHints],
+) -> Any:
+    """Give an output for each frame that `element_map` numbers, without the axis of frames."""
+
+@overload
+def element_extract(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
 @overload
 def equalize(
     image: _Input,
@@ -686,7 +792,7 @@ def filter(
     name: str | None = None,
     device: str | None = None,
     preserve: bool | None = False,
-    **hints: Unpack[_BrightnessHints],
+    **hints: Unpack[_AudioResampleHints],
 ) -> DataNode:
     """Correlate each channel of an image or volume with the second input, a float32 filter.
 
@@ -759,7 +865,7 @@ def gaussian_blur(
     name: str | None = None,
     device: str | None = None,
     preserve: bool | None = False,
-    **hints: Unpack[_BrightnessHints],
+    **hints: Unpack[_AudioResampleHints],
 ) -> DataNode:
     """Blur along the one to three axes that are neither channels nor frames, mirroring the edges.
 
@@ -820,7 +926,7 @@ def hsv(
     name: str | None = None,
     device: str | None = None,
     preserve: bool | None = False,
-    **hints: Unpack[_BrightnessHints],
+    **hints: Unpack[_AudioResampleHints],
 ) -> DataNode:
     """Turn RGB pixels by `hue` degrees around the grey axis, and scale `saturation` and `value`.
 
@@ -841,7 +947,7 @@ def hue(
     name: str | None = None,
     device: str | None = None,
     preserve: bool | None = False,
-    **hints: Unpack[_BrightnessHints],
+    **hints: Unpack[_AudioResampleHints],
 ) -> DataNode:
     """Turn RGB pixels by `hue` degrees. `image_type` and `dtype` are as in `color_twist`."""
 
@@ -879,7 +985,7 @@ def laplacian(
     name: str | None = None,
     device: str | None = None,
     preserve: bool | None = False,
-    **hints: Unpack[_BrightnessHints],
+    **hints: Unpack[_AudioResampleHints],
 ) -> DataNode:
     """Add up the second derivatives along the axes that are neither channels nor frames.
 
@@ -904,7 +1010,7 @@ def lookup_table(
     name: str | None = None,
     device: str | None = None,
     preserve: bool | None = False,
-    **hints: Unpack[_BrightnessHints],
+    **hints: Unpack[_AudioResampleHints],
 ) -> DataNode:
     """Replace each integer that is among `keys` by its partner in `values`.
 
@@ -914,6 +1020,54 @@ def lookup_table(
 
 @overload
 def lookup_table(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+@overload
+def mel_filter_bank(
+    spectra: _Input,
+    /,
+    *,
+    nfilter: int | None = 128,
+    sample_rate: float | None = 44100.0,
+    freq_low: float | None = 0.0,
+    freq_high: float | None = 0.0,
+    mel_formula: str | None = "slaney",
+    normalize: bool | int | None = True,
+    name: str | None = None,
+    device: str | None = None,
+    preserve: bool | None = False,
+    **hints: Unpack[_BbFlipHints],
+) -> DataNode:
+    """Sum the frequencies in `nfilter` triangular bands, spaced evenly on the mel scale.
+
+    The axis is the layout's "f", or without a layout the last but one, or the only one. The bands
+    reach from `freq_low` to `freq_high`, for which 0 means half of `sample_rate`. Each has an area
+    of 1 with `normalize`, and otherwise a peak of 1.
+    """
+
+@overload
+def mel_filter_bank(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+@overload
+def mfcc(
+    bands: _Input,
+    /,
+    *,
+    n_mfcc: int | None = 20,
+    axis: int | None = 0,
+    dct_type: Any = 2,
+    normalize: bool | int | None = False,
+    lifter: float | None = 0.0,
+    name: str | None = None,
+    device: str | None = None,
+    preserve: bool | None = False,
+    **hints: Unpack[_BbFlipHints],
+) -> DataNode:
+    """Give the first `n_mfcc` coefficients of the cosine transform of log-mel bands along `axis`.
+
+    There are at most as many as bands. `normalize` makes the types 2 to 4 orthonormal. A `lifter`
+    other than 0 multiplies coefficient i by `1 + lifter / 2 * sin(pi * (i + 1) / lifter)`.
+    """
+
+@overload
+def mfcc(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
 @overload
 def multi_paste(
     images: _Input,
@@ -931,7 +1085,7 @@ def multi_paste(
     name: str | None = None,
     device: str | None = None,
     preserve: bool | None = False,
-    **hints: Unpack[_BrightnessHints],
+    **hints: Unpack[_AudioResampleHints],
 ) -> DataNode:
     """Paste regions of HWC images or FHWC sequences onto a black canvas, each over the last.
 
@@ -945,6 +1099,30 @@ def multi_paste(
 
 @overload
 def multi_paste(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+@overload
+def nonsilent_region(
+    sound: _Input,
+    /,
+    *,
+    cutoff_db: float | None = -60.0,
+    window_length: int | None = 2048,
+    reference_power: float | None = None,
+    reset_interval: int | None = 8192,
+    name: str | None = None,
+    device: str | None = None,
+    preserve: bool | None = False,
+    **hints: Unpack[_BbFlipHints],
+) -> list[DataNode]:
+    """Give the start and the length of what lies between leading and trailing silence, as int32.
+
+    A window of `window_length` values is silent if its mean square is below `cutoff_db`, relative
+    to `reference_power` or else to the loudest window. The length is 0 if all are silent.
+    The running sum of floats starts afresh every `reset_interval` values, or with -1 never.
+    The CPU does the work, even for sound on the GPU.
+    """
+
+@overload
+def nonsilent_region(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
 @overload
 def normalize(
     data: _Input,
@@ -963,7 +1141,7 @@ def normalize(
     name: str | None = None,
     device: str | None = None,
     preserve: bool | None = False,
-    **hints: Unpack[_BrightnessHints],
+    **hints: Unpack[_AudioResampleHints],
 ) -> DataNode:
     """Compute `scale * (value - mean) / stddev + shift`, rounded and clamped to `dtype`.
 
@@ -990,7 +1168,7 @@ def one_hot(
     name: str | None = None,
     device: str | None = None,
     preserve: bool | None = False,
-    **hints: Unpack[_BrightnessHints],
+    **hints: Unpack[_AudioResampleHints],
 ) -> DataNode:
     """Replace each number by `num_classes` values of `dtype`: `on_value` at that index.
 
@@ -1009,7 +1187,7 @@ def ones(
     name: str | None = None,
     device: str | None = None,
     preserve: bool | None = False,
-    **hints: Unpack[_BrightnessHints],
+    **hints: Unpack[_AudioResampleHints],
 ) -> DataNode:
     """Ones of `dtype`: a scalar, or an array with `shape` and `layout`."""
 
@@ -1022,7 +1200,7 @@ def ones_like(
     name: str | None = None,
     device: str | None = None,
     preserve: bool | None = False,
-    **hints: Unpack[_BrightnessHints],
+    **hints: Unpack[_AudioResampleHints],
 ) -> DataNode:
     """Ones with the input's shape and layout, and its type unless there is a `dtype`."""
 
@@ -1087,12 +1265,30 @@ def peek_image_shape(
     name: str | None = None,
     device: str | None = None,
     preserve: bool | None = False,
-    **hints: Unpack[_BrightnessHints],
+    **hints: Unpack[_AudioResampleHints],
 ) -> DataNode:
     """The height, width and channels that `decoders.image` would give, read from the header."""
 
 @overload
 def peek_image_shape(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+@overload
+def per_frame(
+    data: _Input,
+    /,
+    *,
+    replace: bool | int | None = False,
+    name: str | None = None,
+    device: str | None = None,
+    preserve: bool | None = False,
+    **hints: Unpack[_BbFlipHints],
+) -> DataNode:
+    """Name the first axis "F", so that an argument holds a value for each frame of a sequence.
+
+    A layout that starts with another letter raises, unless `replace` is set.
+    """
+
+@overload
+def per_frame(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
 @overload
 def permute_batch(
     data: _Input,
@@ -1111,6 +1307,47 @@ def permute_batch(
 
 @overload
 def permute_batch(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+@overload
+def power_spectrum(
+    signal: _Input,
+    /,
+    *,
+    axis: int | None = -1,
+    nfft: int | None = None,
+    power: Any = 2,
+    name: str | None = None,
+    device: str | None = None,
+    preserve: bool | None = False,
+    **hints: Unpack[_BbFlipHints],
+) -> DataNode:
+    """Give the magnitudes, raised to `power`, of the Fourier transform along `axis`.
+
+    The axis is cut or padded with zeros to `nfft` values, which give `nfft // 2 + 1` frequencies.
+    """
+
+@overload
+def power_spectrum(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+@overload
+def preemphasis_filter(
+    sound: _Input,
+    /,
+    *,
+    preemph_coeff: float | DataNode | None = 0.97,
+    border: str | None = "clamp",
+    dtype: _DType | None = types.FLOAT,
+    name: str | None = None,
+    device: str | None = None,
+    preserve: bool | None = False,
+    **hints: Unpack[_AudioResampleHints],
+) -> DataNode:
+    """Subtract `preemph_coeff` times its predecessor from each value, whatever the axes.
+
+    By `border`, the first value's predecessor is 0, the first value itself, or the second.
+    Results are rounded and clamped to `dtype`, and not scaled.
+    """
+
+@overload
+def preemphasis_filter(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
 def python_function(
     *inputs: Any,
     function: Callable[..., Any],
@@ -1204,6 +1441,28 @@ def random_bbox_crop(
 @overload
 def random_bbox_crop(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
 @overload
+def random_crop_generator(
+    shapes: _Input,
+    /,
+    *,
+    random_area: _Many[float] | None = (0.08, 1.0),
+    random_aspect_ratio: _Many[float] | None = (0.75, 1.3333333333333333),
+    num_attempts: int | None = 10,
+    seed: int | None = None,
+    name: str | None = None,
+    device: str | None = None,
+    preserve: bool | None = False,
+    **hints: Unpack[_BatchPermutationHints],
+) -> list[DataNode]:
+    """Choose a window as `random_resized_crop` does, in an image of the shape that the input holds.
+
+    That is a height, a width and optionally channels. The outputs are the window's (top, left) and
+    its (height, width), as int32.
+    """
+
+@overload
+def random_crop_generator(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+@overload
 def random_resized_crop(
     image: _Input,
     /,
@@ -1245,7 +1504,7 @@ def reinterpret(
     name: str | None = None,
     device: str | None = None,
     preserve: bool | None = False,
-    **hints: Unpack[_BrightnessHints],
+    **hints: Unpack[_AudioResampleHints],
 ) -> DataNode:
     """Read the same bytes as `dtype`, and with another shape or layout.
 
@@ -1366,6 +1625,30 @@ def resize_crop_mirror(
 @overload
 def resize_crop_mirror(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
 @overload
+def roi_random_crop(
+    data: _Input | None = None,
+    /,
+    *,
+    crop_shape: _Many[int] | DataNode,
+    roi_start: _Many[int] | DataNode,
+    roi_end: _Many[int] | DataNode | None = None,
+    roi_shape: _Many[int] | DataNode | None = None,
+    in_shape: _Many[int] | DataNode | None = None,
+    seed: int | None = None,
+    name: str | None = None,
+    device: str | None = None,
+    preserve: bool | None = False,
+    **hints: Unpack[_BatchPermutationHints],
+) -> DataNode:
+    """Give the int64 start of a random window of `crop_shape` that shows most of a region.
+
+    Along each axis the window holds the region, or lies within it. The region runs from `roi_start`
+    to `roi_end`, or has `roi_shape`. The window stays inside the input or `in_shape`, if given.
+    """
+
+@overload
+def roi_random_crop(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+@overload
 def rotate(
     image: _Input,
     /,
@@ -1380,7 +1663,7 @@ def rotate(
     name: str | None = None,
     device: str | None = None,
     preserve: bool | None = False,
-    **hints: Unpack[_BrightnessHints],
+    **hints: Unpack[_AudioResampleHints],
 ) -> DataNode:
     """Turn each image about its centre by `angle` degrees, anticlockwise.
 
@@ -1405,7 +1688,7 @@ def saturation(
     name: str | None = None,
     device: str | None = None,
     preserve: bool | None = False,
-    **hints: Unpack[_BrightnessHints],
+    **hints: Unpack[_AudioResampleHints],
 ) -> DataNode:
     """Multiply the `saturation` of RGB pixels, where 0 gives grey.
 
@@ -1414,6 +1697,21 @@ def saturation(
 
 @overload
 def saturation(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+@overload
+def sequence_rearrange(
+    sequence: _Input,
+    /,
+    *,
+    new_order: _Many[int] | DataNode,
+    name: str | None = None,
+    device: str | None = None,
+    preserve: bool | None = False,
+    **hints: Unpack[_BbFlipHints],
+) -> DataNode:
+    """Make frame `new_order[i]` the i-th. Frames may be repeated or left out."""
+
+@overload
+def sequence_rearrange(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
 @overload
 def shapes(
     data: _Input,
@@ -1424,7 +1722,7 @@ def shapes(
     name: str | None = None,
     device: str | None = None,
     preserve: bool | None = False,
-    **hints: Unpack[_BrightnessHints],
+    **hints: Unpack[_AudioResampleHints],
 ) -> DataNode:
     """Each sample's extents, as int64 or `dtype`, whose older name is `type`."""
 
@@ -1464,6 +1762,34 @@ def slice(
 
 @overload
 def slice(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+@overload
+def spectrogram(
+    sound: _Input,
+    /,
+    *,
+    window_length: int | None = 512,
+    window_step: int | None = 256,
+    window_fn: _Many[float] | None = (),
+    nfft: int | None = None,
+    power: Any = 2,
+    center_windows: bool | int | None = True,
+    reflect_padding: bool | int | None = True,
+    layout: str | None = "ft",
+    name: str | None = None,
+    device: str | None = None,
+    preserve: bool | None = False,
+    **hints: Unpack[_BbFlipHints],
+) -> DataNode:
+    """Give the magnitudes, raised to `power`, of the short-time Fourier transform of one channel.
+
+    A frame of `window_length` values starts every `window_step`. It is weighted by `window_fn`, by
+    default a Hann window, and padded to `nfft` values, which give `nfft // 2 + 1` frequencies.
+    With `center_windows`, the steps are the frames' middles, and beyond its ends the sound is
+    mirrored, or 0 without `reflect_padding`. `layout` orders the axes of frequency and time.
+    """
+
+@overload
+def spectrogram(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
 @overload
 def squeeze(
     data: _Input,
@@ -1525,6 +1851,26 @@ def stack(
 @overload
 def stack(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
 @overload
+def to_decibels(
+    levels: _Input,
+    /,
+    *,
+    multiplier: float | None = 10.0,
+    reference: float | None = None,
+    cutoff_db: float | None = -200.0,
+    name: str | None = None,
+    device: str | None = None,
+    preserve: bool | None = False,
+    **hints: Unpack[_BbFlipHints],
+) -> DataNode:
+    """Compute `multiplier * log10(value / reference)`, and give `cutoff_db` for anything less.
+
+    Without `reference`, each sample's largest value is 0 dB.
+    """
+
+@overload
+def to_decibels(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+@overload
 def transpose(
     data: _Input,
     /,
@@ -1559,7 +1905,7 @@ def warp_affine(
     name: str | None = None,
     device: str | None = None,
     preserve: bool | None = False,
-    **hints: Unpack[_BrightnessHints],
+    **hints: Unpack[_AudioResampleHints],
 ) -> DataNode:
     """Give each output pixel at (x, y) the input's value at `matrix @ (x, y, 1)`.
 
@@ -1582,7 +1928,7 @@ def zeros(
     name: str | None = None,
     device: str | None = None,
     preserve: bool | None = False,
-    **hints: Unpack[_BrightnessHints],
+    **hints: Unpack[_AudioResampleHints],
 ) -> DataNode:
     """Zeros of `dtype`: a scalar, or an array with `shape` and `layout`."""
 
@@ -1595,7 +1941,7 @@ def zeros_like(
     name: str | None = None,
     device: str | None = None,
     preserve: bool | None = False,
-    **hints: Unpack[_BrightnessHints],
+    **hints: Unpack[_AudioResampleHints],
 ) -> DataNode:
     """Zeros with the input's shape and layout, and its type unless there is a `dtype`."""
 
@@ -1603,6 +1949,31 @@ def zeros_like(
 def zeros_like(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
 
 class decoders:
+    @overload
+    @staticmethod
+    def audio(
+        file: _Input,
+        /,
+        *,
+        sample_rate: float | DataNode | None = 0.0,
+        downmix: bool | int | None = False,
+        dtype: _DType | None = types.FLOAT,
+        quality: float | None = 50.0,
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_AudioResampleHints],
+    ) -> list[DataNode]:
+        """Decode WAV, FLAC, Ogg (Vorbis or Opus) or MP3, and give the sound and its rate in hertz.
+
+        The sound has the axes time and channel, or only time if `downmix` averages the channels.
+        `dtype` is FLOAT, with full scale at 1, or INT16 or INT32, with full scale at their ends.
+        A `sample_rate` above 0 resamples as `audio_resample` does with `quality`.
+        A cut or damaged file raises.
+        """
+    @overload
+    @staticmethod
+    def audio(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
     @overload
     @staticmethod
     def image(
@@ -1738,6 +2109,52 @@ class decoders:
     @overload
     @staticmethod
     def image_slice(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+    @overload
+    @staticmethod
+    def numpy(
+        data: _Input,
+        /,
+        *,
+        dtype: _DType | None = None,
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_AudioResampleHints],
+    ) -> DataNode:
+        """Give the array that the bytes of an .npy file hold, converted to `dtype` if that is given."""
+    @overload
+    @staticmethod
+    def numpy(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+    @overload
+    @staticmethod
+    def video(
+        encoded: _Input,
+        /,
+        *,
+        frames: _Many[int] | DataNode | None = None,
+        start_frame: int | DataNode | None = 0,
+        end_frame: int | DataNode | None = None,
+        sequence_length: int | DataNode | None = None,
+        stride: int | DataNode | None = 1,
+        pad_mode: str | None = "constant",
+        fill_value: _Many[int] | None = (0,),
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_DecodersVideoHints],
+    ) -> DataNode:
+        """Decode a video file's bytes into RGB frames, as uint8 "FHWC". "mixed" uploads the result.
+
+        It gives the numbered `frames` in any order, or every `stride`-th from `start_frame` on: up to
+        but without `end_frame`, or `sequence_length` of them, or else up to the video's end.
+
+        `pad_mode` says what lies outside the video: "constant" is the colour `fill_value`, "edge" the
+        nearest frame, and "reflect_1001" (abc|cba) and "reflect_101" (abc|ba) mirror the video. With
+        "none" the clip ends where the video does, and `frames` outside it raise.
+        """
+    @overload
+    @staticmethod
+    def video(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
 
 class io:
     class file:
@@ -1747,12 +2164,13 @@ class io:
             filepaths: _Input,
             /,
             *,
+            storage_options: Any = None,
             name: str | None = None,
             device: str | None = None,
             preserve: bool | None = False,
             **hints: Unpack[_IoFileReadHints],
         ) -> DataNode:
-            """Read the file that each sample names, as in `np.frombuffer(path.encode(), np.uint8)`."""
+            """Read the file or URL in each sample, as in `np.frombuffer(path.encode(), np.uint8)`."""
         @overload
         @staticmethod
         def read(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
@@ -1956,6 +2374,7 @@ class readers:
         save_preprocessed_annotations_dir: _Path | None = None,
         preprocessed_annotations: _Path | None = None,
         max_file_bytes: int | None = 2147483648,
+        storage_options: Any = None,
         masks: bool | int | None = False,
         save_img_ids: bool | int | None = False,
         dump_meta_files: bool | int | None = False,
@@ -1970,6 +2389,8 @@ class readers:
         stick_to_shard: bool | int | None = False,
         sample_weights: _Many[float] | None = None,
         samples_per_epoch: int | None = None,
+        shuffle_block_size: int | None = None,
+        shuffle_streams: int | None = None,
         seed: int | None = None,
         name: str | None = None,
         device: str | None = None,
@@ -2002,6 +2423,7 @@ class readers:
             preprocessed_annotations: Such a folder, in place of `annotations_file`. The arguments
                 from `images` to `avoid_class_remapping` apply as they were when it was saved.
             max_file_bytes: Larger image files raise.
+            storage_options: For fsspec, since any path may be a URL.
             masks: An older `polygon_masks`, whose rows count coordinates and not vertices.
             save_img_ids: An older name of `image_ids`.
             dump_meta_files: An older name of `save_preprocessed_annotations`.
@@ -2025,6 +2447,8 @@ class readers:
         stick_to_shard: bool | int | None = False,
         sample_weights: _Many[float] | None = None,
         samples_per_epoch: int | None = None,
+        shuffle_block_size: int | None = None,
+        shuffle_streams: int | None = None,
         seed: int | None = None,
         name: str | None = None,
         device: str | None = None,
@@ -2054,6 +2478,7 @@ class readers:
         dir_filters: _Many[str] | None = None,
         case_sensitive_filter: bool | int | None = False,
         max_file_bytes: int | None = 2147483648,
+        storage_options: Any = None,
         random_shuffle: bool | int | None = False,
         shuffle_after_epoch: bool | int | None = False,
         shuffle_seed: int | None = None,
@@ -2063,6 +2488,8 @@ class readers:
         stick_to_shard: bool | int | None = False,
         sample_weights: _Many[float] | None = None,
         samples_per_epoch: int | None = None,
+        shuffle_block_size: int | None = None,
+        shuffle_streams: int | None = None,
         seed: int | None = None,
         name: str | None = None,
         device: str | None = None,
@@ -2081,6 +2508,7 @@ class readers:
         - `files`, with `labels` or else labelled by position, relative to `file_root` if given.
 
         Labels are int32, or all float32 if any has a fraction. Files above `max_file_bytes` raise.
+        Any path may be an fsspec URL, whose file system gets `storage_options`.
         """
     @staticmethod
     def mix(
@@ -2095,6 +2523,8 @@ class readers:
         stick_to_shard: bool | int | None = False,
         sample_weights: _Many[float] | None = None,
         samples_per_epoch: int | None = None,
+        shuffle_block_size: int | None = None,
+        shuffle_streams: int | None = None,
         seed: int | None = None,
         name: str | None = None,
         device: str | None = None,
@@ -2110,6 +2540,243 @@ class readers:
             readers: For each, the outputs to take from it. They must agree in number, type and axes.
                 Order and shards are arguments of the mix, which shuffles unless told otherwise.
             weights: Each reader's share of the samples; by default its length.
+        """
+    @staticmethod
+    def numpy(
+        *,
+        file_root: _Path | None = None,
+        file_list: _Path | None = None,
+        files: _Many[str] | None = None,
+        file_filter: str | None = "*.npy",
+        roi_axes: _Many[int] | None = (),
+        out_of_bounds_policy: str | None = "error",
+        fill_value: float | None = 0.0,
+        storage_options: Any = None,
+        random_shuffle: bool | int | None = False,
+        shuffle_after_epoch: bool | int | None = False,
+        shuffle_seed: int | None = None,
+        num_shards: int | None = 1,
+        shard_id: int | None = 0,
+        pad_last_batch: bool | int | None = False,
+        stick_to_shard: bool | int | None = False,
+        sample_weights: _Many[float] | None = None,
+        samples_per_epoch: int | None = None,
+        shuffle_block_size: int | None = None,
+        shuffle_streams: int | None = None,
+        roi_start: _Many[int] | DataNode | None = None,
+        rel_roi_start: _Many[float] | DataNode | None = None,
+        roi_end: _Many[int] | DataNode | None = None,
+        rel_roi_end: _Many[float] | DataNode | None = None,
+        roi_shape: _Many[int] | DataNode | None = None,
+        rel_roi_shape: _Many[float] | DataNode | None = None,
+        seed: int | None = None,
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_ReadersNumpyHints],
+    ) -> DataNode:
+        """Read the array in each .npy file, or a region of it.
+
+        The files are `files`, or the lines of `file_list`, or else those in `file_root` and its
+        subfolders that match `file_filter`. Names are relative to `file_root`, or else to the list.
+        Any of these may be an fsspec URL, with `storage_options`.
+
+        A region has a start, and an end or a shape, for each of `roi_axes` or else for every axis. The
+        `rel_` forms are shares of the extent. What lies outside the array raises, or is filled with
+        `fill_value` or trimmed, by `out_of_bounds_policy`.
+        """
+    @staticmethod
+    def tfrecord(
+        *,
+        path: Any,
+        index_path: Any = None,
+        features: Any,
+        storage_options: Any = None,
+        random_shuffle: bool | int | None = False,
+        shuffle_after_epoch: bool | int | None = False,
+        shuffle_seed: int | None = None,
+        num_shards: int | None = 1,
+        shard_id: int | None = 0,
+        pad_last_batch: bool | int | None = False,
+        stick_to_shard: bool | int | None = False,
+        sample_weights: _Many[float] | None = None,
+        samples_per_epoch: int | None = None,
+        shuffle_block_size: int | None = None,
+        shuffle_streams: int | None = None,
+        seed: int | None = None,
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **more: Any,
+    ) -> Any:
+        """Read `tf.train.Example`s from TFRecord files, as a dict with a node for each feature.
+
+        Both checksums of every record are verified.
+
+        Args:
+            path: The files, as paths or fsspec URLs, or patterns such as "train-{000..127}.tfrecord".
+            index_path: For each file, the one that tfrecord2idx wrote. Without them, indexes are built
+                on first use and cached.
+            features: By name, a `batonpipe.tfrecord.FixedLenFeature` or `VarLenFeature`.
+            storage_options: What fsspec needs to reach the URLs.
+        """
+    @staticmethod
+    def video(
+        *,
+        sequence_length: int,
+        filenames: _Many[_Path] | None = None,
+        labels: _Many[float] | None = None,
+        file_list: _Path | None = None,
+        file_root: _Path | None = None,
+        stride: int | None = 1,
+        step: int | None = -1,
+        pad_sequences: bool | int | None = False,
+        file_list_frame_num: bool | int | None = False,
+        file_list_include_preceding_frame: bool | int | None = False,
+        enable_frame_num: Any = "none",
+        enable_timestamps: bool | int | None = False,
+        image_type: types.DALIImageType | None = types.RGB,
+        channels: int | None = 3,
+        dtype: _DType | None = types.UINT8,
+        normalized: bool | int | None = False,
+        storage_options: Any = None,
+        random_shuffle: bool | int | None = False,
+        shuffle_after_epoch: bool | int | None = False,
+        shuffle_seed: int | None = None,
+        num_shards: int | None = 1,
+        shard_id: int | None = 0,
+        pad_last_batch: bool | int | None = False,
+        stick_to_shard: bool | int | None = False,
+        sample_weights: _Many[float] | None = None,
+        samples_per_epoch: int | None = None,
+        shuffle_block_size: int | None = None,
+        shuffle_streams: int | None = None,
+        seed: int | None = None,
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_ReadersVideoHints],
+    ) -> Any:
+        """Read clips of `sequence_length` frames as "FHWC". "gpu" decodes on the CPU, and uploads.
+
+        Then come the label, the frame numbers and the times, each only if asked for. Clips shuffle,
+        shard and resume as files do in `readers.file`.
+
+        Args:
+            filenames: The videos.
+            labels: One for each of `filenames`, or [] to label by position. Without it, there is no
+                output of labels.
+            file_list: A text file with lines of `name label [start [end]]`, in seconds. Negative
+                values count from the video's end.
+            file_root: Alone, a folder of class folders. Otherwise, what names are relative to.
+            stride: The distance between a clip's frames.
+            step: The distance between the starts of clips; by default `sequence_length * stride`.
+            pad_sequences: Also give the clips that reach past the end, filled with zeros.
+            file_list_frame_num: The list's start and end are frame numbers.
+            file_list_include_preceding_frame: Round the list's times outwards, and not inwards.
+            enable_frame_num: Give the first frame's number ("scalar" or True), or each one's
+                ("sequence"), as int32. Padding has -1.
+            enable_timestamps: Give each frame's seconds since the video's first. Padding has -1.
+            image_type: RGB or YCbCr.
+            channels: Always 3.
+            dtype: UINT8 or FLOAT.
+            normalized: Divide floats by 255.
+            storage_options: For fsspec, where a path is a URL.
+        """
+    @staticmethod
+    def video_resize(
+        *,
+        sequence_length: int,
+        filenames: _Many[_Path] | None = None,
+        labels: _Many[float] | None = None,
+        file_list: _Path | None = None,
+        file_root: _Path | None = None,
+        stride: int | None = 1,
+        step: int | None = -1,
+        pad_sequences: bool | int | None = False,
+        file_list_frame_num: bool | int | None = False,
+        file_list_include_preceding_frame: bool | int | None = False,
+        enable_frame_num: Any = "none",
+        enable_timestamps: bool | int | None = False,
+        image_type: types.DALIImageType | None = types.RGB,
+        channels: int | None = 3,
+        dtype: _DType | None = types.UINT8,
+        normalized: bool | int | None = False,
+        storage_options: Any = None,
+        random_shuffle: bool | int | None = False,
+        shuffle_after_epoch: bool | int | None = False,
+        shuffle_seed: int | None = None,
+        num_shards: int | None = 1,
+        shard_id: int | None = 0,
+        pad_last_batch: bool | int | None = False,
+        stick_to_shard: bool | int | None = False,
+        sample_weights: _Many[float] | None = None,
+        samples_per_epoch: int | None = None,
+        shuffle_block_size: int | None = None,
+        shuffle_streams: int | None = None,
+        size: Any = None,
+        resize_x: Any = None,
+        resize_y: Any = None,
+        resize_z: Any = None,
+        resize_shorter: Any = None,
+        resize_longer: Any = None,
+        mode: Any = "default",
+        max_size: Any = None,
+        roi_start: Any = None,
+        roi_end: Any = None,
+        roi_relative: Any = False,
+        subpixel_scale: Any = True,
+        interp_type: Any = types.INTERP_LINEAR,
+        min_filter: Any = None,
+        mag_filter: Any = None,
+        antialias: Any = True,
+        seed: int | None = None,
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_ReadersVideoResizeHints],
+    ) -> Any:
+        """Write `readers.video` and then `resize`, each with its own of these arguments."""
+    @staticmethod
+    def webdataset(
+        *,
+        paths: _Many[_Path],
+        ext: _Many[str],
+        index_paths: _Many[_Path] | None = None,
+        dtypes: _Many[_DType] | None = None,
+        missing_component_behavior: str | None = "",
+        case_sensitive_extensions: bool | int | None = True,
+        storage_options: Any = None,
+        random_shuffle: bool | int | None = False,
+        shuffle_after_epoch: bool | int | None = False,
+        shuffle_seed: int | None = None,
+        num_shards: int | None = 1,
+        shard_id: int | None = 0,
+        pad_last_batch: bool | int | None = False,
+        stick_to_shard: bool | int | None = False,
+        sample_weights: _Many[float] | None = None,
+        samples_per_epoch: int | None = None,
+        shuffle_block_size: int | None = None,
+        shuffle_streams: int | None = None,
+        seed: int | None = None,
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_ReadersCOCOHints],
+    ) -> Any:
+        """Read samples from tar archives, with an output of one axis for each entry of `ext`.
+
+        Files in a row whose names agree up to the first dot of their last part are one sample.
+
+        Args:
+            paths: The shards, as paths or fsspec URLs, or patterns such as "train-{000..127}.tar".
+            ext: For each output an extension, or several as in "jpg;png".
+            index_paths: For each shard, the file that wds2idx wrote. Without them, indexes are built
+                on first use and cached.
+            dtypes: For each output, the type to take its bytes as, instead of uint8.
+            missing_component_behavior: A sample that lacks a file gives an "empty" array, by default.
+                "skip" leaves it out of the dataset, and "error" makes it a bad sample.
+            storage_options: What fsspec needs to reach the URLs.
         """
 
 class reductions:
@@ -2148,7 +2815,7 @@ class reductions:
         name: str | None = None,
         device: str | None = None,
         preserve: bool | None = False,
-        **hints: Unpack[_BrightnessHints],
+        **hints: Unpack[_AudioResampleHints],
     ) -> DataNode:
         """The mean. An integer `dtype` must hold the sum.
 
@@ -2172,7 +2839,7 @@ class reductions:
         name: str | None = None,
         device: str | None = None,
         preserve: bool | None = False,
-        **hints: Unpack[_BrightnessHints],
+        **hints: Unpack[_AudioResampleHints],
     ) -> DataNode:
         """The mean of the squares.
 
@@ -2218,7 +2885,7 @@ class reductions:
         name: str | None = None,
         device: str | None = None,
         preserve: bool | None = False,
-        **hints: Unpack[_BrightnessHints],
+        **hints: Unpack[_AudioResampleHints],
     ) -> DataNode:
         """The root of the mean of the squares.
 
@@ -2268,7 +2935,7 @@ class reductions:
         name: str | None = None,
         device: str | None = None,
         preserve: bool | None = False,
-        **hints: Unpack[_BrightnessHints],
+        **hints: Unpack[_AudioResampleHints],
     ) -> DataNode:
         """The sum. An integer `dtype` wraps around.
 
@@ -2305,6 +2972,97 @@ class reductions:
     @overload
     @staticmethod
     def variance(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+
+class segmentation:
+    @overload
+    @staticmethod
+    def random_mask_pixel(
+        mask: _Input,
+        /,
+        *,
+        foreground: bool | int | DataNode | None = False,
+        threshold: float | DataNode | None = 0.0,
+        value: int | DataNode | None = None,
+        seed: int | None = None,
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_BatchPermutationHints],
+    ) -> DataNode:
+        """Give the place of a random pixel, as an int64 for each axis.
+
+        With `foreground`, it is one of those above `threshold` or equal to `value`, if there are any.
+        """
+    @overload
+    @staticmethod
+    def random_mask_pixel(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+    @overload
+    @staticmethod
+    def random_object_bbox(
+        mask: _Input,
+        /,
+        *,
+        foreground_prob: float | DataNode | None = 1.0,
+        background: int | DataNode | None = None,
+        classes: _Many[int] | DataNode | None = None,
+        class_weights: _Many[float] | DataNode | None = None,
+        ignore_class: bool | int | None = False,
+        threshold: _Many[int] | DataNode | None = None,
+        k_largest: int | None = None,
+        format: str | None = "anchor_shape",
+        output_class: bool | int | None = False,
+        cache_objects: bool | int | None = False,
+        seed: int | None = None,
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_BatchPermutationHints],
+    ) -> Any:
+        """Pick a class of a mask of integers, then one of its objects, and give that object's box.
+
+        An object is a set of pixels of one label that touch along an axis, not only diagonally. Boxes
+        are int32 and have a value for every axis, channels included. Where no object qualifies, the
+        box is the whole mask, and its class the background.
+
+        Args:
+            foreground_prob: The chance of looking for an object at all.
+            background: The label of no object. It is 0, or the one below all `classes` if they hold 0.
+            classes: The labels to pick from; by default all but the background.
+            class_weights: Their relative chances. Without `classes`, these are for the labels from 0
+                upwards, leaving out the background.
+            ignore_class: Give all objects the same chance, whatever their class.
+            threshold: The least extent of a box, for all axes or for each.
+            k_largest: Of the boxes that pass `threshold`, pick among this many of the greatest volume.
+            format: The outputs are the box's start and its shape ("anchor_shape"), its start and end
+                ("start_end"), or start and end in one array ("box").
+            output_class: Add the class as a last output.
+            cache_objects: Remember each mask's objects by a digest of its bytes. Results are the same.
+        """
+    @overload
+    @staticmethod
+    def random_object_bbox(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+    @overload
+    @staticmethod
+    def select_masks(
+        mask_ids: _Input,
+        polygons: _Input,
+        vertices: _Input,
+        /,
+        *,
+        reindex_masks: bool | int | None = False,
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_BbFlipHints],
+    ) -> list[DataNode]:
+        """Keep the polygons of the masks with these ids, and their vertices, in the order of the ids.
+
+        A polygon is a row of its mask's id, its first vertex, and the vertex after its last. With
+        `reindex_masks`, a mask's new id is its place in `mask_ids`.
+        """
+    @overload
+    @staticmethod
+    def select_masks(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
 
 class transforms:
     @overload
@@ -2441,12 +3199,15 @@ class transforms:
     @staticmethod
     def translation(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
 
+audio_decoder = decoders.audio
 coco_reader = readers.coco
 coin_flip = random.coin_flip
+_experimental_audio_resample = audio_resample
 _experimental_decoders_image = decoders.image
 _experimental_decoders_image_crop = decoders.image_crop
 _experimental_decoders_image_random_crop = decoders.image_random_crop
 _experimental_decoders_image_slice = decoders.image_slice
+_experimental_decoders_video = decoders.video
 _experimental_peek_image_shape = peek_image_shape
 file_reader = readers.file
 image_decoder = decoders.image
@@ -2454,8 +3215,12 @@ image_decoder_crop = decoders.image_crop
 image_decoder_random_crop = decoders.image_random_crop
 image_decoder_slice = decoders.image_slice
 normal_distribution = random.normal
+numpy_reader = readers.numpy
+tfrecord_reader = readers.tfrecord
 transform_translation = transforms.translation
 uniform = random.uniform
+video_reader = readers.video
+video_reader_resize = readers.video_resize
 
 class experimental:
     @overload
@@ -2488,7 +3253,7 @@ class experimental:
         name: str | None = None,
         device: str | None = None,
         preserve: bool | None = False,
-        **hints: Unpack[_BrightnessHints],
+        **hints: Unpack[_AudioResampleHints],
     ) -> DataNode:
         """Correlate each channel of an image or volume with the second input, a float32 filter.
 
@@ -2502,9 +3267,62 @@ class experimental:
     @overload
     @staticmethod
     def filter(inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+    audio_resample = _experimental_audio_resample
     peek_image_shape = _experimental_peek_image_shape
+    class readers:
+        @staticmethod
+        def video(
+            *,
+            sequence_length: int,
+            filenames: _Many[_Path] | None = None,
+            labels: _Many[float] | None = None,
+            file_list: _Path | None = None,
+            file_root: _Path | None = None,
+            stride: int | None = 1,
+            step: int | None = -1,
+            pad_mode: str | None = "none",
+            fill_value: _Many[int] | None = (0,),
+            uniform_sample: bool | int | None = False,
+            file_list_format: str | None = "timestamps",
+            file_list_rounding: str | None = "start_down_end_up",
+            enable_frame_num: Any = "none",
+            enable_timestamps: bool | int | None = False,
+            image_type: types.DALIImageType | None = types.RGB,
+            storage_options: Any = None,
+            random_shuffle: bool | int | None = False,
+            shuffle_after_epoch: bool | int | None = False,
+            shuffle_seed: int | None = None,
+            num_shards: int | None = 1,
+            shard_id: int | None = 0,
+            pad_last_batch: bool | int | None = False,
+            stick_to_shard: bool | int | None = False,
+            sample_weights: _Many[float] | None = None,
+            samples_per_epoch: int | None = None,
+            shuffle_block_size: int | None = None,
+            shuffle_streams: int | None = None,
+            seed: int | None = None,
+            name: str | None = None,
+            device: str | None = None,
+            preserve: bool | None = False,
+            **hints: Unpack[_ExperimentalReadersVideoHints],
+        ) -> Any:
+            """Read uint8 clips as `readers.video` does, which describes the arguments that both have.
+
+            A whole clip needs `sequence_length * stride` frames here, and times are float64.
+
+            Args:
+                pad_mode: Unless it is "none", a video gives one more clip if frames are left. The modes
+                    and `fill_value` are those of `decoders.video`.
+                uniform_sample: Give one clip for each video, spread evenly from its first frame to its
+                    last. `stride`, `step` and `pad_mode` then do not apply.
+                file_list_format: Whether the list's start and end are "frames", or "timestamps" by the
+                    file's own clock.
+                file_list_rounding: Which way they go where they lie between two frames.
+            """
+
     class decoders:
         image = _experimental_decoders_image
         image_crop = _experimental_decoders_image_crop
         image_random_crop = _experimental_decoders_image_random_crop
         image_slice = _experimental_decoders_image_slice
+        video = _experimental_decoders_video

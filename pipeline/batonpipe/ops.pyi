@@ -27,16 +27,16 @@ class _Object:
     @property
     def preserve(self) -> bool: ...
 
+class _AudioResampleHints(TypedDict, total=False):
+    bytes_per_sample_hint: Any
+    output_dtype: Any
+    seed: Any
+
 class _BatchPermutationHints(TypedDict, total=False):
     bytes_per_sample_hint: Any
 
 class _BbFlipHints(TypedDict, total=False):
     bytes_per_sample_hint: Any
-    seed: Any
-
-class _BrightnessHints(TypedDict, total=False):
-    bytes_per_sample_hint: Any
-    output_dtype: Any
     seed: Any
 
 class _CropHints(TypedDict, total=False):
@@ -86,6 +86,26 @@ class _DecodersImageRandomCropHints(TypedDict, total=False):
     split_stages: Any
     use_chunk_allocator: Any
 
+class _DecodersVideoHints(TypedDict, total=False):
+    affine: Any
+    build_index: Any
+    bytes_per_sample_hint: Any
+    seed: Any
+
+class _ExperimentalReadersVideoHints(TypedDict, total=False):
+    additional_decode_surfaces: Any
+    bytes_per_sample_hint: Any
+    dont_use_mmap: Any
+    file_list_include_end: Any
+    initial_fill: Any
+    lazy_init: Any
+    prefetch_queue_depth: Any
+    read_ahead: Any
+    shuffle_after_epoch_seed: Any
+    skip_cached_images: Any
+    skip_vfr_check: Any
+    tensor_init_bytes: Any
+
 class _FastResizeCropMirrorHints(TypedDict, total=False):
     bytes_per_sample_hint: Any
     minibatch_size: Any
@@ -120,6 +140,50 @@ class _ReadersCOCOHints(TypedDict, total=False):
     skip_cached_images: Any
     tensor_init_bytes: Any
 
+class _ReadersNumpyHints(TypedDict, total=False):
+    bytes_per_sample_hint: Any
+    cache_header_information: Any
+    dont_use_mmap: Any
+    initial_fill: Any
+    lazy_init: Any
+    prefetch_queue_depth: Any
+    read_ahead: Any
+    register_buffers: Any
+    shuffle_after_epoch_seed: Any
+    skip_cached_images: Any
+    tensor_init_bytes: Any
+    use_o_direct: Any
+
+class _ReadersVideoHints(TypedDict, total=False):
+    additional_decode_surfaces: Any
+    bytes_per_sample_hint: Any
+    dont_use_mmap: Any
+    initial_fill: Any
+    lazy_init: Any
+    output_dtype: Any
+    prefetch_queue_depth: Any
+    read_ahead: Any
+    shuffle_after_epoch_seed: Any
+    skip_cached_images: Any
+    skip_vfr_check: Any
+    tensor_init_bytes: Any
+
+class _ReadersVideoResizeHints(TypedDict, total=False):
+    additional_decode_surfaces: Any
+    bytes_per_sample_hint: Any
+    dont_use_mmap: Any
+    initial_fill: Any
+    lazy_init: Any
+    minibatch_size: Any
+    output_dtype: Any
+    prefetch_queue_depth: Any
+    read_ahead: Any
+    shuffle_after_epoch_seed: Any
+    skip_cached_images: Any
+    skip_vfr_check: Any
+    temp_buffer_hint: Any
+    tensor_init_bytes: Any
+
 class _ResizeHints(TypedDict, total=False):
     bytes_per_sample_hint: Any
     image_type: Any
@@ -127,6 +191,45 @@ class _ResizeHints(TypedDict, total=False):
     output_dtype: Any
     seed: Any
     temp_buffer_hint: Any
+
+class AudioResample(_Object):
+    """Resample sound with the axes time, or time and channel, by a windowed sinc filter.
+
+    Give `in_rate` and `out_rate`, or their ratio out / in as `scale`, or `out_length`. Lengths are
+    rounded up. `quality` runs from 0, for 3 lobes on each side, through 50, for 16, to 100, for 64.
+    The filter keeps its width when the rate falls, so what lies above the new Nyquist frequency
+    aliases. With another `dtype`, full scale stays full scale: that is -1 to 1 in floats, and
+    silence is the middle of an unsigned type.
+    """
+    def __init__(
+        self,
+        *,
+        in_rate: float | DataNode | None = None,
+        out_rate: float | DataNode | None = None,
+        scale: float | DataNode | None = None,
+        out_length: int | DataNode | None = None,
+        quality: float | None = 50.0,
+        dtype: _DType | None = None,
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_AudioResampleHints],
+    ) -> None: ...
+    @overload
+    def __call__(
+        self,
+        sound: _Input,
+        /,
+        *,
+        in_rate: float | DataNode | None = None,
+        out_rate: float | DataNode | None = None,
+        scale: float | DataNode | None = None,
+        out_length: int | DataNode | None = None,
+        name: str | None = None,
+        **arguments: Any,
+    ) -> DataNode: ...
+    @overload
+    def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
 
 class BatchPermutation(_Object):
     """Give each sample the index of a random sample of the batch, for `permute_batch`.
@@ -269,7 +372,7 @@ class Brightness(_Object):
         name: str | None = None,
         device: str | None = None,
         preserve: bool | None = False,
-        **hints: Unpack[_BrightnessHints],
+        **hints: Unpack[_AudioResampleHints],
     ) -> None: ...
     @overload
     def __call__(
@@ -298,7 +401,7 @@ class BrightnessContrast(_Object):
         name: str | None = None,
         device: str | None = None,
         preserve: bool | None = False,
-        **hints: Unpack[_BrightnessHints],
+        **hints: Unpack[_AudioResampleHints],
     ) -> None: ...
     @overload
     def __call__(
@@ -325,7 +428,7 @@ class Cast(_Object):
         name: str | None = None,
         device: str | None = None,
         preserve: bool | None = False,
-        **hints: Unpack[_BrightnessHints],
+        **hints: Unpack[_AudioResampleHints],
     ) -> None: ...
     @overload
     def __call__(
@@ -416,7 +519,7 @@ class ColorTwist(_Object):
         name: str | None = None,
         device: str | None = None,
         preserve: bool | None = False,
-        **hints: Unpack[_BrightnessHints],
+        **hints: Unpack[_AudioResampleHints],
     ) -> None: ...
     @overload
     def __call__(
@@ -452,7 +555,7 @@ class Constant(_Object):
         name: str | None = None,
         device: str | None = None,
         preserve: bool | None = False,
-        **hints: Unpack[_BrightnessHints],
+        **hints: Unpack[_AudioResampleHints],
     ) -> None: ...
     def __call__(self, *, name: str | None = None, **arguments: Any) -> DataNode: ...
 
@@ -471,7 +574,7 @@ class Contrast(_Object):
         name: str | None = None,
         device: str | None = None,
         preserve: bool | None = False,
-        **hints: Unpack[_BrightnessHints],
+        **hints: Unpack[_AudioResampleHints],
     ) -> None: ...
     @overload
     def __call__(
@@ -543,7 +646,7 @@ class CoordTransform(_Object):
         name: str | None = None,
         device: str | None = None,
         preserve: bool | None = False,
-        **hints: Unpack[_BrightnessHints],
+        **hints: Unpack[_AudioResampleHints],
     ) -> None: ...
     @overload
     def __call__(
@@ -673,6 +776,24 @@ class CropMirrorNormalize(_Object):
         name: str | None = None,
         **arguments: Any,
     ) -> DataNode: ...
+    @overload
+    def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+
+class ElementExtract(_Object):
+    """Give an output for each frame that `element_map` numbers, without the axis of frames."""
+    def __init__(
+        self,
+        *,
+        element_map: _Many[int] | None = ...,
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_BbFlipHints],
+    ) -> None: ...
+    @overload
+    def __call__(
+        self, sequence: _Input, /, *, name: str | None = None, **arguments: Any
+    ) -> Any: ...
     @overload
     def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
 
@@ -892,7 +1013,7 @@ class Filter(_Object):
         name: str | None = None,
         device: str | None = None,
         preserve: bool | None = False,
-        **hints: Unpack[_BrightnessHints],
+        **hints: Unpack[_AudioResampleHints],
     ) -> None: ...
     @overload
     def __call__(
@@ -995,7 +1116,7 @@ class GaussianBlur(_Object):
         name: str | None = None,
         device: str | None = None,
         preserve: bool | None = False,
-        **hints: Unpack[_BrightnessHints],
+        **hints: Unpack[_AudioResampleHints],
     ) -> None: ...
     @overload
     def __call__(
@@ -1081,7 +1202,7 @@ class Hsv(_Object):
         name: str | None = None,
         device: str | None = None,
         preserve: bool | None = False,
-        **hints: Unpack[_BrightnessHints],
+        **hints: Unpack[_AudioResampleHints],
     ) -> None: ...
     @overload
     def __call__(
@@ -1109,7 +1230,7 @@ class Hue(_Object):
         name: str | None = None,
         device: str | None = None,
         preserve: bool | None = False,
-        **hints: Unpack[_BrightnessHints],
+        **hints: Unpack[_AudioResampleHints],
     ) -> None: ...
     @overload
     def __call__(
@@ -1172,7 +1293,7 @@ class Laplacian(_Object):
         name: str | None = None,
         device: str | None = None,
         preserve: bool | None = False,
-        **hints: Unpack[_BrightnessHints],
+        **hints: Unpack[_AudioResampleHints],
     ) -> None: ...
     @overload
     def __call__(
@@ -1205,11 +1326,65 @@ class LookupTable(_Object):
         name: str | None = None,
         device: str | None = None,
         preserve: bool | None = False,
-        **hints: Unpack[_BrightnessHints],
+        **hints: Unpack[_AudioResampleHints],
     ) -> None: ...
     @overload
     def __call__(
         self, data: _Input, /, *, name: str | None = None, **arguments: Any
+    ) -> DataNode: ...
+    @overload
+    def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+
+class MelFilterBank(_Object):
+    """Sum the frequencies in `nfilter` triangular bands, spaced evenly on the mel scale.
+
+    The axis is the layout's "f", or without a layout the last but one, or the only one. The bands
+    reach from `freq_low` to `freq_high`, for which 0 means half of `sample_rate`. Each has an area
+    of 1 with `normalize`, and otherwise a peak of 1.
+    """
+    def __init__(
+        self,
+        *,
+        nfilter: int | None = 128,
+        sample_rate: float | None = 44100.0,
+        freq_low: float | None = 0.0,
+        freq_high: float | None = 0.0,
+        mel_formula: str | None = "slaney",
+        normalize: bool | int | None = True,
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_BbFlipHints],
+    ) -> None: ...
+    @overload
+    def __call__(
+        self, spectra: _Input, /, *, name: str | None = None, **arguments: Any
+    ) -> DataNode: ...
+    @overload
+    def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+
+class MFCC(_Object):
+    """Give the first `n_mfcc` coefficients of the cosine transform of log-mel bands along `axis`.
+
+    There are at most as many as bands. `normalize` makes the types 2 to 4 orthonormal. A `lifter`
+    other than 0 multiplies coefficient i by `1 + lifter / 2 * sin(pi * (i + 1) / lifter)`.
+    """
+    def __init__(
+        self,
+        *,
+        n_mfcc: int | None = 20,
+        axis: int | None = 0,
+        dct_type: Any = 2,
+        normalize: bool | int | None = False,
+        lifter: float | None = 0.0,
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_BbFlipHints],
+    ) -> None: ...
+    @overload
+    def __call__(
+        self, bands: _Input, /, *, name: str | None = None, **arguments: Any
     ) -> DataNode: ...
     @overload
     def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
@@ -1239,7 +1414,7 @@ class MultiPaste(_Object):
         name: str | None = None,
         device: str | None = None,
         preserve: bool | None = False,
-        **hints: Unpack[_BrightnessHints],
+        **hints: Unpack[_AudioResampleHints],
     ) -> None: ...
     @overload
     def __call__(
@@ -1258,6 +1433,33 @@ class MultiPaste(_Object):
         name: str | None = None,
         **arguments: Any,
     ) -> DataNode: ...
+    @overload
+    def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+
+class NonsilentRegion(_Object):
+    """Give the start and the length of what lies between leading and trailing silence, as int32.
+
+    A window of `window_length` values is silent if its mean square is below `cutoff_db`, relative
+    to `reference_power` or else to the loudest window. The length is 0 if all are silent.
+    The running sum of floats starts afresh every `reset_interval` values, or with -1 never.
+    The CPU does the work, even for sound on the GPU.
+    """
+    def __init__(
+        self,
+        *,
+        cutoff_db: float | None = -60.0,
+        window_length: int | None = 2048,
+        reference_power: float | None = None,
+        reset_interval: int | None = 8192,
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_BbFlipHints],
+    ) -> None: ...
+    @overload
+    def __call__(
+        self, sound: _Input, /, *, name: str | None = None, **arguments: Any
+    ) -> list[DataNode]: ...
     @overload
     def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
 
@@ -1286,7 +1488,7 @@ class Normalize(_Object):
         name: str | None = None,
         device: str | None = None,
         preserve: bool | None = False,
-        **hints: Unpack[_BrightnessHints],
+        **hints: Unpack[_AudioResampleHints],
     ) -> None: ...
     @overload
     def __call__(
@@ -1321,7 +1523,7 @@ class OneHot(_Object):
         name: str | None = None,
         device: str | None = None,
         preserve: bool | None = False,
-        **hints: Unpack[_BrightnessHints],
+        **hints: Unpack[_AudioResampleHints],
     ) -> None: ...
     @overload
     def __call__(
@@ -1341,7 +1543,7 @@ class Ones(_Object):
         name: str | None = None,
         device: str | None = None,
         preserve: bool | None = False,
-        **hints: Unpack[_BrightnessHints],
+        **hints: Unpack[_AudioResampleHints],
     ) -> None: ...
     def __call__(
         self,
@@ -1360,7 +1562,7 @@ class OnesLike(_Object):
         name: str | None = None,
         device: str | None = None,
         preserve: bool | None = False,
-        **hints: Unpack[_BrightnessHints],
+        **hints: Unpack[_AudioResampleHints],
     ) -> None: ...
     @overload
     def __call__(
@@ -1452,11 +1654,32 @@ class PeekImageShape(_Object):
         name: str | None = None,
         device: str | None = None,
         preserve: bool | None = False,
-        **hints: Unpack[_BrightnessHints],
+        **hints: Unpack[_AudioResampleHints],
     ) -> None: ...
     @overload
     def __call__(
         self, encoded: _Input, /, *, name: str | None = None, **arguments: Any
+    ) -> DataNode: ...
+    @overload
+    def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+
+class PerFrame(_Object):
+    """Name the first axis "F", so that an argument holds a value for each frame of a sequence.
+
+    A layout that starts with another letter raises, unless `replace` is set.
+    """
+    def __init__(
+        self,
+        *,
+        replace: bool | int | None = False,
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_BbFlipHints],
+    ) -> None: ...
+    @overload
+    def __call__(
+        self, data: _Input, /, *, name: str | None = None, **arguments: Any
     ) -> DataNode: ...
     @overload
     def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
@@ -1482,6 +1705,59 @@ class PermuteBatch(_Object):
         /,
         *,
         indices: _Many[int] | DataNode | None = ...,
+        name: str | None = None,
+        **arguments: Any,
+    ) -> DataNode: ...
+    @overload
+    def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+
+class PowerSpectrum(_Object):
+    """Give the magnitudes, raised to `power`, of the Fourier transform along `axis`.
+
+    The axis is cut or padded with zeros to `nfft` values, which give `nfft // 2 + 1` frequencies.
+    """
+    def __init__(
+        self,
+        *,
+        axis: int | None = -1,
+        nfft: int | None = None,
+        power: Any = 2,
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_BbFlipHints],
+    ) -> None: ...
+    @overload
+    def __call__(
+        self, signal: _Input, /, *, name: str | None = None, **arguments: Any
+    ) -> DataNode: ...
+    @overload
+    def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+
+class PreemphasisFilter(_Object):
+    """Subtract `preemph_coeff` times its predecessor from each value, whatever the axes.
+
+    By `border`, the first value's predecessor is 0, the first value itself, or the second.
+    Results are rounded and clamped to `dtype`, and not scaled.
+    """
+    def __init__(
+        self,
+        *,
+        preemph_coeff: float | DataNode | None = 0.97,
+        border: str | None = "clamp",
+        dtype: _DType | None = types.FLOAT,
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_AudioResampleHints],
+    ) -> None: ...
+    @overload
+    def __call__(
+        self,
+        sound: _Input,
+        /,
+        *,
+        preemph_coeff: float | DataNode | None = 0.97,
         name: str | None = None,
         **arguments: Any,
     ) -> DataNode: ...
@@ -1593,6 +1869,31 @@ class RandomBBoxCrop(_Object):
     @overload
     def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
 
+class RandomCropGenerator(_Object):
+    """Choose a window as `random_resized_crop` does, in an image of the shape that the input holds.
+
+    That is a height, a width and optionally channels. The outputs are the window's (top, left) and
+    its (height, width), as int32.
+    """
+    def __init__(
+        self,
+        *,
+        random_area: _Many[float] | None = (0.08, 1.0),
+        random_aspect_ratio: _Many[float] | None = (0.75, 1.3333333333333333),
+        num_attempts: int | None = 10,
+        seed: int | None = None,
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_BatchPermutationHints],
+    ) -> None: ...
+    @overload
+    def __call__(
+        self, shapes: _Input, /, *, name: str | None = None, **arguments: Any
+    ) -> list[DataNode]: ...
+    @overload
+    def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+
 class RandomResizedCrop(_Object):
     """Resize a random window to `size=(height, width)`, and note it in the trace as "window".
 
@@ -1649,7 +1950,7 @@ class Reinterpret(_Object):
         name: str | None = None,
         device: str | None = None,
         preserve: bool | None = False,
-        **hints: Unpack[_BrightnessHints],
+        **hints: Unpack[_AudioResampleHints],
     ) -> None: ...
     @overload
     def __call__(
@@ -1834,6 +2135,43 @@ class ResizeCropMirror(_Object):
     @overload
     def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
 
+class ROIRandomCrop(_Object):
+    """Give the int64 start of a random window of `crop_shape` that shows most of a region.
+
+    Along each axis the window holds the region, or lies within it. The region runs from `roi_start`
+    to `roi_end`, or has `roi_shape`. The window stays inside the input or `in_shape`, if given.
+    """
+    def __init__(
+        self,
+        *,
+        crop_shape: _Many[int] | DataNode | None = ...,
+        roi_start: _Many[int] | DataNode | None = ...,
+        roi_end: _Many[int] | DataNode | None = None,
+        roi_shape: _Many[int] | DataNode | None = None,
+        in_shape: _Many[int] | DataNode | None = None,
+        seed: int | None = None,
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_BatchPermutationHints],
+    ) -> None: ...
+    @overload
+    def __call__(
+        self,
+        data: _Input | None = None,
+        /,
+        *,
+        crop_shape: _Many[int] | DataNode | None = ...,
+        roi_start: _Many[int] | DataNode | None = ...,
+        roi_end: _Many[int] | DataNode | None = None,
+        roi_shape: _Many[int] | DataNode | None = None,
+        in_shape: _Many[int] | DataNode | None = None,
+        name: str | None = None,
+        **arguments: Any,
+    ) -> DataNode: ...
+    @overload
+    def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+
 class Rotate(_Object):
     """Turn each image about its centre by `angle` degrees, anticlockwise.
 
@@ -1857,7 +2195,7 @@ class Rotate(_Object):
         name: str | None = None,
         device: str | None = None,
         preserve: bool | None = False,
-        **hints: Unpack[_BrightnessHints],
+        **hints: Unpack[_AudioResampleHints],
     ) -> None: ...
     @overload
     def __call__(
@@ -1888,7 +2226,7 @@ class Saturation(_Object):
         name: str | None = None,
         device: str | None = None,
         preserve: bool | None = False,
-        **hints: Unpack[_BrightnessHints],
+        **hints: Unpack[_AudioResampleHints],
     ) -> None: ...
     @overload
     def __call__(
@@ -1897,6 +2235,30 @@ class Saturation(_Object):
         /,
         *,
         saturation: float | DataNode | None = 1.0,
+        name: str | None = None,
+        **arguments: Any,
+    ) -> DataNode: ...
+    @overload
+    def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+
+class SequenceRearrange(_Object):
+    """Make frame `new_order[i]` the i-th. Frames may be repeated or left out."""
+    def __init__(
+        self,
+        *,
+        new_order: _Many[int] | DataNode | None = ...,
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_BbFlipHints],
+    ) -> None: ...
+    @overload
+    def __call__(
+        self,
+        sequence: _Input,
+        /,
+        *,
+        new_order: _Many[int] | DataNode | None = ...,
         name: str | None = None,
         **arguments: Any,
     ) -> DataNode: ...
@@ -1913,7 +2275,7 @@ class Shapes(_Object):
         name: str | None = None,
         device: str | None = None,
         preserve: bool | None = False,
-        **hints: Unpack[_BrightnessHints],
+        **hints: Unpack[_AudioResampleHints],
     ) -> None: ...
     @overload
     def __call__(
@@ -1967,6 +2329,37 @@ class Slice(_Object):
         axes: _Many[int] | DataNode | None = None,
         name: str | None = None,
         **arguments: Any,
+    ) -> DataNode: ...
+    @overload
+    def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+
+class Spectrogram(_Object):
+    """Give the magnitudes, raised to `power`, of the short-time Fourier transform of one channel.
+
+    A frame of `window_length` values starts every `window_step`. It is weighted by `window_fn`, by
+    default a Hann window, and padded to `nfft` values, which give `nfft // 2 + 1` frequencies.
+    With `center_windows`, the steps are the frames' middles, and beyond its ends the sound is
+    mirrored, or 0 without `reflect_padding`. `layout` orders the axes of frequency and time.
+    """
+    def __init__(
+        self,
+        *,
+        window_length: int | None = 512,
+        window_step: int | None = 256,
+        window_fn: _Many[float] | None = (),
+        nfft: int | None = None,
+        power: Any = 2,
+        center_windows: bool | int | None = True,
+        reflect_padding: bool | int | None = True,
+        layout: str | None = "ft",
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_BbFlipHints],
+    ) -> None: ...
+    @overload
+    def __call__(
+        self, sound: _Input, /, *, name: str | None = None, **arguments: Any
     ) -> DataNode: ...
     @overload
     def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
@@ -2051,6 +2444,29 @@ class Stack(_Object):
     @overload
     def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
 
+class ToDecibels(_Object):
+    """Compute `multiplier * log10(value / reference)`, and give `cutoff_db` for anything less.
+
+    Without `reference`, each sample's largest value is 0 dB.
+    """
+    def __init__(
+        self,
+        *,
+        multiplier: float | None = 10.0,
+        reference: float | None = None,
+        cutoff_db: float | None = -200.0,
+        name: str | None = None,
+        device: str | None = None,
+        preserve: bool | None = False,
+        **hints: Unpack[_BbFlipHints],
+    ) -> None: ...
+    @overload
+    def __call__(
+        self, levels: _Input, /, *, name: str | None = None, **arguments: Any
+    ) -> DataNode: ...
+    @overload
+    def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+
 class Transpose(_Object):
     """Make axis `perm[i]` the i-th axis; by default, reverse the axes.
 
@@ -2097,7 +2513,7 @@ class WarpAffine(_Object):
         name: str | None = None,
         device: str | None = None,
         preserve: bool | None = False,
-        **hints: Unpack[_BrightnessHints],
+        **hints: Unpack[_AudioResampleHints],
     ) -> None: ...
     @overload
     def __call__(
@@ -2125,7 +2541,7 @@ class Zeros(_Object):
         name: str | None = None,
         device: str | None = None,
         preserve: bool | None = False,
-        **hints: Unpack[_BrightnessHints],
+        **hints: Unpack[_AudioResampleHints],
     ) -> None: ...
     def __call__(
         self,
@@ -2144,7 +2560,7 @@ class ZerosLike(_Object):
         name: str | None = None,
         device: str | None = None,
         preserve: bool | None = False,
-        **hints: Unpack[_BrightnessHints],
+        **hints: Unpack[_AudioResampleHints],
     ) -> None: ...
     @overload
     def __call__(
@@ -2154,6 +2570,39 @@ class ZerosLike(_Object):
     def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
 
 class decoders:
+    class Audio(_Object):
+        """Decode WAV, FLAC, Ogg (Vorbis or Opus) or MP3, and give the sound and its rate in hertz.
+
+        The sound has the axes time and channel, or only time if `downmix` averages the channels.
+        `dtype` is FLOAT, with full scale at 1, or INT16 or INT32, with full scale at their ends.
+        A `sample_rate` above 0 resamples as `audio_resample` does with `quality`.
+        A cut or damaged file raises.
+        """
+        def __init__(
+            self,
+            *,
+            sample_rate: float | DataNode | None = 0.0,
+            downmix: bool | int | None = False,
+            dtype: _DType | None = types.FLOAT,
+            quality: float | None = 50.0,
+            name: str | None = None,
+            device: str | None = None,
+            preserve: bool | None = False,
+            **hints: Unpack[_AudioResampleHints],
+        ) -> None: ...
+        @overload
+        def __call__(
+            self,
+            file: _Input,
+            /,
+            *,
+            sample_rate: float | DataNode | None = 0.0,
+            name: str | None = None,
+            **arguments: Any,
+        ) -> list[DataNode]: ...
+        @overload
+        def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+
     class Image(_Object):
         """Decode JPEG, PNG, WebP, BMP, TIFF, PNM, GIF or JPEG 2000 into an HWC image.
 
@@ -2321,13 +2770,74 @@ class decoders:
         @overload
         def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
 
+    class Numpy(_Object):
+        """Give the array that the bytes of an .npy file hold, converted to `dtype` if that is given."""
+        def __init__(
+            self,
+            *,
+            dtype: _DType | None = None,
+            name: str | None = None,
+            device: str | None = None,
+            preserve: bool | None = False,
+            **hints: Unpack[_AudioResampleHints],
+        ) -> None: ...
+        @overload
+        def __call__(
+            self, data: _Input, /, *, name: str | None = None, **arguments: Any
+        ) -> DataNode: ...
+        @overload
+        def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+
+    class Video(_Object):
+        """Decode a video file's bytes into RGB frames, as uint8 "FHWC". "mixed" uploads the result.
+
+        It gives the numbered `frames` in any order, or every `stride`-th from `start_frame` on: up to
+        but without `end_frame`, or `sequence_length` of them, or else up to the video's end.
+
+        `pad_mode` says what lies outside the video: "constant" is the colour `fill_value`, "edge" the
+        nearest frame, and "reflect_1001" (abc|cba) and "reflect_101" (abc|ba) mirror the video. With
+        "none" the clip ends where the video does, and `frames` outside it raise.
+        """
+        def __init__(
+            self,
+            *,
+            frames: _Many[int] | DataNode | None = None,
+            start_frame: int | DataNode | None = 0,
+            end_frame: int | DataNode | None = None,
+            sequence_length: int | DataNode | None = None,
+            stride: int | DataNode | None = 1,
+            pad_mode: str | None = "constant",
+            fill_value: _Many[int] | None = (0,),
+            name: str | None = None,
+            device: str | None = None,
+            preserve: bool | None = False,
+            **hints: Unpack[_DecodersVideoHints],
+        ) -> None: ...
+        @overload
+        def __call__(
+            self,
+            encoded: _Input,
+            /,
+            *,
+            frames: _Many[int] | DataNode | None = None,
+            start_frame: int | DataNode | None = 0,
+            end_frame: int | DataNode | None = None,
+            sequence_length: int | DataNode | None = None,
+            stride: int | DataNode | None = 1,
+            name: str | None = None,
+            **arguments: Any,
+        ) -> DataNode: ...
+        @overload
+        def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+
 class io:
     class file:
         class Read(_Object):
-            """Read the file that each sample names, as in `np.frombuffer(path.encode(), np.uint8)`."""
+            """Read the file or URL in each sample, as in `np.frombuffer(path.encode(), np.uint8)`."""
             def __init__(
                 self,
                 *,
+                storage_options: Any = None,
                 name: str | None = None,
                 device: str | None = None,
                 preserve: bool | None = False,
@@ -2621,6 +3131,7 @@ class readers:
             preprocessed_annotations: Such a folder, in place of `annotations_file`. The arguments
                 from `images` to `avoid_class_remapping` apply as they were when it was saved.
             max_file_bytes: Larger image files raise.
+            storage_options: For fsspec, since any path may be a URL.
             masks: An older `polygon_masks`, whose rows count coordinates and not vertices.
             save_img_ids: An older name of `image_ids`.
             dump_meta_files: An older name of `save_preprocessed_annotations`.
@@ -2646,6 +3157,7 @@ class readers:
             save_preprocessed_annotations_dir: _Path | None = None,
             preprocessed_annotations: _Path | None = None,
             max_file_bytes: int | None = 2147483648,
+            storage_options: Any = None,
             masks: bool | int | None = False,
             save_img_ids: bool | int | None = False,
             dump_meta_files: bool | int | None = False,
@@ -2660,6 +3172,8 @@ class readers:
             stick_to_shard: bool | int | None = False,
             sample_weights: _Many[float] | None = None,
             samples_per_epoch: int | None = None,
+            shuffle_block_size: int | None = None,
+            shuffle_streams: int | None = None,
             seed: int | None = None,
             name: str | None = None,
             device: str | None = None,
@@ -2698,6 +3212,8 @@ class readers:
             stick_to_shard: bool | int | None = False,
             sample_weights: _Many[float] | None = None,
             samples_per_epoch: int | None = None,
+            shuffle_block_size: int | None = None,
+            shuffle_streams: int | None = None,
             seed: int | None = None,
             name: str | None = None,
             device: str | None = None,
@@ -2719,6 +3235,7 @@ class readers:
         - `files`, with `labels` or else labelled by position, relative to `file_root` if given.
 
         Labels are int32, or all float32 if any has a fraction. Files above `max_file_bytes` raise.
+        Any path may be an fsspec URL, whose file system gets `storage_options`.
         """
         def __init__(
             self,
@@ -2731,6 +3248,7 @@ class readers:
             dir_filters: _Many[str] | None = None,
             case_sensitive_filter: bool | int | None = False,
             max_file_bytes: int | None = 2147483648,
+            storage_options: Any = None,
             random_shuffle: bool | int | None = False,
             shuffle_after_epoch: bool | int | None = False,
             shuffle_seed: int | None = None,
@@ -2740,6 +3258,8 @@ class readers:
             stick_to_shard: bool | int | None = False,
             sample_weights: _Many[float] | None = None,
             samples_per_epoch: int | None = None,
+            shuffle_block_size: int | None = None,
+            shuffle_streams: int | None = None,
             seed: int | None = None,
             name: str | None = None,
             device: str | None = None,
@@ -2772,6 +3292,8 @@ class readers:
             stick_to_shard: bool | int | None = False,
             sample_weights: _Many[float] | None = None,
             samples_per_epoch: int | None = None,
+            shuffle_block_size: int | None = None,
+            shuffle_streams: int | None = None,
             seed: int | None = None,
             name: str | None = None,
             device: str | None = None,
@@ -2779,6 +3301,285 @@ class readers:
             **more: Any,
         ) -> None: ...
         def __call__(self, *readers: Any, name: str | None = None, **arguments: Any) -> Any: ...
+
+    class Numpy(_Object):
+        """Read the array in each .npy file, or a region of it.
+
+        The files are `files`, or the lines of `file_list`, or else those in `file_root` and its
+        subfolders that match `file_filter`. Names are relative to `file_root`, or else to the list.
+        Any of these may be an fsspec URL, with `storage_options`.
+
+        A region has a start, and an end or a shape, for each of `roi_axes` or else for every axis. The
+        `rel_` forms are shares of the extent. What lies outside the array raises, or is filled with
+        `fill_value` or trimmed, by `out_of_bounds_policy`.
+        """
+        def __init__(
+            self,
+            *,
+            file_root: _Path | None = None,
+            file_list: _Path | None = None,
+            files: _Many[str] | None = None,
+            file_filter: str | None = "*.npy",
+            roi_axes: _Many[int] | None = (),
+            out_of_bounds_policy: str | None = "error",
+            fill_value: float | None = 0.0,
+            storage_options: Any = None,
+            random_shuffle: bool | int | None = False,
+            shuffle_after_epoch: bool | int | None = False,
+            shuffle_seed: int | None = None,
+            num_shards: int | None = 1,
+            shard_id: int | None = 0,
+            pad_last_batch: bool | int | None = False,
+            stick_to_shard: bool | int | None = False,
+            sample_weights: _Many[float] | None = None,
+            samples_per_epoch: int | None = None,
+            shuffle_block_size: int | None = None,
+            shuffle_streams: int | None = None,
+            roi_start: _Many[int] | DataNode | None = None,
+            rel_roi_start: _Many[float] | DataNode | None = None,
+            roi_end: _Many[int] | DataNode | None = None,
+            rel_roi_end: _Many[float] | DataNode | None = None,
+            roi_shape: _Many[int] | DataNode | None = None,
+            rel_roi_shape: _Many[float] | DataNode | None = None,
+            seed: int | None = None,
+            name: str | None = None,
+            device: str | None = None,
+            preserve: bool | None = False,
+            **hints: Unpack[_ReadersNumpyHints],
+        ) -> None: ...
+        def __call__(
+            self,
+            *,
+            roi_start: _Many[int] | DataNode | None = None,
+            rel_roi_start: _Many[float] | DataNode | None = None,
+            roi_end: _Many[int] | DataNode | None = None,
+            rel_roi_end: _Many[float] | DataNode | None = None,
+            roi_shape: _Many[int] | DataNode | None = None,
+            rel_roi_shape: _Many[float] | DataNode | None = None,
+            name: str | None = None,
+            **arguments: Any,
+        ) -> DataNode: ...
+
+    class TFRecord(_Object):
+        """Read `tf.train.Example`s from TFRecord files, as a dict with a node for each feature.
+
+        Both checksums of every record are verified.
+
+        Args:
+            path: The files, as paths or fsspec URLs, or patterns such as "train-{000..127}.tfrecord".
+            index_path: For each file, the one that tfrecord2idx wrote. Without them, indexes are built
+                on first use and cached.
+            features: By name, a `batonpipe.tfrecord.FixedLenFeature` or `VarLenFeature`.
+            storage_options: What fsspec needs to reach the URLs.
+        """
+        def __init__(
+            self,
+            path: Any = ...,
+            index_path: Any = None,
+            features: Any = ...,
+            *,
+            storage_options: Any = None,
+            random_shuffle: bool | int | None = False,
+            shuffle_after_epoch: bool | int | None = False,
+            shuffle_seed: int | None = None,
+            num_shards: int | None = 1,
+            shard_id: int | None = 0,
+            pad_last_batch: bool | int | None = False,
+            stick_to_shard: bool | int | None = False,
+            sample_weights: _Many[float] | None = None,
+            samples_per_epoch: int | None = None,
+            shuffle_block_size: int | None = None,
+            shuffle_streams: int | None = None,
+            seed: int | None = None,
+            name: str | None = None,
+            device: str | None = None,
+            preserve: bool | None = False,
+            **more: Any,
+        ) -> None: ...
+        def __call__(self, *, name: str | None = None, **arguments: Any) -> Any: ...
+
+    class Video(_Object):
+        """Read clips of `sequence_length` frames as "FHWC". "gpu" decodes on the CPU, and uploads.
+
+        Then come the label, the frame numbers and the times, each only if asked for. Clips shuffle,
+        shard and resume as files do in `readers.file`.
+
+        Args:
+            filenames: The videos.
+            labels: One for each of `filenames`, or [] to label by position. Without it, there is no
+                output of labels.
+            file_list: A text file with lines of `name label [start [end]]`, in seconds. Negative
+                values count from the video's end.
+            file_root: Alone, a folder of class folders. Otherwise, what names are relative to.
+            stride: The distance between a clip's frames.
+            step: The distance between the starts of clips; by default `sequence_length * stride`.
+            pad_sequences: Also give the clips that reach past the end, filled with zeros.
+            file_list_frame_num: The list's start and end are frame numbers.
+            file_list_include_preceding_frame: Round the list's times outwards, and not inwards.
+            enable_frame_num: Give the first frame's number ("scalar" or True), or each one's
+                ("sequence"), as int32. Padding has -1.
+            enable_timestamps: Give each frame's seconds since the video's first. Padding has -1.
+            image_type: RGB or YCbCr.
+            channels: Always 3.
+            dtype: UINT8 or FLOAT.
+            normalized: Divide floats by 255.
+            storage_options: For fsspec, where a path is a URL.
+        """
+        def __init__(
+            self,
+            *,
+            sequence_length: int | None = ...,
+            filenames: _Many[_Path] | None = None,
+            labels: _Many[float] | None = None,
+            file_list: _Path | None = None,
+            file_root: _Path | None = None,
+            stride: int | None = 1,
+            step: int | None = -1,
+            pad_sequences: bool | int | None = False,
+            file_list_frame_num: bool | int | None = False,
+            file_list_include_preceding_frame: bool | int | None = False,
+            enable_frame_num: Any = "none",
+            enable_timestamps: bool | int | None = False,
+            image_type: types.DALIImageType | None = types.RGB,
+            channels: int | None = 3,
+            dtype: _DType | None = types.UINT8,
+            normalized: bool | int | None = False,
+            storage_options: Any = None,
+            random_shuffle: bool | int | None = False,
+            shuffle_after_epoch: bool | int | None = False,
+            shuffle_seed: int | None = None,
+            num_shards: int | None = 1,
+            shard_id: int | None = 0,
+            pad_last_batch: bool | int | None = False,
+            stick_to_shard: bool | int | None = False,
+            sample_weights: _Many[float] | None = None,
+            samples_per_epoch: int | None = None,
+            shuffle_block_size: int | None = None,
+            shuffle_streams: int | None = None,
+            seed: int | None = None,
+            name: str | None = None,
+            device: str | None = None,
+            preserve: bool | None = False,
+            **hints: Unpack[_ReadersVideoHints],
+        ) -> None: ...
+        def __call__(self, *, name: str | None = None, **arguments: Any) -> Any: ...
+
+    class VideoResize(_Object):
+        """Write `readers.video` and then `resize`, each with its own of these arguments."""
+        def __init__(
+            self,
+            *,
+            sequence_length: int | None = ...,
+            filenames: _Many[_Path] | None = None,
+            labels: _Many[float] | None = None,
+            file_list: _Path | None = None,
+            file_root: _Path | None = None,
+            stride: int | None = 1,
+            step: int | None = -1,
+            pad_sequences: bool | int | None = False,
+            file_list_frame_num: bool | int | None = False,
+            file_list_include_preceding_frame: bool | int | None = False,
+            enable_frame_num: Any = "none",
+            enable_timestamps: bool | int | None = False,
+            image_type: types.DALIImageType | None = types.RGB,
+            channels: int | None = 3,
+            dtype: _DType | None = types.UINT8,
+            normalized: bool | int | None = False,
+            storage_options: Any = None,
+            random_shuffle: bool | int | None = False,
+            shuffle_after_epoch: bool | int | None = False,
+            shuffle_seed: int | None = None,
+            num_shards: int | None = 1,
+            shard_id: int | None = 0,
+            pad_last_batch: bool | int | None = False,
+            stick_to_shard: bool | int | None = False,
+            sample_weights: _Many[float] | None = None,
+            samples_per_epoch: int | None = None,
+            shuffle_block_size: int | None = None,
+            shuffle_streams: int | None = None,
+            size: Any = None,
+            resize_x: Any = None,
+            resize_y: Any = None,
+            resize_z: Any = None,
+            resize_shorter: Any = None,
+            resize_longer: Any = None,
+            mode: Any = "default",
+            max_size: Any = None,
+            roi_start: Any = None,
+            roi_end: Any = None,
+            roi_relative: Any = False,
+            subpixel_scale: Any = True,
+            interp_type: Any = types.INTERP_LINEAR,
+            min_filter: Any = None,
+            mag_filter: Any = None,
+            antialias: Any = True,
+            seed: int | None = None,
+            name: str | None = None,
+            device: str | None = None,
+            preserve: bool | None = False,
+            **hints: Unpack[_ReadersVideoResizeHints],
+        ) -> None: ...
+        def __call__(
+            self,
+            *,
+            size: Any = None,
+            resize_x: Any = None,
+            resize_y: Any = None,
+            resize_z: Any = None,
+            resize_shorter: Any = None,
+            resize_longer: Any = None,
+            roi_start: Any = None,
+            roi_end: Any = None,
+            interp_type: Any = types.INTERP_LINEAR,
+            min_filter: Any = None,
+            mag_filter: Any = None,
+            name: str | None = None,
+            **arguments: Any,
+        ) -> Any: ...
+
+    class Webdataset(_Object):
+        """Read samples from tar archives, with an output of one axis for each entry of `ext`.
+
+        Files in a row whose names agree up to the first dot of their last part are one sample.
+
+        Args:
+            paths: The shards, as paths or fsspec URLs, or patterns such as "train-{000..127}.tar".
+            ext: For each output an extension, or several as in "jpg;png".
+            index_paths: For each shard, the file that wds2idx wrote. Without them, indexes are built
+                on first use and cached.
+            dtypes: For each output, the type to take its bytes as, instead of uint8.
+            missing_component_behavior: A sample that lacks a file gives an "empty" array, by default.
+                "skip" leaves it out of the dataset, and "error" makes it a bad sample.
+            storage_options: What fsspec needs to reach the URLs.
+        """
+        def __init__(
+            self,
+            *,
+            paths: _Many[_Path] | None = ...,
+            ext: _Many[str] | None = ...,
+            index_paths: _Many[_Path] | None = None,
+            dtypes: _Many[_DType] | None = None,
+            missing_component_behavior: str | None = "",
+            case_sensitive_extensions: bool | int | None = True,
+            storage_options: Any = None,
+            random_shuffle: bool | int | None = False,
+            shuffle_after_epoch: bool | int | None = False,
+            shuffle_seed: int | None = None,
+            num_shards: int | None = 1,
+            shard_id: int | None = 0,
+            pad_last_batch: bool | int | None = False,
+            stick_to_shard: bool | int | None = False,
+            sample_weights: _Many[float] | None = None,
+            samples_per_epoch: int | None = None,
+            shuffle_block_size: int | None = None,
+            shuffle_streams: int | None = None,
+            seed: int | None = None,
+            name: str | None = None,
+            device: str | None = None,
+            preserve: bool | None = False,
+            **hints: Unpack[_ReadersCOCOHints],
+        ) -> None: ...
+        def __call__(self, *, name: str | None = None, **arguments: Any) -> Any: ...
 
 class reductions:
     class Max(_Object):
@@ -2822,7 +3623,7 @@ class reductions:
             name: str | None = None,
             device: str | None = None,
             preserve: bool | None = False,
-            **hints: Unpack[_BrightnessHints],
+            **hints: Unpack[_AudioResampleHints],
         ) -> None: ...
         @overload
         def __call__(
@@ -2848,7 +3649,7 @@ class reductions:
             name: str | None = None,
             device: str | None = None,
             preserve: bool | None = False,
-            **hints: Unpack[_BrightnessHints],
+            **hints: Unpack[_AudioResampleHints],
         ) -> None: ...
         @overload
         def __call__(
@@ -2898,7 +3699,7 @@ class reductions:
             name: str | None = None,
             device: str | None = None,
             preserve: bool | None = False,
-            **hints: Unpack[_BrightnessHints],
+            **hints: Unpack[_AudioResampleHints],
         ) -> None: ...
         @overload
         def __call__(
@@ -2951,7 +3752,7 @@ class reductions:
             name: str | None = None,
             device: str | None = None,
             preserve: bool | None = False,
-            **hints: Unpack[_BrightnessHints],
+            **hints: Unpack[_AudioResampleHints],
         ) -> None: ...
         @overload
         def __call__(
@@ -2984,6 +3785,125 @@ class reductions:
         def __call__(
             self, data: _Input, mean: _Input, /, *, name: str | None = None, **arguments: Any
         ) -> DataNode: ...
+        @overload
+        def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+
+class segmentation:
+    class RandomMaskPixel(_Object):
+        """Give the place of a random pixel, as an int64 for each axis.
+
+        With `foreground`, it is one of those above `threshold` or equal to `value`, if there are any.
+        """
+        def __init__(
+            self,
+            *,
+            foreground: bool | int | DataNode | None = False,
+            threshold: float | DataNode | None = 0.0,
+            value: int | DataNode | None = None,
+            seed: int | None = None,
+            name: str | None = None,
+            device: str | None = None,
+            preserve: bool | None = False,
+            **hints: Unpack[_BatchPermutationHints],
+        ) -> None: ...
+        @overload
+        def __call__(
+            self,
+            mask: _Input,
+            /,
+            *,
+            foreground: bool | int | DataNode | None = False,
+            threshold: float | DataNode | None = 0.0,
+            value: int | DataNode | None = None,
+            name: str | None = None,
+            **arguments: Any,
+        ) -> DataNode: ...
+        @overload
+        def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+
+    class RandomObjectBBox(_Object):
+        """Pick a class of a mask of integers, then one of its objects, and give that object's box.
+
+        An object is a set of pixels of one label that touch along an axis, not only diagonally. Boxes
+        are int32 and have a value for every axis, channels included. Where no object qualifies, the
+        box is the whole mask, and its class the background.
+
+        Args:
+            foreground_prob: The chance of looking for an object at all.
+            background: The label of no object. It is 0, or the one below all `classes` if they hold 0.
+            classes: The labels to pick from; by default all but the background.
+            class_weights: Their relative chances. Without `classes`, these are for the labels from 0
+                upwards, leaving out the background.
+            ignore_class: Give all objects the same chance, whatever their class.
+            threshold: The least extent of a box, for all axes or for each.
+            k_largest: Of the boxes that pass `threshold`, pick among this many of the greatest volume.
+            format: The outputs are the box's start and its shape ("anchor_shape"), its start and end
+                ("start_end"), or start and end in one array ("box").
+            output_class: Add the class as a last output.
+            cache_objects: Remember each mask's objects by a digest of its bytes. Results are the same.
+        """
+        def __init__(
+            self,
+            *,
+            foreground_prob: float | DataNode | None = 1.0,
+            background: int | DataNode | None = None,
+            classes: _Many[int] | DataNode | None = None,
+            class_weights: _Many[float] | DataNode | None = None,
+            ignore_class: bool | int | None = False,
+            threshold: _Many[int] | DataNode | None = None,
+            k_largest: int | None = None,
+            format: str | None = "anchor_shape",
+            output_class: bool | int | None = False,
+            cache_objects: bool | int | None = False,
+            seed: int | None = None,
+            name: str | None = None,
+            device: str | None = None,
+            preserve: bool | None = False,
+            **hints: Unpack[_BatchPermutationHints],
+        ) -> None: ...
+        @overload
+        def __call__(
+            self,
+            mask: _Input,
+            /,
+            *,
+            foreground_prob: float | DataNode | None = 1.0,
+            background: int | DataNode | None = None,
+            classes: _Many[int] | DataNode | None = None,
+            class_weights: _Many[float] | DataNode | None = None,
+            threshold: _Many[int] | DataNode | None = None,
+            name: str | None = None,
+            **arguments: Any,
+        ) -> Any: ...
+        @overload
+        def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
+
+    class SelectMasks(_Object):
+        """Keep the polygons of the masks with these ids, and their vertices, in the order of the ids.
+
+        A polygon is a row of its mask's id, its first vertex, and the vertex after its last. With
+        `reindex_masks`, a mask's new id is its place in `mask_ids`.
+        """
+        def __init__(
+            self,
+            *,
+            reindex_masks: bool | int | None = False,
+            name: str | None = None,
+            device: str | None = None,
+            preserve: bool | None = False,
+            **hints: Unpack[_BbFlipHints],
+        ) -> None: ...
+        @overload
+        def __call__(
+            self,
+            mask_ids: _Input,
+            polygons: _Input,
+            vertices: _Input,
+            /,
+            *,
+            name: str | None = None,
+            **arguments: Any,
+        ) -> list[DataNode]: ...
         @overload
         def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
 
@@ -3176,12 +4096,15 @@ class transforms:
         @overload
         def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
 
+AudioDecoder = decoders.Audio
 COCOReader = readers.COCO
 CoinFlip = random.CoinFlip
+_experimental_AudioResample = AudioResample
 _experimental_decoders_Image = decoders.Image
 _experimental_decoders_ImageCrop = decoders.ImageCrop
 _experimental_decoders_ImageRandomCrop = decoders.ImageRandomCrop
 _experimental_decoders_ImageSlice = decoders.ImageSlice
+_experimental_decoders_Video = decoders.Video
 _experimental_PeekImageShape = PeekImageShape
 FileReader = readers.File
 ImageDecoder = decoders.Image
@@ -3189,8 +4112,12 @@ ImageDecoderCrop = decoders.ImageCrop
 ImageDecoderRandomCrop = decoders.ImageRandomCrop
 ImageDecoderSlice = decoders.ImageSlice
 NormalDistribution = random.Normal
+NumpyReader = readers.Numpy
+TFRecordReader = readers.TFRecord
 TransformTranslation = transforms.Translation
 Uniform = random.Uniform
+VideoReader = readers.Video
+VideoReaderResize = readers.VideoResize
 
 class experimental:
     class Equalize(_Object):
@@ -3230,7 +4157,7 @@ class experimental:
             name: str | None = None,
             device: str | None = None,
             preserve: bool | None = False,
-            **hints: Unpack[_BrightnessHints],
+            **hints: Unpack[_AudioResampleHints],
         ) -> None: ...
         @overload
         def __call__(
@@ -3247,9 +4174,64 @@ class experimental:
         @overload
         def __call__(self, inputs: list[DataNode], /, *more: Any, **arguments: Any) -> Any: ...
 
+    AudioResample = _experimental_AudioResample
     PeekImageShape = _experimental_PeekImageShape
+    class readers:
+        class Video(_Object):
+            """Read uint8 clips as `readers.video` does, which describes the arguments that both have.
+
+            A whole clip needs `sequence_length * stride` frames here, and times are float64.
+
+            Args:
+                pad_mode: Unless it is "none", a video gives one more clip if frames are left. The modes
+                    and `fill_value` are those of `decoders.video`.
+                uniform_sample: Give one clip for each video, spread evenly from its first frame to its
+                    last. `stride`, `step` and `pad_mode` then do not apply.
+                file_list_format: Whether the list's start and end are "frames", or "timestamps" by the
+                    file's own clock.
+                file_list_rounding: Which way they go where they lie between two frames.
+            """
+            def __init__(
+                self,
+                *,
+                sequence_length: int | None = ...,
+                filenames: _Many[_Path] | None = None,
+                labels: _Many[float] | None = None,
+                file_list: _Path | None = None,
+                file_root: _Path | None = None,
+                stride: int | None = 1,
+                step: int | None = -1,
+                pad_mode: str | None = "none",
+                fill_value: _Many[int] | None = (0,),
+                uniform_sample: bool | int | None = False,
+                file_list_format: str | None = "timestamps",
+                file_list_rounding: str | None = "start_down_end_up",
+                enable_frame_num: Any = "none",
+                enable_timestamps: bool | int | None = False,
+                image_type: types.DALIImageType | None = types.RGB,
+                storage_options: Any = None,
+                random_shuffle: bool | int | None = False,
+                shuffle_after_epoch: bool | int | None = False,
+                shuffle_seed: int | None = None,
+                num_shards: int | None = 1,
+                shard_id: int | None = 0,
+                pad_last_batch: bool | int | None = False,
+                stick_to_shard: bool | int | None = False,
+                sample_weights: _Many[float] | None = None,
+                samples_per_epoch: int | None = None,
+                shuffle_block_size: int | None = None,
+                shuffle_streams: int | None = None,
+                seed: int | None = None,
+                name: str | None = None,
+                device: str | None = None,
+                preserve: bool | None = False,
+                **hints: Unpack[_ExperimentalReadersVideoHints],
+            ) -> None: ...
+            def __call__(self, *, name: str | None = None, **arguments: Any) -> Any: ...
+
     class decoders:
         Image = _experimental_decoders_Image
         ImageCrop = _experimental_decoders_ImageCrop
         ImageRandomCrop = _experimental_decoders_ImageRandomCrop
         ImageSlice = _experimental_decoders_ImageSlice
+        Video = _experimental_decoders_Video

@@ -27,7 +27,7 @@ from batonpipe_executor.workspace import HostSpace
 from ..serialization import Pickler
 
 _PROBES = 8
-_CODECS = ("pillow", "soundfile", "soxr", "av")
+_CODECS = ("pillow", "soundfile", "av")
 
 
 class Brief(NamedTuple):
