@@ -9,6 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import volume_workloads
+
 sys.path.append(str(Path(__file__).resolve().parents[1] / "examples"))
 
 MEAN, STD = [123.675, 116.28, 103.53], [58.395, 57.12, 57.375]
@@ -78,6 +80,7 @@ WORKLOADS = {
     "mixup": recipe("mixup"),
     "webdataset": Workload(importlib.import_module("shard_workloads").webdataset, is_recipe=True),
     "tfrecord": Workload(importlib.import_module("shard_workloads").tfrecord, is_recipe=True),
+    "volumes": Workload(volume_workloads.volumes, volume_workloads.BATCH_SIZE, is_recipe=True),
 }
 
 
