@@ -4,12 +4,14 @@ import functools
 import io
 import os
 import socket
+import time
 
 import numpy as np
 import pytest
 
 from batonpipe import OperatorError, fn
 from batonpipe.video import index, seeking
+from batonpipe.video.library import Library
 from support.graphs import Feed, arrays, compute, ours
 from support.videos import film, in_order
 
@@ -46,6 +48,11 @@ def from_second_key(packets):
     return packets[[n for n, packet in enumerate(packets) if packet.is_keyframe][1] :]
 
 
+def cut_at_second_key(packets):
+    kept = from_second_key(packets)
+    return moved(-25 * kept[0].pts * kept[0].time_base)["alter"](kept)
+
+
 X265 = "log-level=none:keyint=10:min-keyint=10:bframes=3:b-adapt=0:pools=none:frame-threads=1"
 OPEN, MPEG4 = x264("bframes=3:open-gop=1:keyint=10"), ("mpeg4", {"bf": "2"})
 UNEVEN = {"times": np.random.default_rng(0).integers(1, 5, 26).cumsum()}
@@ -69,6 +76,10 @@ NEED_DECODING = {
     "wrong key frames.mp4": (OPEN, {"alter": all_keys}),
     "begins between key frames.ts": (OPEN, {"alter": lambda packets: packets[3:]}),
     "begins with an open group.mkv": (OPEN, {"alter": from_second_key}),
+    "times before zero.mkv": (
+        OPEN,
+        {"alter": cut_at_second_key, "muxing": {"avoid_negative_ts": "disabled"}},
+    ),
     "begins with an open group.avi": (OPEN, {"alter": from_second_key}),
 }
 
@@ -122,6 +133,78 @@ def test_joined_recordings_are_one_video():
     first, second = (film("ts", OPEN[0], 12, OPEN[1], first=n) for n in (0, 100))
     expected = np.concatenate([in_order(first)[0], in_order(second)[0]])
     np.testing.assert_array_equal(decoded(first + second, start_frame=9), expected[9:])
+
+
+@pytest.mark.parametrize("kind", ["mp4", "ts"])
+def test_a_joined_video_keeps_its_own_parameter_sets(kind):
+    def written(kind, count, quality, **more):
+        codec, options = x264(f"bframes=3:open-gop=1:keyint=10:cabac=0:crf={quality}")
+        return film(kind, codec, count, options, **more)
+
+    def coded(quality):
+        with av.open(io.BytesIO(written("ts", 26, quality))) as container:
+            return [packet for packet in container.demux(video=0) if packet.size]
+
+    def join(own):
+        # As in FFmpeg's concat, only each part's first key frame has the sets.
+        for part, quality in enumerate((20, 30)):
+            for n, old in enumerate(coded(quality)):
+                units = bytes(old).split(b"\0\0\1")[1:]
+                units = [each for each in units if not n or each[0] & 31 not in (7, 8)]
+                new = av.Packet(b"".join(b"\0\0\1" + each for each in units))
+                new.pts, new.dts = (t + part * 26 * 3600 for t in (old.pts, old.dts))
+                new.time_base, new.is_keyframe = old.time_base, old.is_keyframe
+                new.stream = own[0].stream
+                yield new
+
+    data = written(kind, 1, 20, alter=lambda own: list(join(own)))
+    np.testing.assert_array_equal(decoded(data, start_frame=47), in_order(data)[0][47:])
+
+
+def test_a_read_that_outlasts_closing_leaves_no_file_open(tmp_path, monkeypatch):
+    videos, read, close = [], Library.read, seeking.Seeker.close
+
+    def late(self, *arguments):
+        if not videos:
+            self.close()
+        return read(self, *arguments[:-1], True)
+
+    with reading(tmp_path, content("vp9.webm"), sequence_length=2) as pipe:
+        pipe.build()
+        monkeypatch.setattr(Library, "read", late)
+        monkeypatch.setattr(seeking.Seeker, "close", lambda self: videos.append(close(self)))
+        assert len(pipe.run()[0]) == len(videos)
+
+
+def test_threads_share_one_decoding_of_a_file_with_wrong_times(tmp_path, monkeypatch):
+    calls, decode = [], index.decoded_index
+
+    def slowly(video):
+        calls.append(time.sleep(0.05))
+        return decode(video)
+
+    monkeypatch.setattr(index, "decoded_index", slowly)
+    settings = {"batch_size": 8, "num_threads": 4}
+    with reading(tmp_path, content("no times.avi"), settings, sequence_length=3) as pipe:
+        pipe.run()
+    assert len(calls) == 1
+
+
+@pytest.mark.parametrize(
+    "kind, codec, more",
+    [
+        ("webm", "libvpx", {"muxing": {"live": "1"}}),
+        ("ivf", "libvpx", {}),
+        ("ogg", "libvpx", {}),
+        ("asf", "wmv2", {}),
+        ("dv", "dvvideo", {"size": (576, 720), "count": 1}),
+    ],
+)
+def test_a_cut_is_noticed_where_no_table_lists_the_packets(kind, codec, more):
+    data = film(kind, codec, **{"count": 9} | more)
+    assert len(decoded(data)) == more.get("count", 9)
+    with pytest.raises(OperatorError, match="cut short"):
+        decoded(data[:-100], sequence_length=1)
 
 
 def test_a_late_clip_does_not_decode_what_lies_before_its_group():

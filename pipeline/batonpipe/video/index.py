@@ -16,6 +16,7 @@ from batonpipe_executor.batch import Array
 
 from .container import Video, VideoError, pyav
 from .lengths import boxes, check_blocks, check_size, check_whole
+from .parameters import HEAD_BYTES, parameter_sets
 
 _ONE_FOR_ONE = frozenset(
     """h264 hevc av1 vp8 vp9 mpeg1video mpeg2video mpeg4 msmpeg4v2 msmpeg4v3 h263 flv1 wmv1 wmv2
@@ -34,6 +35,8 @@ class _Packet(NamedTuple):
     time: int | None
     is_key: bool
     is_shown: bool
+    sets: bytes = b""
+    """A key frame's own parameter sets."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,7 +95,7 @@ def decoded_index(video: Video, with_times: bool = False) -> Index:
     flagged: list[tuple[int, int]] = []
     for packet in itertools.chain(video.packets(), [None]):
         if packet is not None:
-            packets.append(_describe(packet, codec))
+            packets.append(_describe(video, packet, codec))
             packet.pts = len(packets) - 1
             if packet.is_corrupt:
                 flagged.append((len(packets), len(origins)))
@@ -134,10 +137,12 @@ def confirmed(video: Video, listed: Index) -> Index:
     return replace(index, times=listed.times)
 
 
-def _describe(packet: Any, codec: str) -> _Packet:
+def _describe(video: Video, packet: Any, codec: str) -> _Packet:
     stamp = packet.pts if packet.dts is None else packet.dts
     time = stamp if packet.pts is None else packet.pts
-    return _Packet(*identity(packet), stamp, time, packet.is_keyframe, is_shown(packet, codec))
+    is_key = packet.is_keyframe
+    sets = parameter_sets(video, memoryview(packet)) if is_key else b""
+    return _Packet(*identity(packet), stamp, time, is_key, is_shown(packet, codec), sets)
 
 
 def _row(number: int, packet: _Packet) -> tuple[int, ...]:
@@ -147,7 +152,7 @@ def _row(number: int, packet: _Packet) -> tuple[int, ...]:
 def _scanned(video: Video) -> list[_Packet]:
     codec, has_table = video.codec, video.format in ("avi", "mov")
     listed = sum(each.size > 0 for each in video.stream.index_entries) if has_table else 0
-    packets = [_describe(packet, codec) for packet in video.packets()]
+    packets = [_describe(video, packet, codec) for packet in video.packets()]
     if len(packets) < listed:
         raise VideoError(f"the video is damaged: {len(packets)} of its {listed} packets are left.")
     if video.format == "matroska" and packets:
@@ -171,6 +176,12 @@ def _from_header(video: Video) -> list[_Packet] | None:
     # The first times show whether frames come before the first key frame.
     for n, packet in zip(range(min(len(packets), 4)), video.packets(), strict=False):
         packets[n] = packets[n]._replace(time=packet.pts)
+    for n, each in enumerate(packets):
+        if each.is_key:
+            head = video.peek(each.position, min(each.size, HEAD_BYTES))
+            packets[n] = each._replace(sets=parameter_sets(video, head))
+        if not packets[0].sets:  # The header has them, and so serves the whole file.
+            break
     return packets
 
 
@@ -183,6 +194,9 @@ def _is_plain(video: Video) -> bool:
 def _firsts(video: Video, packets: Sequence[_Packet]) -> list[int]:
     """The packets that start a group. After a seek, each is known by its position and size."""
     keys = [n for n, each in enumerate(packets) if each.is_key] if _is_plain(video) else []
+    # Where videos were joined, a key frame without parameter sets may need any earlier ones.
+    if any(packets[n].sets not in (b"", packets[0].sets) for n in keys):
+        keys = [n for n in keys if packets[n].sets]
     seen = Counter(packets[n][:2] for n in keys)
     firsts, least = [0], _INTRA_GROUP if video.is_intra else 1
     for n in keys:
@@ -196,6 +210,9 @@ def _firsts(video: Video, packets: Sequence[_Packet]) -> list[int]:
 def _is_regular(video: Video, groups: Sequence[Sequence[_Packet]]) -> bool:
     first = groups[0][0]
     if not (first.is_key and _is_plain(video)):
+        return False
+    # Matroska loses times before zero, which a cut gives the frames before its first key frame.
+    if video.format == "matroska" and any(each.time is None for each in groups[0]):
         return False
     for group in groups:
         times = [each.time for each in group if each.is_shown and each.time is not None]

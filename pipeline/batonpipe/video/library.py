@@ -24,7 +24,9 @@ class Library:
         self._idle: list[tuple[tuple[int, str], Seeker]] = []
         """By process and name, since a fork shares the files' positions. The oldest comes first."""
         self._lock = threading.Lock()
+        self._most_idle = _IDLE
         self._faults: dict[str, str] = {}
+        self._turns: dict[tuple[int, str], threading.Lock] = {}
 
     def read(
         self, name: str, wanted: Sequence[int], use: Callable[[Frames], Array], stays: bool
@@ -54,13 +56,17 @@ class Library:
             return run(Seeker(self._catalogue.open(name), self._catalogue.indexes[name]))
         except DisorderError:
             pass
-        index = self._confirmed(name)
+        # All threads meet the same disorder at once, and one decoding of the file serves them.
+        with self._turns.setdefault((os.getpid(), name), threading.Lock()):
+            index = self._confirmed(name)
         return run(Seeker(self._catalogue.open(name), index))
 
     def _confirmed(self, name: str) -> Index:
         if name in self._faults:
             raise VideoError(self._faults[name])
         indexes = self._catalogue.indexes
+        if indexes[name].is_decoded:
+            return indexes[name]
         try:
             with closing(self._catalogue.open(name)) as video, video.checked():
                 indexes[name] = confirmed(video, indexes[name])
@@ -83,10 +89,11 @@ class Library:
     def _keep(self, name: str, seeker: Seeker) -> None:
         with self._lock:
             self._idle.append(((os.getpid(), name), seeker))
-            if len(self._idle) > _IDLE:
+            if len(self._idle) > self._most_idle:
                 self._idle.pop(0)[1].close()
 
     def close(self) -> None:
         with self._lock:
+            self._most_idle = 0  # Threads may still be reading.
             while self._idle:
                 self._idle.pop()[1].close()

@@ -140,6 +140,8 @@ class Seeker:
             for frame in frames:
                 has_begun = has_begun or (frame.pts == 0 and frame.key_frame)
                 if has_begun:
+                    if frame.is_corrupt:
+                        raise VideoError(f"the video is damaged near frame {number}.")
                     yield number, frame
                     number += 1
         if not has_begun:
