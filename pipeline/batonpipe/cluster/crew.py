@@ -6,6 +6,7 @@ import threading
 import time
 import uuid
 import weakref
+from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import CancelledError
 from dataclasses import dataclass
@@ -32,11 +33,15 @@ class _Hand:
     rank: int
     """In the pool or slice that it is addressed through."""
     placing: Any
+    """The answer, while it is awaited, that shows the worker to be alive."""
     opening: Any
     host: str | None = None
-    is_ready: bool = False
     refusal: str | None = None
-    load: int = 0
+    is_lost: bool = False
+
+    @property
+    def is_ready(self) -> bool:
+        return not (self.placing or self.opening or self.refusal or self.is_lost)
 
     def __str__(self) -> str:
         return f"Ray worker {self.member.rank}" + (f" on {self.host}" if self.host else "")
@@ -50,7 +55,8 @@ class RayCrew:
         self._token, self._brief = uuid.uuid4().hex, ray.put(brief)
         self._lock = threading.Lock()
         self._hands: dict[int, _Hand] = {}
-        self._lost: set[int] = set()
+        self._busy: dict[Any, _Hand] = {}
+        """By the awaited answer, also of orders that have been given up."""
         self._stillborn: list[str] = []
         """Why the last workers in a row have ended before they were ready."""
         self._asking, self._asked = roster.join.remote(self._token), time.monotonic()
@@ -62,6 +68,7 @@ class RayCrew:
         return len(self._hands)
 
     def close(self) -> None:
+        self._busy = {}
         if (left := self._leave()) is not None:
             with contextlib.suppress(RayError):
                 ray.wait([left], timeout=1)
@@ -76,7 +83,7 @@ class RayCrew:
             if refusing := next((hand for hand in hands if hand.refusal), None):
                 raise ConnectionError(f"{refusing} cannot serve this pipeline: {refusing.refusal}")
             homeless = [hand for hand in hands if hand.host is None]
-            if hands and all(hand.is_ready for hand in hands) and not self._lost:
+            if hands and all(hand.is_ready for hand in hands):
                 return
             if time.monotonic() > deadline and all(h.is_ready or h in homeless for h in hands):
                 problem = f"{len(homeless)} of {len(hands)} Ray workers have not started"
@@ -86,7 +93,7 @@ class RayCrew:
                         "CPUs, ask for fewer, or raise start_timeout."
                     )
                 return _log.warning("%s. They join when the cluster has room.", problem)
-            time.sleep(0.01)
+            time.sleep(_POLL_SECONDS / 4)
 
     def submit(self, order: Order) -> Callable[[Callable[[], bool]], tuple[str, Answer]]:
         sent = None
@@ -102,12 +109,19 @@ class RayCrew:
                 raise ConnectionError(f"{hands[0]} cannot serve this pipeline: {hands[0].refusal}")
             if not (ready := [hand for hand in hands if hand.is_ready]):
                 return None
-            hand = min(ready, key=lambda hand: hand.load)
-            hand.load += 1
-            self._hands[hand.member.serial] = self._hands.pop(
-                hand.member.serial
-            )  # Ties take turns.
-        return hand, hand.member.actor.run.remote(self._token, hand.rank, order)
+            load = self._load()
+            hand = min(ready, key=load.__getitem__)
+            serial = hand.member.serial
+            self._hands[serial] = self._hands.pop(serial)  # Ties take turns.
+            reference = hand.member.actor.run.remote(self._token, hand.rank, order)
+            self._busy[reference] = hand
+        return hand, reference
+
+    def _load(self) -> Counter[_Hand]:
+        if busy := list(self._busy):
+            for done in ray.wait(busy, num_returns=len(busy), timeout=0, fetch_local=False)[0]:
+                self._busy.pop(done, None)
+        return Counter(self._busy.values())
 
     def _result(
         self, order: Order, sent: tuple[_Hand, Any] | None, gives_up: Callable[[], bool]
@@ -124,10 +138,9 @@ class RayCrew:
             except ray.exceptions.GetTimeoutError:
                 continue
             except RayTaskError:
-                self._unload(hand)
                 raise
             except RayError as error:  # The worker, its node, or the answer on that node is gone.
-                self._unload(hand, error)
+                self._call_the_roll()
                 sent, losses = None, losses + 1
                 if losses == _MOST_LOSSES:
                     raise ConnectionError(
@@ -135,22 +148,17 @@ class RayCrew:
                         f"them. Run it without workers to see why. The last: {error}"
                     ) from error
             else:
-                self._unload(hand)
+                if answer is None:
+                    break
                 return f"worker-{hand.member.rank}", answer
-        if sent is not None:
-            self._unload(sent[0])
         raise CancelledError
 
-    def _unload(self, hand: _Hand, loss: Exception | None = None) -> None:
+    def _call_the_roll(self) -> None:
+        """Others may have died with it, and a batch must not be blamed for each of them."""
         with self._lock:
-            hand.load -= 1
-            if isinstance(loss, ray.exceptions.RayActorError) and hand.is_ready:
-                _log.warning("%s is gone. Its batches are computed again.", hand)
-                self._lose(hand)
-
-    def _lose(self, hand: _Hand) -> None:
-        hand.is_ready, hand.placing, hand.opening = False, None, None
-        self._lost.add(hand.member.serial)
+            for hand in self._hands.values():
+                if hand.is_ready:
+                    hand.placing = hand.member.actor.host.remote()
 
     def _catch_up(self) -> None:
         """Take in whatever has arrived from the roster and from workers that are starting."""
@@ -164,16 +172,11 @@ class RayCrew:
                 for member in members
                 if (rank := self._rank_of(member.rank)) is not None
             }
-            self._lost &= self._hands.keys()
             if not self._hands and self._leave.alive:
                 raise ConnectionError("this slice has no Ray workers left. Make the pool larger.")
-        if self._asking is None and (
-            self._lost or time.monotonic() > self._asked + _ROSTER_SECONDS
-        ):
-            self._asking, self._asked = (
-                self._roster.members.remote((*self._lost,)),
-                time.monotonic(),
-            )
+        lost = tuple(serial for serial, hand in self._hands.items() if hand.is_lost)
+        if self._asking is None and (lost or time.monotonic() > self._asked + _ROSTER_SECONDS):
+            self._asking, self._asked = self._roster.members.remote(lost), time.monotonic()
         for hand in self._hands.values():
             self._look_at(hand)
         if len(self._stillborn) > _MOST_LOSSES + len(self._hands):
@@ -194,7 +197,7 @@ class RayCrew:
                 hand.host, hand.placing = ray.get(hand.placing), None
             if hand.placing is None and hand.opening is not None and _has_arrived(hand.opening):
                 hand.refusal, hand.opening = ray.get(hand.opening), None
-                hand.is_ready, self._stillborn = hand.refusal is None, []
+                self._stillborn = []
                 if hand.refusal:
                     _log.warning("%s is left out: %s", hand, hand.refusal)
         except RayTaskError as error:
@@ -203,8 +206,11 @@ class RayCrew:
             )
             hand.placing = hand.opening = None
         except RayError as error:
-            self._stillborn.append(str(error))
-            self._lose(hand)
+            if hand.opening is None:
+                _log.warning("%s is gone. Its batches are computed again.", hand)
+            else:
+                self._stillborn.append(str(error))
+            hand.is_lost, hand.placing, hand.opening = True, None, None
 
 
 def _has_arrived(reference: Any) -> bool:

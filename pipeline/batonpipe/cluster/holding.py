@@ -8,7 +8,7 @@ from batonpipe_executor.graph import Graph, Node
 from batonpipe_executor.operator import Kind
 
 _TO_FLOAT = {"crop_mirror_normalize", "normalize"}
-_MOVES = {"transpose", "reshape"}
+_MOVES = {"transpose", "reshape", "permute_batch", "erase"}
 
 
 def widening_tail(graph: Graph, use_device: bool) -> set[str]:

@@ -62,8 +62,11 @@ class Worker:
         addressed.rank = rank
         return function()
 
-    def run(self, token: str, rank: int, order: Order) -> Answer:
-        start, runtime, error = time.perf_counter(), self._runtimes[token], None
+    def run(self, token: str, rank: int, order: Order) -> Answer | None:
+        """None if the pipeline has closed while the order was on its way."""
+        if (runtime := self._runtimes.get(token)) is None:
+            return None
+        start, error = time.perf_counter(), None
         addressed.rank = rank
         flight, leg = take_over(runtime, order), runtime.plan.legs[order.leg]
         for key in runtime.state.foresights.keys() & leg.keys:

@@ -1,8 +1,9 @@
 """Workers on Ray, which do a pipeline's reading, decoding and per-sample CPU work."""
 
 import copy
-import os
+import logging
 import threading
+import time
 import uuid
 from collections.abc import Callable, Mapping
 from typing import Any, Self, TypeVar
@@ -27,9 +28,13 @@ __all__ = ["RayWorkers", "worker_rank"]
 
 T = TypeVar("T")
 
+_log = logging.getLogger("batonpipe")
 _starting = threading.Lock()
 _own_nodes: set[str] = set()
 """Of the local clusters that were started here. They have no other work to leave CPUs for."""
+_named: list[Any] = []
+"""Ray ends a named actor when its creator lets go of it, whoever else uses it."""
+_MOST_REPLACEMENTS = 3
 
 
 class RayWorkers:
@@ -64,7 +69,14 @@ class RayWorkers:
             raise ValueError(f"batonpipe sets {min(taken)} itself. Leave it out of actor_options.")
         self._patience = start_timeout
         self._holds: list[str] = []
-        cpus = 0 if _connect() else threads
+        is_own = _connect()
+        if name and is_own:
+            _log.warning(
+                "No Ray cluster was found, so other processes will not find the pool %r. "
+                "Run `ray start --head` first, or set RAY_ADDRESS.",
+                name,
+            )
+        cpus = 0 if is_own else threads
         given = {"num_cpus": cpus, "scheduling_strategy": "SPREAD", **(actor_options or {})}
         ray.remote(worker.Worker).options(**given)  # Ray names a wrong option here and now.
         # The roster stays on this node, so that the pool outlives the loss of any other.
@@ -72,6 +84,8 @@ class RayWorkers:
         shared = {"name": name, "namespace": "batonpipe", "get_if_exists": True} if name else {}
         roster = ray.remote(Roster).options(num_cpus=0, scheduling_strategy=here, **shared)
         self._roster = roster.remote(size, threads, given)
+        if name:
+            _named.append(self._roster)
 
     @property
     def mesh(self) -> Mesh:
@@ -96,11 +110,31 @@ class RayWorkers:
     def call(self, function: Callable[[], T]) -> list[T]:
         """The function's result on each worker, in the order of their ranks here."""
         with self:
-            members = _get(self._roster.members.remote())
-            ranked = {r: m.actor for m in members if (r := self._rank_of(m.rank)) is not None}
-            return list(
-                ray.get([ranked[rank].call.remote(rank, function) for rank in sorted(ranked)])
-            )
+            actors = sorted(self._living().items())
+            return list(ray.get([actor.call.remote(rank, function) for rank, actor in actors]))
+
+    def _living(self) -> dict[int, Any]:
+        """The actors by rank, with new ones in place of the dead."""
+        lost: list[int] = []
+        for _ in range(_MOST_REPLACEMENTS + 1):
+            members = _get(self._roster.members.remote(tuple(lost)))
+            ranked = {r: m for m in members if (r := self._rank_of(m.rank)) is not None}
+            asked = {member.serial: member.actor.host.remote() for member in ranked.values()}
+            deadline, lost = time.monotonic() + self._patience, []
+            for serial, answer in asked.items():
+                try:
+                    ray.get(answer, timeout=max(deadline - time.monotonic(), 0))
+                except ray.exceptions.GetTimeoutError:
+                    raise RuntimeError(
+                        f"A Ray worker has not answered within {self._patience:g} seconds. Check "
+                        "that the cluster has free CPUs, ask for fewer, or raise start_timeout."
+                    ) from None
+                except ray.exceptions.RayActorError as error:
+                    lost.append(serial)
+                    cause = error
+            if not lost:
+                return {rank: member.actor for rank, member in ranked.items()}
+        raise RuntimeError("Ray workers keep ending. Is batonpipe on every node?") from cause
 
     def close(self) -> None:
         """End the whole pool now, whoever uses it."""
@@ -148,12 +182,12 @@ def _connect() -> bool:
     """Whether the cluster is one that was started here."""
     with _starting:
         if not ray.is_initialized():
+            # Not address="auto", which joins another script's own cluster and dies with it.
             try:
-                ray.init(address="auto")
-            except ConnectionError:
-                if os.environ.get("RAY_ADDRESS", "local") != "local":
-                    raise
-                ray.init(address="local", include_dashboard=False)
+                ray.init(include_dashboard=False, resources={})
+            except ValueError:  # Ray takes resources only for a cluster that it starts.
+                ray.init(include_dashboard=False)
+            else:
                 _own_nodes.add(ray.get_runtime_context().get_node_id())
         return ray.get_runtime_context().get_node_id() in _own_nodes
 
