@@ -1,10 +1,14 @@
 """Pipelines on a real Ray cluster of three nodes on this machine."""
 
+import contextlib
+import gc
 import logging
 import os
 import subprocess
 import sys
+import tempfile
 import threading
+import time
 from pathlib import Path
 
 import cloudpickle
@@ -20,26 +24,54 @@ ray = pytest.importorskip("ray")
 from ray.cluster_utils import Cluster  # noqa: E402
 
 from batonpipe.cluster import crew  # noqa: E402
+from batonpipe.cluster.worker import Worker  # noqa: E402
+from batonpipe.plugin import ray as plugin  # noqa: E402
 from batonpipe.plugin.ray import RayWorkers, worker_rank  # noqa: E402
 
 cloudpickle.register_pickle_by_value(sys.modules[__name__])
 
 
+FORKED = str(Path(__file__).with_name("forked.py"))
+SETTINGS = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On any system, this keeps Ray on the loopback.
+    "RAY_enable_worker_prestart": "0",
+    "RAY_prestart_worker_first_driver": "0",
+    "RAY_enable_metrics_collection": "0",
+    "RAY_task_events_report_interval_ms": "0",
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",
+    "OMP_NUM_THREADS": "1",
+}
+
+
 @pytest.fixture(scope="module")
 def cluster():
-    with pytest.MonkeyPatch.context() as patch:
-        for name, value in {"USAGE_STATS_ENABLED": 0, "enable_worker_prestart": 0}.items():
-            patch.setenv(f"RAY_{name}", str(value))
+    with contextlib.ExitStack() as stack:
+        patch = stack.enter_context(pytest.MonkeyPatch.context())
+        # A socket's path must be short, and other scripts must not find this cluster.
+        folder = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
+        places = {"RAY_TMPDIR": folder, "FORK_SERVER": f"{folder}/fork"}
+        for name, value in (SETTINGS | places).items():
+            patch.setenv(name, value)
+        patch.setattr("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False)
+        # Even with the dashboard and the statistics off, it asks the clouds' metadata services.
+        patch.setattr("ray._private.node.Node.start_api_server", lambda *_, **__: None)
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        server = stack.enter_context(subprocess.Popen([sys.executable, FORKED], **pipes))
         small = {"object_store_memory": 80 << 20, "include_dashboard": False}
-        checks = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 100}
-        head = {"num_cpus": 0, "_system_config": checks, **small}
+        small |= {"setup_worker_path": FORKED, "include_log_monitor": False}
+        # On a busy machine, early checks would declare a node dead while it starts.
+        checks = {"health_check_initial_delay_ms": 15_000, "health_check_period_ms": 200}
+        head = {"num_cpus": 0, "no_monitor": True, "_system_config": checks, **small}
         nodes = Cluster(initialize_head=True, head_node_args=head)
+        stack.callback(nodes.shutdown)
+        ray.init(address=nodes.address, log_to_driver=False)  # While the head is the only node.
+        stack.callback(ray.shutdown)
         nodes.others = [nodes.add_node(num_cpus=4, wait=False, **small) for _ in range(2)]
-        ray.init(address=nodes.address, log_to_driver=False)
+        assert server.stdout.readline() == b"ready\n"
         nodes.wait_for_nodes()
         yield nodes
-        ray.shutdown()
-        nodes.shutdown()
 
 
 @pytest.fixture(scope="module")
@@ -83,9 +115,15 @@ def placed():
     return numbers, where(numbers)
 
 
-def test_bytes_traces_and_checkpoints_are_those_of_a_local_run(pool, photos, monkeypatch):
-    sent, open_ = [], Parcel.open
-    monkeypatch.setattr(Parcel, "open", lambda self: (sent.append(self.data), open_(self))[1])
+@pytest.fixture
+def sent(monkeypatch):
+    """The arrays that have come from the workers."""
+    found, open_ = [], Parcel.open
+    monkeypatch.setattr(Parcel, "open", lambda self: (found.append(self.data), open_(self))[1])
+    return found
+
+
+def test_bytes_traces_and_checkpoints_are_those_of_a_local_run(pool, photos, sent):
     with train(photos) as local, train(photos, workers=pool) as pipe:
         assert take(pipe, 4) == take(local, 4)
         checkpoint = local.checkpoint()
@@ -105,6 +143,19 @@ def test_bytes_traces_and_checkpoints_are_those_of_a_local_run(pool, photos, mon
         assert "on the workers" in pipe.explain() and pipe.stats().thread_use > 0
         assert pipe.replay()["resize"][0].shape == (16, 16, 3)
     assert {array.dtype.name for array in sent if array.size > 4} == {"uint8"}
+
+
+def test_images_that_are_erased_and_blended_as_floats_travel_as_bytes(pool, photos, sent):
+    @pipeline_def(batch_size=4, seed=5, on_error="replace")
+    def mixup():
+        jpegs, _ = fn.readers.file(files=[*photos.glob("class0/*"), __file__])
+        images = fn.crop_mirror_normalize(fn.resize(fn.decoders.image(jpegs), size=(16, 16)))
+        images = fn.erase(images, anchor=[1, 1], shape=[4, 4], axis_names="HW")
+        return images + fn.permute_batch(images, indices=fn.batch_permutation())
+
+    with mixup(workers=pool) as pipe:
+        assert take(pipe, 3) == take(mixup(), 3)
+    assert {array.dtype.name for array in sent if np.size(array) > 4} == {"uint8"}
 
 
 def test_the_gpu_stage_stays_with_the_trainer(pool, photos, simulate):
@@ -195,10 +246,67 @@ def test_a_worker_sees_its_rank_in_the_slice(pool):
 def test_the_trainers_of_ray_train_resume_in_another_number(cluster, photos, tmp_path):
     pytest.importorskip("ray.train")
     script = Path(__file__).parents[2] / "examples" / "train_ray.py"
-    command = [sys.executable, script, photos, tmp_path, "--workers=1"]
+    command = [sys.executable, FORKED, script, photos, tmp_path, "--workers=1"]
     settings = os.environ | {"RAY_ADDRESS": cluster.address}
     output = subprocess.check_output(command, env=settings, text=True)
     assert "the batches of an unbroken run" in output
+
+
+def kill(pids):
+    for pid in pids:
+        os.kill(pid, 9)
+    wait_until(lambda: not any(os.path.exists(f"/proc/{pid}") for pid in pids))
+
+
+def test_workers_that_die_together_are_not_blamed_on_a_batch(pool, monkeypatch):
+    monkeypatch.setattr(crew, "_MOST_LOSSES", 2)
+    with placed(workers=pool, num_threads=0) as pipe:
+        pipe.run()
+        kill(dead := pool.call(os.getpid))
+        assert pipe.run()[1].at(0)[1] not in dead
+
+
+def test_a_batch_that_kills_its_workers_is_an_error_and_the_pool_recovers(pool, monkeypatch):
+    @per_sample
+    def deadly(sample: Sample) -> Sample:
+        os._exit(1)
+
+    @pipeline_def(batch_size=1, num_threads=0, workers=pool)
+    def doomed():
+        return deadly(fn.readers.dataset(range(9)))
+
+    monkeypatch.setattr(crew, "_MOST_LOSSES", 2)
+    with doomed() as pipe, pytest.raises(OperatorError, match="2 Ray workers in turn died"):
+        pipe.run()
+    assert pool.call(worker_rank) == [0, 1]
+
+
+def test_an_order_that_comes_after_the_close_is_ignored():
+    assert Worker(1).run("closed", 0, None) is None
+
+
+def test_a_named_pool_outlasts_its_creators_last_reference(cluster):
+    first, second = RayWorkers(1, name="shared"), RayWorkers(5, name="shared")
+    with second:
+        pids = first.call(os.getpid)
+        del first
+        gc.collect()
+        time.sleep(0.3)
+        assert second.call(os.getpid) == pids
+    second.close()
+
+
+@pytest.mark.parametrize("has_cluster", [False, True])
+def test_only_a_cluster_that_is_meant_for_all_is_joined(cluster, monkeypatch, has_cluster):
+    def init(address=None, **options):
+        assert address is None and options["include_dashboard"] is False
+        if has_cluster and "resources" in options:
+            raise ValueError
+
+    monkeypatch.setattr(plugin, "_own_nodes", set())
+    monkeypatch.setattr(ray, "is_initialized", iter([False, *[True] * 9]).__next__)
+    monkeypatch.setattr(ray, "init", init)
+    assert plugin._connect() is not has_cluster
 
 
 def test_workers_and_a_node_come_and_go_in_mid_epoch(cluster, pool):
@@ -236,6 +344,8 @@ def test_closing_the_last_pipeline_releases_the_workers(cluster):
     with pytest.raises(RuntimeError, match="closed"):
         placed(workers=workers).build()
     with pytest.raises(RuntimeError, match="have not started"):
-        placed(workers=RayWorkers(1, 99, start_timeout=0.2)).build()
+        placed(workers=(too_large := RayWorkers(1, 99, start_timeout=0.2))).build()
+    with pytest.raises(RuntimeError, match="has not answered"):
+        too_large.call(os.getpid)
     with pytest.raises(TypeError, match="RayWorkers"):
         placed(workers=4)
