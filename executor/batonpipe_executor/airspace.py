@@ -9,6 +9,7 @@ from collections import deque
 from .errors import OperatorError
 from .flight import Flight, Runtime
 from .gpu import Gpu
+from .handover import Crew
 from .lightness import Scale
 from .scheduler import InlineScheduler, Scheduler, ThreadScheduler
 from .stages import fly
@@ -34,7 +35,7 @@ class Airspace:
         self._scheduler: Scheduler = ThreadScheduler(threads) if threads else InlineScheduler()
         self._if_dropped = None
         if threads or gpu:
-            remains = self._scheduler, gpu, self.flights, weakref.ref(runtime.state)
+            remains = self._scheduler, gpu, self.flights, weakref.ref(runtime.state), runtime.crew
             self._if_dropped = weakref.finalize(self, _abandon, *remains)
             self._if_dropped.atexit = False
         self._inline, self._scale = InlineScheduler(), Scale(runtime)
@@ -111,6 +112,9 @@ class Airspace:
         """What the threads work on for the oldest flight that has any, in words and as fields."""
         anywhere: list[int | None] = [None]
         for flight in list(self.flights):
+            if leg := flight.leg:
+                words = f"no worker has finished {', '.join(leg.keys)} for iteration {flight.index}"
+                return words, OperatorError("", iteration=flight.index)
             if work := sorted(flight.running.copy().values(), key=lambda each: [*each[1]]):
                 phrases = [
                     f"{node} is still working "
@@ -137,13 +141,19 @@ def _cancel(flights: deque[Flight]) -> None:
 
 
 def _abandon(
-    scheduler: Scheduler, gpu: Gpu | None, flights: deque[Flight], state: "weakref.ref[State]"
+    scheduler: Scheduler,
+    gpu: Gpu | None,
+    flights: deque[Flight],
+    state: "weakref.ref[State]",
+    crew: Crew | None,
 ) -> None:
     """Clean up after a pipeline that was dropped without `close`, outside the garbage collector."""
     _cancel(flights)
     scheduler.stop()
     if (alive := state()) is not None:
         alive.close()  # A thread may be waiting for one of its processes.
+    if crew is not None:
+        crew.close(waits=False)
     if gpu is not None and (flights or gpu.retired):
         # The flights' buffers must outlive the work that is still queued on them.
         def drain() -> None:

@@ -28,7 +28,7 @@ from .scheduler import Turn
 from .settings import Settings
 from .skipping import SKIP_HINT, SkippedSample, give_up, is_samples_fault
 from .state import State
-from .steps import Step
+from .steps import Leg, Step
 from .trace import Record
 from .workspace import HostSpace
 
@@ -120,6 +120,8 @@ class Flight:
         self.ready: Event | None = None
         self.running: dict[int, tuple[Node, Sequence[int]]] = {}
         """By thread, the node and the rows that it works on."""
+        self.leg: Leg | None = None
+        """What it waits for a worker to do."""
         self.turns: list[Turn] = []
         self.digests: list[list[str]] | None = None
         self.watch: Callable[[Flight, Sequence[int]], None] | None = None

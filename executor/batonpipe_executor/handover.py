@@ -107,7 +107,7 @@ class Crew(Protocol):
         Only the result raises.
         """
 
-    def close(self) -> None: ...
+    def close(self, waits: bool = True) -> None: ...
 
 
 def hand_over(flight: Flight, leg: Leg) -> Iterator[Wave]:
@@ -122,8 +122,9 @@ def hand_over(flight: Flight, leg: Leg) -> Iterator[Wave]:
 
     def wait() -> None:
         try:
-            with flight.working_on(node):
-                done.append(result(lambda: flight.cancelled))
+            flight.leg = leg
+            done.append(result(lambda: flight.cancelled))
+            flight.leg = None
         except Exception as error:
             raise flight.error(node, None, error) from error
 

@@ -46,9 +46,9 @@ def test_a_batch_operator_can_leave_out_the_samples_that_it_blames(on_error, exp
 
 
 def test_a_value_per_frame_is_not_taken_for_a_value_per_axis():
-    clips, sigmas = Feed([np.zeros((2, 9, 9, 1), "u1")], "FHWC"), Feed([np.ones(2, "f4")], "F")
-    with pytest.raises(OperatorError, match='"sigma" cannot vary by frame'):
-        compute(lambda _, x, s: fn.gaussian_blur(x, sigma=s), clips, sigmas)
+    clips, sizes = Feed([np.zeros((2, 9, 9, 1), "u1")], "FHWC"), Feed([np.ones(2, "f4")], "F")
+    with pytest.raises(OperatorError, match='"size" cannot vary by frame'):
+        compute(lambda _, x, s: fn.resize(x, size=s), clips, sizes)
 
 
 def test_a_late_flag_does_not_let_a_rule_delay_the_drop():

@@ -171,7 +171,7 @@ def test_iterations_leave_no_objects_behind(make, monkeypatch):
 
     monkeypatch.setattr("batonpipe_executor.skipping.log", lambda _: None)
     pipe = make()
-    before = objects_after(50)
+    before = objects_after(80)  # By then the recorder is full.
     assert objects_after(500) - before < 100
 
 
