@@ -91,11 +91,42 @@ def test_our_flac_kernel_reads_each_stereo_mode_and_unpacked_residuals(mode):
     np.testing.assert_array_equal(found / 2**15, read(content))
 
 
-def test_a_flac_file_that_lacks_a_whole_frame_raises():
-    content = encode(np.repeat([0.25, 0.5, -0.25], 4096), "FLAC")
-    second = content.index(b"\xff\xf8", content.index(b"\xff\xf8") + 1)
-    with pytest.raises(SoundError, match="8,192 of its 12,288 frames"):
-        decoded(content[:second] + content[content.index(b"\xff\xf8", second + 1) :])
+@pytest.mark.parametrize("dtype", ["i2", "i4"])
+@pytest.mark.parametrize("order", [(0, 2, 3), (0, 2, 1, 3), (0, 1, 1, 2, 3), (1, 2, 3)])
+def test_a_flac_file_whose_frames_are_missing_or_out_of_order_raises(order, dtype):
+    content = encode(np.repeat([0.25, 0.5, -0.25, 0.125], 4096), "FLAC")
+    start = flac.read_header(content).start
+    frames = [b"\xff\xf8" + rest for rest in content[start:].split(b"\xff\xf8")[1:]]
+    with pytest.raises(SoundError, match="of its 16,384 frames"):
+        sndfile.decode(content[:start] + b"".join(frames[n] for n in order), lambda *_: dtype)
+
+
+def test_flac_frame_numbers_of_several_bytes_follow_each_other():
+    content = encode(np.zeros(1152 * 2100, "i2"), "FLAC", compression_level=0)
+    assert flac.decode(content, flac.read_header(content)).shape == (1152 * 2100, 1)
+
+
+@pytest.mark.parametrize("dtype", ["int16", "int32", "float32"])
+def test_plain_wav_is_read_without_the_library_and_gives_its_values(dtype, monkeypatch):
+    monkeypatch.setattr(sndfile, "library", None)
+    whole = wav(noise(99, 3))
+    listed = whole[:36] + b"LIST\5\0\0\0INFOx\0" + whole[36:] + b"junk\0\0\0\0"
+    for content in (whole, listed, whole[:40] + (591).to_bytes(4, "little") + whole[44:]):
+        found, rate = sndfile.decode(content, lambda *_: np.dtype(dtype))
+        assert rate == 16000
+        assert found.flags.writeable
+        wanted = soundfile.read(io.BytesIO(content), dtype=dtype)[0]
+        np.testing.assert_array_equal(found, wanted, strict=True)
+
+
+def test_piped_aiff_and_wave64_and_little_endian_au_are_read():
+    aiff, wide = bytearray(file_of("AIFF")), bytearray(file_of("W64"))
+    for at in (4, 22, aiff.index(b"SSND") + 4):
+        aiff[at : at + 4] = bytes(4)
+    at = wide.index(b"data") + 16
+    wide[at : at + 8] = (2**63 - 1).to_bytes(8, "little")
+    for content in (aiff, wide, file_of("AU", endian="LITTLE")):
+        np.testing.assert_array_equal(decoded(bytes(content)), read(file_of("WAV")))
 
 
 @pytest.mark.parametrize("kind", FORMATS)
@@ -136,7 +167,7 @@ def test_an_mp3_file_without_a_stated_length_is_read_whole_between_its_tags():
 
 
 def test_joined_files_are_not_taken_for_the_first_alone():
-    for kind in ("OGG", "MP3"):
+    for kind in ("OGG", "MP3", "FLAC"):
         with pytest.raises(SoundError, match=r"several streams|its header counts"):
             decoded(file_of(kind) * 2)
 

@@ -21,6 +21,15 @@ def assert_as_in_dali(graph, feed, tolerance=0.0):
             np.testing.assert_allclose(sample, reference, 0, tolerance, strict=True)
 
 
+@pytest.mark.parametrize("nfft", [2, 16, 128])
+@pytest.mark.parametrize("axis", [0, 2])
+def test_power_spectra_of_many_lines_are_numpys_and_keep_nan_to_its_line(nfft, axis):
+    signal = noise(7, 3, 21)
+    signal[1, 1, 1] = np.nan
+    (found,) = compute(lambda _, x: fn.power_spectrum(x, nfft=nfft, axis=axis), Feed([signal]))
+    np.testing.assert_allclose(found, np.abs(np.fft.rfft(signal, nfft, axis)) ** 2, 1e-5, 1e-5)
+
+
 def test_resampled_lengths_are_dalis_where_they_are_nearly_whole():
     def graph(lib, x):
         rates = [(44100, 16000), (16000, 17600), (7, 29), (11, 25), (1.1, 3.3), (10, 7)]

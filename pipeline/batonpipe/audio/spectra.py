@@ -11,7 +11,7 @@ from batonpipe_executor.skipping import SKIP_HINT
 
 from ..kernels.mapped import FLOAT32
 from ..kernels.speech import in_decibels
-from ..kernels.stft import Framing, Spectrogram, magnitudes
+from ..kernels.stft import Framing, Spectrogram, spectra_of
 from ..operators import per_sample
 from ..tensor.forms import named_axes
 from ..tensor.windows import Floats
@@ -94,9 +94,7 @@ def power_spectrum(
     if nfft < 1:
         raise ValueError(f"nfft, by default the axis's length, must be positive, not {nfft}.")
     lines = signal.data.swapaxes(axis, -1)[..., :nfft]
-    result = np.empty((*lines.shape[:-1], nfft // 2 + 1), FLOAT32)
-    magnitudes(lines, np.float32(1), nfft, power, result)
-    return signal.with_data(result.swapaxes(axis, -1))
+    return signal.with_data(spectra_of(lines, nfft, power).swapaxes(axis, -1))
 
 
 @per_sample

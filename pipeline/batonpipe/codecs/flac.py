@@ -7,7 +7,7 @@ import numpy as np
 
 from batonpipe_executor.batch import Array
 
-from .sound_files import damaged
+from .sound_files import SoundError, damaged
 
 _MOST_VALUES = 1 << 28  # Memory is taken on the header's word.
 
@@ -35,15 +35,17 @@ def read_header(content: bytes) -> Header | None:
 
 
 def decode(content: bytes, header: Header) -> Array | None:
-    from ..kernels.flac_cpu import LONGEST_BLOCK, MOST_WEIGHTS, decode_frames
+    from ..kernels.flac_cpu import JOINED, LONGEST_BLOCK, MOST_WEIGHTS, decode_frames
 
     _, channels, frames, start = header
     padded, sound = np.frombuffer(content + bytes(8), np.uint8), np.empty((frames, channels), "i2")
     scratch = np.empty(channels * (LONGEST_BLOCK + MOST_WEIGHTS), np.int64)
     file, *places = (each.ctypes.data for each in (padded, sound, scratch, _checksums()))
     found = decode_frames((file, len(content)), start, channels, frames, *places)
+    if found == JOINED:
+        raise SoundError("the FLAC file holds several streams", "Give each a file of its own.")
     if 0 <= found < frames:
-        raise damaged("FLAC", f"it holds {found:,} of its {frames:,} frames")
+        raise damaged("FLAC", f"it breaks off after {found:,} of its {frames:,} frames")
     return sound if found == frames else None
 
 

@@ -6,6 +6,7 @@ each time. So this calls the library's stable C interface.
 
 import ctypes
 import functools
+import struct
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -22,6 +23,7 @@ _READ, _UNKNOWN_LENGTH = 0x10, 2**63 - 1
 _ENCODING, _PCM_16, _FLOAT_ENCODINGS = 0xFFFF, 0x02, (0x06, 0x07, 0x60, 0x64, 0x80, 0x81, 0x82)
 _FIRST_BLOCK = 1 << 24  # A header may claim any length, so memory grows with what is decoded.
 _FLOAT32 = np.dtype(np.float32)
+_WAV_HEAD = struct.Struct("<4s4x8sIHHI4xHH")
 _File = ctypes.c_int64 * 3
 
 
@@ -79,11 +81,15 @@ def decode(content: bytes, dtype_for: Callable[[int, int], DType]) -> tuple[Arra
 
     Sound that is stored as floats stays float32, since libsndfile neither scales nor clamps those.
     """
-    kind, content, counted = inspect(content)
+    kind, content, counted, chunk = inspect(content)
+    if chunk and (plain := _plain_wav(content, chunk)):
+        shorts, rate = plain
+        dtype = dtype_for(shorts.shape[1], rate)
+        return shorts.copy() if dtype == np.int16 else _widened(shorts, dtype), rate
     if kind == "FLAC" and (header := flac.read_header(content)):
-        dtype = dtype_for(header.channels, header.rate)
-        if dtype != np.int32 and (shorts := flac.decode(content, header)) is not None:
-            return _as_floats(shorts) if dtype == _FLOAT32 else shorts, header.rate
+        found = flac.decode(content, header)
+        if found is not None:
+            return _widened(found, dtype_for(header.channels, header.rate)), header.rate
     api, info = library(), _Info()
     address = ctypes.cast(ctypes.c_char_p(content), ctypes.c_void_p).value or 0
     file = _File(address, len(content), 0)
@@ -98,15 +104,39 @@ def decode(content: bytes, dtype_for: Callable[[int, int], DType]) -> tuple[Arra
         frames = info.frames if counted is None else counted
         if dtype == _FLOAT32 and info.format & _ENCODING == _PCM_16:
             shorts = _read(handle, kind, frames, info.channels, np.dtype(np.int16))
-            return _as_floats(shorts), info.rate
+            return _widened(shorts, dtype), info.rate
         return _read(handle, kind, frames, info.channels, dtype), info.rate
     finally:
         api.close(handle)
 
 
-def _as_floats(shorts: Array) -> Array:
-    """The same values as the library's floats, which it converts one at a time."""
-    return np.multiply(shorts, np.float32(2**-15), dtype=_FLOAT32)
+def _plain_wav(content: bytes, chunk: slice) -> tuple[Array, int] | None:
+    """The values and rate of an ordinary 16-bit WAV file, which needs no decoder."""
+    if not _WAV_HEAD.size < chunk.start < chunk.stop <= len(content):
+        return None
+    riff, form, size, encoding, channels, rate, stride, bits = _WAV_HEAD.unpack_from(content)
+    if (riff, form, size, encoding, stride, bits) != (
+        b"RIFF",
+        b"WAVEfmt ",
+        16,
+        1,
+        2 * channels,
+        16,
+    ):
+        return None
+    if not (0 < channels <= 8 and 0 < rate < 2**31):
+        return None
+    frames = (chunk.stop - chunk.start) // stride
+    return np.ndarray((frames, channels), "<i2", content, chunk.start), rate
+
+
+def _widened(shorts: Array, dtype: DType) -> Array:
+    """The same values as the library's, which it converts one at a time."""
+    if dtype == np.int16:
+        return shorts
+    values = shorts.astype(dtype)
+    values *= 2**-15 if dtype == _FLOAT32 else 2**16
+    return values
 
 
 def _read(handle: int, kind: str, frames: int, channels: int, dtype: DType) -> Array:

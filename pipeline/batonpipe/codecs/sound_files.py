@@ -6,7 +6,7 @@ libsndfile takes most cut files for short ones, and steps over damage in Ogg and
 import re
 import struct
 import zlib
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from batonpipe_executor.skipping import SKIP_HINT
 
@@ -29,6 +29,8 @@ class Inspected(NamedTuple):
     """What to give the decoder."""
     frames: int | None = None
     """Where the decoder would only guess their number."""
+    sound: slice | None = None
+    """Where a format made of chunks says that its sound lies."""
 
 
 class _Chunks(NamedTuple):
@@ -76,12 +78,13 @@ def inspect(content: bytes) -> Inspected:
     if magic == b"fLaC":  # It states its length, and its frames have checksums.
         return Inspected("FLAC", content)
     if magic in _CHUNKED:
-        _check_chunks(content, _CHUNKED[magic])
-        return Inspected(_CHUNKED[magic].kind, content)
+        form = _CHUNKED[magic]
+        return Inspected(form.kind, content, sound=_sound_chunk(content, form))
     if magic == b"OggS":
         return Inspected("Ogg", content[: _ogg_length(content)])
-    if magic == b".snd":
-        start, size = (int.from_bytes(content[at : at + 4]) for at in (4, 8))
+    if magic in (b".snd", b"dns."):
+        order: Literal["big", "little"] = "big" if magic == b".snd" else "little"
+        start, size = (int.from_bytes(content[at : at + 4], order) for at in (4, 8))
         _check_size("AU", size, len(content) - start)
         return Inspected("AU", content)
     if magic == b"NIST":
@@ -98,7 +101,7 @@ def inspect(content: bytes) -> Inspected:
     )
 
 
-def _check_chunks(content: bytes, form: _Chunks) -> None:
+def _sound_chunk(content: bytes, form: _Chunks) -> slice:
     at, head = form.first, form.head
     while at + head.size <= len(content):
         name, size = head.unpack_from(content, at)
@@ -106,10 +109,12 @@ def _check_chunks(content: bytes, form: _Chunks) -> None:
         if name == form.sound:
             if content[:4] == b"RF64" and content[12:16] == b"ds64":
                 size = int.from_bytes(content[28:36], "little")
-            if size == 0 and not re.match(rb"\Z|[A-Za-z][\w ]{3}", content[at : at + 4]):
+            # In AIFF, 0 is the mark of a pipe, and libsndfile reads to the end.
+            is_blank = size == 0 and form.kind != "AIFF"
+            if is_blank and not re.match(rb"\Z|[A-Za-z][\w ]{3}", content[at : at + 4]):
                 raise damaged(form.kind, "its header counts no sound, as if it was never finished")
             _check_size(form.kind, size, len(content) - at)
-            return
+            return slice(at, at + size)
         if size < 0:
             break
         at += size + -size % form.alignment
@@ -118,7 +123,7 @@ def _check_chunks(content: bytes, form: _Chunks) -> None:
 
 def _check_size(kind: str, stated: int, present: int) -> None:
     # Programs that write to a pipe cannot go back, and leave about the largest size in the header.
-    is_open = stated == 0xFFFFFFFF or 0x7FFFEF00 <= stated <= 0x80000000
+    is_open = stated == 0xFFFFFFFF or 0x7FFFEF00 <= stated <= 0x80000000 or stated >= 2**63 - 64
     if stated > present and not is_open:
         raise damaged(kind, f"it holds {max(present, 0):,} of its {stated:,} bytes of sound")
 

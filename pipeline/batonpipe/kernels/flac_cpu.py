@@ -13,6 +13,9 @@ from .simd import leading_zeros, load_big_endian, pointer_to
 
 LONGEST_BLOCK = 1 << 16
 MOST_WEIGHTS = 12
+JOINED = -2
+"""Another file follows the last frame."""
+_MAGIC = int.from_bytes(b"fLaC")
 _FAILED = 1 << 60  # A place beyond any file.
 
 
@@ -101,25 +104,34 @@ def _subframe(file: Any, at: int, address: int, size: int, bits: int) -> Any:
     return at
 
 
+@inner_jit
+def _number(file: Any, at: int) -> Any:
+    """A frame's number, coded like UTF-8, and the place after it."""
+    ones = leading_zeros(~_peek(file, at) | 1 << 56)
+    number = _field(file, at + ones + 1, 7 - ones)
+    for i in range(1, ones):
+        number = number << 6 | _field(file, at + 8 * i + 2, 6)
+    return number, at + 8 * (ones if ones else 1)
+
+
 @jit
 def decode_frames(
     file: Any, start: int, channels: int, frames: int, target: int, scratch: int, table: int
 ) -> Any:
-    """Fill `target` with int16. Return how many frames the file holds, or -1 to give up.
+    """Fill `target` with int16. Return how many frames come in order, `JOINED`, or -1 to give up.
 
     `scratch` has `LONGEST_BLOCK + MOST_WEIGHTS` int64 for each channel. `table` has the checksums
     of each byte when 0 to 3 zeros follow it.
     """
     data, sums = pointer_to(file[0], np.uint8(0)), pointer_to(table, np.uint16(0))
     results, values = pointer_to(target, np.int16(0)), pointer_to(scratch + 8 * MOST_WEIGHTS, 0)
-    done, row = 0, LONGEST_BLOCK + MOST_WEIGHTS
+    done, row, last, last_size = 0, LONGEST_BLOCK + MOST_WEIGHTS, 0, 0
     while done < frames and start < file[1]:
         head = _peek(file, 8 * start) >> 32
         code, rate, mode, depth = head >> 12 & 15, head >> 8 & 15, head >> 4 & 15, head & 15
         if head >> 17 != -4 or depth & 7 or not code or (mode + 1 if mode < 8 else 2) != channels:
             return -1
-        extra = leading_zeros(~_peek(file, 8 * start + 32))  # The bytes of the frame's number.
-        at = 8 * (start + 4 + (extra if extra else 1))
+        number, at = _number(file, 8 * start + 32)
         size = 192 if code == 1 else 144 << code if code < 6 else 1 << code
         if code == 6 or code == 7:
             size, at = _field(file, at, 8 * (code - 5)) + 1, at + 8 * (code - 5)
@@ -140,6 +152,9 @@ def decode_frames(
             check, start = check << 8 & 0xFFFF ^ sums[data[start] ^ check >> 8], start + 1
         if check:
             return -1
+        # Numbers count blocks or values, and old encoders do not say which.
+        if done and number != last + 1 and number != last + last_size:
+            return done
         for i in range(size if mode >= 8 else 0):
             one, two = values[i], values[row + i]
             left = one if mode == 8 else one + two if mode == 9 else one + (two + 1 >> 1)
@@ -147,5 +162,5 @@ def decode_frames(
         for channel in range(channels):
             for i in range(size):
                 results[(done + i) * channels + channel] = values[channel * row + i]
-        done += size
-    return done
+        done, last, last_size = done + size, number, size
+    return JOINED if _field(file, 8 * start, 32) == _MAGIC else done

@@ -21,6 +21,8 @@ FRAME_JOB, MAGNITUDE_JOB = job_type(*_CUTTING), job_type(*_STORING)
 _HOST_JOB = job_type(*_CUTTING, *_STORING, ("bands", "i8"))
 _HOST_SLAB, _DEVICE_SLAB = 1 << 17, 1 << 21
 """How many values the library transforms at once."""
+_FEWEST_LINES = 8
+"""The host's kernel takes as long for fewer."""
 
 
 class Framing(NamedTuple):
@@ -87,7 +89,21 @@ class Spectrogram(Deferred):
             _by_kernel(work, how, items[0].bands)
 
 
-def magnitudes(lines: Array, weights: Array, nfft: int, power: int, target: Array) -> None:
+def spectra_of(lines: Array, nfft: int, power: int) -> Array:
+    """The magnitudes of the transforms along the last axis, which has at most `nfft` values."""
+    width, bins = lines.shape[-1], nfft // 2 + 1
+    result = np.empty((*lines.shape[:-1], bins), FLOAT32)
+    how = Framing(np.ones(width, FLOAT32), nfft, width, 0, False, power, True)
+    if how.has_kernel and width and (rows := lines.size // width) >= _FEWEST_LINES:
+        lines = np.ascontiguousarray(lines)
+        work = _Work(lines.ctypes.data, result.ctypes.data, lines.size, rows, bins)
+        _by_kernel([work], how, None)
+    else:
+        _magnitudes(lines, np.float32(1), nfft, power, result)
+    return result
+
+
+def _magnitudes(lines: Array, weights: Array, nfft: int, power: int, target: Array) -> None:
     """Of the transforms along the last axis, after weighting it and padding it to `nfft`."""
     rows = np.zeros((*lines.shape[:-1], nfft), FLOAT32)
     with np.errstate(all="ignore"):
@@ -106,7 +122,7 @@ def _by_numpy(sound: Array, how: Framing, target: Array) -> None:
     frames = np.lib.stride_tricks.sliding_window_view(padded, width)[:: how.step][: len(target)]
     for first in range(0, len(target), rows):
         part = slice(first, first + rows)
-        magnitudes(frames[part], how.window, how.nfft, how.power, target[part])
+        _magnitudes(frames[part], how.window, how.nfft, how.power, target[part])
 
 
 def _by_kernel(work: Sequence[_Work], how: Framing, bands: Array | None) -> None:
