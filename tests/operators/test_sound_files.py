@@ -25,7 +25,8 @@ def file_of(kind, **options):
 
 
 def decoded(content):
-    return sndfile.decode(content, lambda *_: np.dtype("f4"))[0]
+    sound, _ = sndfile.decode(content, lambda *_: np.dtype("f4"))
+    return sound / np.float32(2**15) if sound.dtype == np.int16 else sound
 
 
 def read(content):
@@ -91,14 +92,13 @@ def test_our_flac_kernel_reads_each_stereo_mode_and_unpacked_residuals(mode):
     np.testing.assert_array_equal(found / 2**15, read(content))
 
 
-@pytest.mark.parametrize("dtype", ["i2", "i4"])
 @pytest.mark.parametrize("order", [(0, 2, 3), (0, 2, 1, 3), (0, 1, 1, 2, 3), (1, 2, 3)])
-def test_a_flac_file_whose_frames_are_missing_or_out_of_order_raises(order, dtype):
+def test_a_flac_file_whose_frames_are_missing_or_out_of_order_raises(order):
     content = encode(np.repeat([0.25, 0.5, -0.25, 0.125], 4096), "FLAC")
     start = flac.read_header(content).start
     frames = [b"\xff\xf8" + rest for rest in content[start:].split(b"\xff\xf8")[1:]]
     with pytest.raises(SoundError, match="of its 16,384 frames"):
-        sndfile.decode(content[:start] + b"".join(frames[n] for n in order), lambda *_: dtype)
+        decoded(content[:start] + b"".join(frames[n] for n in order))
 
 
 def test_flac_frame_numbers_of_several_bytes_follow_each_other():
@@ -109,12 +109,10 @@ def test_flac_frame_numbers_of_several_bytes_follow_each_other():
 @pytest.mark.parametrize("dtype", ["int16", "int32", "float32"])
 def test_plain_wav_is_read_without_the_library_and_gives_its_values(dtype, monkeypatch):
     monkeypatch.setattr(sndfile, "library", None)
-    whole = wav(noise(99, 3))
+    whole, kind = wav(noise(99, 3)), getattr(types, dtype.upper().replace("FLOAT32", "FLOAT"))
     listed = whole[:36] + b"LIST\5\0\0\0INFOx\0" + whole[36:] + b"junk\0\0\0\0"
     for content in (whole, listed, whole[:40] + (591).to_bytes(4, "little") + whole[44:]):
-        found, rate = sndfile.decode(content, lambda *_: np.dtype(dtype))
-        assert rate == 16000
-        assert found.flags.writeable
+        (found,) = compute(lambda _, x: fn.decoders.audio(x, dtype=kind)[0], as_feed(content))
         wanted = soundfile.read(io.BytesIO(content), dtype=dtype)[0]
         np.testing.assert_array_equal(found, wanted, strict=True)
 
@@ -219,3 +217,9 @@ def test_without_soundfile_the_error_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "soundfile", None)
     with pytest.raises(ImportError, match=r"batonpipe\[audio\]"):
         fn.decoders.audio(np.zeros(1, np.uint8))
+
+
+def test_decoded_sound_reaches_the_gpu(gpu):
+    feed = as_feed(wav(SOUND[:50]), wav(SOUND[:9]))
+    found = compute(lambda _, x: fn.decoders.audio(x)[0].gpu(), feed)
+    np.testing.assert_array_equal(found[1], read(wav(SOUND[:9])))

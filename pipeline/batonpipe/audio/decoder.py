@@ -1,12 +1,15 @@
 """The operator that decodes sound files."""
 
 import math
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from batonpipe_executor.arguments import Varying
 from batonpipe_executor.batch import Array, DType, Sample
+from batonpipe_executor.deferred import Deferred, Renderer
 
 from ..codecs import sndfile
 from ..kernels.mapped import FLOAT32
@@ -47,10 +50,15 @@ def _audio(
         return FLOAT32 if (downmix and channels > 1) or wanted not in (0, rate) else dtype
 
     sound, rate = sndfile.decode(file.data.tobytes(), dtype_for)
-    if downmix:
+    working = dtype_for(sound.shape[1], rate)
+    if downmix and sound.shape[1] > 1:
         sound = _mixed(sound)
+    elif downmix:
+        sound = sound[:, 0]
+    if sound.dtype == np.int16:
+        sound = Widened(sound.shape, working, sound)
     if wanted not in (0, rate):
-        sound = resampled(sound, length_after(len(sound), rate, wanted), rate / wanted, lobes)
+        sound = resampled(sound, length_after(sound.shape[0], rate, wanted), rate / wanted, lobes)
     if sound.dtype != dtype:
         sound = from_unit(sound, dtype)
     return Sample(sound), Sample(np.array(wanted or rate, FLOAT32))
@@ -66,11 +74,23 @@ audio.__doc__ = _audio.__doc__
 vars(audio)["__signature__"] = _audio.__signature__
 
 
+@dataclass(slots=True, eq=False)
+class Widened(Deferred):
+    """16-bit sound in any of the types, as libsndfile scales it, written straight to its batch."""
+
+    source: Array
+
+    @classmethod
+    def render(cls, items: Sequence[Any], into: Sequence[Array], renderer: Renderer) -> None:
+        for item, target in zip(items, into, strict=True):
+            target[...] = item.source
+            if item.dtype != np.int16:
+                target *= 2**-15 if item.dtype == FLOAT32 else 2**16
+
+
 def _mixed(sound: Array) -> Array:
     channels = sound.shape[1]
-    if channels == 1:
-        return sound[:, 0]
-    shares = sound * np.float32(1 / channels)
+    shares = sound * np.float32((2**-15 if sound.dtype == np.int16 else 1) / channels)
     total = shares[:, 0] + shares[:, 1]
     for channel in range(2, channels):
         total += shares[:, channel]

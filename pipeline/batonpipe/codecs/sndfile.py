@@ -80,16 +80,15 @@ def decode(content: bytes, dtype_for: Callable[[int, int], DType]) -> tuple[Arra
     """All frames by channel, and their rate. `dtype_for(channels, rate)` chooses the type.
 
     Sound that is stored as floats stays float32, since libsndfile neither scales nor clamps those.
+    16-bit sound may stay int16, and read-only, for `Widened` to convert.
     """
     kind, content, counted, chunk = inspect(content)
     if chunk and (plain := _plain_wav(content, chunk)):
-        shorts, rate = plain
-        dtype = dtype_for(shorts.shape[1], rate)
-        return shorts.copy() if dtype == np.int16 else _widened(shorts, dtype), rate
+        return plain
     if kind == "FLAC" and (header := flac.read_header(content)):
         found = flac.decode(content, header)
         if found is not None:
-            return _widened(found, dtype_for(header.channels, header.rate)), header.rate
+            return found, header.rate
     api, info = library(), _Info()
     address = ctypes.cast(ctypes.c_char_p(content), ctypes.c_void_p).value or 0
     file = _File(address, len(content), 0)
@@ -102,9 +101,8 @@ def decode(content: bytes, dtype_for: Callable[[int, int], DType]) -> tuple[Arra
         is_float = info.format & _ENCODING in _FLOAT_ENCODINGS
         dtype = _FLOAT32 if is_float else dtype_for(info.channels, info.rate)
         frames = info.frames if counted is None else counted
-        if dtype == _FLOAT32 and info.format & _ENCODING == _PCM_16:
-            shorts = _read(handle, kind, frames, info.channels, np.dtype(np.int16))
-            return _widened(shorts, dtype), info.rate
+        if info.format & _ENCODING == _PCM_16:
+            dtype = np.dtype(np.int16)
         return _read(handle, kind, frames, info.channels, dtype), info.rate
     finally:
         api.close(handle)
@@ -128,15 +126,6 @@ def _plain_wav(content: bytes, chunk: slice) -> tuple[Array, int] | None:
         return None
     frames = (chunk.stop - chunk.start) // stride
     return np.ndarray((frames, channels), "<i2", content, chunk.start), rate
-
-
-def _widened(shorts: Array, dtype: DType) -> Array:
-    """The same values as the library's, which it converts one at a time."""
-    if dtype == np.int16:
-        return shorts
-    values = shorts.astype(dtype)
-    values *= 2**-15 if dtype == _FLOAT32 else 2**16
-    return values
 
 
 def _read(handle: int, kind: str, frames: int, channels: int, dtype: DType) -> Array:
