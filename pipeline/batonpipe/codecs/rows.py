@@ -26,6 +26,7 @@ _UINT8 = np.dtype(np.uint8)
 _ROWS_PER_THREAD = 2
 _USUAL_SCRATCH = 1 << 21
 _SHORTEST_TURN, _LONGEST_TURN = 2 * 10**6, 2 * 10**8  # ns. Cancelling waits for the end of one.
+_WATCHFUL_TURN = 5 * 10**6
 
 
 class Tables(NamedTuple):
@@ -41,6 +42,8 @@ class Tables(NamedTuple):
     """Of the flight, by index."""
     decoder: Record
     resampler: Record
+    comes_late: bool
+    """Whether the next batch's files may arrive while this one is being decoded."""
 
     def window(self, number: int, origin: Origin | None) -> Any:
         """One row's pixels as the ordinary decoder gives them."""
@@ -136,7 +139,9 @@ class Rows(Tabular):
 
         # One thread soon looks up, to get the next batch ready while the others go on with this.
         others = min(space.threads - 1, count // _ROWS_PER_THREAD - 1)
-        lengths = [_SHORTEST_TURN if others > 1 else _LONGEST_TURN] + [_LONGEST_TURN] * others
+        first = (_SHORTEST_TURN if others > 1 else _LONGEST_TURN, _LONGEST_TURN)
+        first = (_WATCHFUL_TURN, _WATCHFUL_TURN) if tables.comes_late and others > 0 else first
+        lengths = [first] + [(_LONGEST_TURN, _LONGEST_TURN)] * others
         alive = shared, buffer
         return [_Turns(work, each, tables, space, redo, alive) for each in lengths]
 
@@ -147,14 +152,15 @@ class _Turns:
     def __init__(
         self,
         work: Array,
-        nanoseconds: int,
+        nanoseconds: tuple[int, int],
         tables: Tables,
         space: HostSpace,
         redo: Callable[[Sequence[int]], None],
         alive: object,
     ) -> None:
         self._relay = relay = codec("relay")
-        self._turn = relay.Turn(work=work.ctypes.data, nanoseconds=nanoseconds, row=-1)
+        self._turn = relay.Turn(work=work.ctypes.data, nanoseconds=nanoseconds[0], row=-1)
+        self._longest = nanoseconds[1]
         self._tables, self._space, self._redo = tables, space, redo
         self._alive = [None, work, alive]
         self._grow(_USUAL_SCRATCH)
@@ -176,5 +182,5 @@ class _Turns:
         if outcome == relay.BAD_ROW:  # Pillow may get further, or else says what is wrong.
             self._redo([tables.indices.item(turn.row)])
         turn.decoding, turn.resampling, turn.row = 0, 0, -1
-        turn.nanoseconds = min(4 * turn.nanoseconds, _LONGEST_TURN)
+        turn.nanoseconds = min(4 * turn.nanoseconds, self._longest)
         return True

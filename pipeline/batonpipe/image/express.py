@@ -278,4 +278,6 @@ class Express:
         axes["extent"] = windows[:, 2:]
         windows[:, :2] += outer[:, :2] + axes["shift"]
         records = [flight.records[step.key] for step in (self.steps[0], self._heaviest)]
-        return Tables(sources, indices, windows, jobs, axes, affines[0], flight.rows, *records)
+        is_late = any(getattr(d, "is_slow", False) for d in flight.runtime.state.datasets.values())
+        fields: Any = [sources, indices, windows, jobs, axes, affines[0], flight.rows, *records]
+        return Tables(*fields, is_late)
