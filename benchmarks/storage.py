@@ -13,6 +13,7 @@ import os
 import socket
 import statistics
 import time
+from pathlib import Path
 from typing import Any
 
 import s3fs
@@ -56,7 +57,7 @@ def rate(
         return augmented(fn, jpegs), labels
 
     with recipe() as pipe:
-        for _ in range(40):  # Past what is read ahead at the start.
+        for _ in range(16):  # Past what is read ahead at the start.
             pipe.run()
         start, used, images = time.perf_counter(), time.process_time(), 0
         while (spent := time.perf_counter() - start) < options.seconds:
@@ -82,25 +83,28 @@ def main() -> None:
     keys["secret"] = os.environ.get("AWS_SECRET_ACCESS_KEY", "any")
     bucket = s3fs.S3FileSystem(endpoint_url=f"http://127.0.0.1:{options.port}", **keys)
     paths, indexes = tar_shards(options.photos)
-    urls = [f"s3://{BUCKET}/{number}.tar" for number in range(len(paths))]
+    # With fewer objects, the samples that are read ahead would be neighbours, and share requests.
+    urls = [f"s3://{BUCKET}/{number}.tar" for number in range(16 * len(paths))]
     if not bucket.exists(urls[-1]):
         bucket.mkdirs(BUCKET, exist_ok=True)
         bucket.put(options.photos, f"{BUCKET}/photos", recursive=True)
-        bucket.put(paths, urls)
+        for url in urls:
+            bucket.put(paths[0], url)
     endpoint = f"http://127.0.0.1:{listener.getsockname()[1]}"
     slow = {"storage_options": {"endpoint_url": endpoint, **keys}}
 
-    # Each is listed many times, as a dataset that is read ahead whole would flatter the result.
-    shards = {"index_paths": indexes * 64, "ext": ["jpg", "label"]}
-    on_disk, in_bucket = shards | {"paths": paths * 64}, shards | slow | {"paths": urls * 64}
+    shards = {"index_paths": indexes * 16, "ext": ["jpg", "label"]}
+    on_disk, in_bucket = shards | {"paths": paths * 16}, shards | slow | {"paths": urls}
+    names = [str(path.relative_to(options.photos)) for path in Path(options.photos).glob("*/*")]
+    listed = {"files": names * 128}
     blocks = {"shuffle_block_size": 128}
     cases = {
         "blocks": (fn.readers.webdataset, on_disk | blocks, in_bucket | blocks),
         "shuffled": (fn.readers.webdataset, on_disk, in_bucket),
         "files": (
             fn.readers.file,
-            {"file_root": options.photos},
-            slow | {"file_root": f"s3://{BUCKET}/photos"},
+            listed | {"file_root": options.photos},
+            listed | slow | {"file_root": f"s3://{BUCKET}/photos"},
         ),
     }
     print(f"{'':10}{'disk':>8}{'bucket':>8}{'ratio':>22}{'of this process alone':>23}")

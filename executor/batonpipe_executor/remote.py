@@ -8,9 +8,12 @@ import errno
 import random
 import threading
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from .urls import scrubbed, shown
+
+if TYPE_CHECKING:
+    from .signed import SignedReads
 
 T = TypeVar("T")
 
@@ -32,11 +35,15 @@ class Remote:
             raise TypeError(f"storage_options is a dict, not {type(options).__name__}.")
         self._options = dict(options or {})
         self._systems: dict[str, Any] = {}
+        self._signed: dict[str, SignedReads] = {}
+        self._lock = threading.Lock()
         self._closed = threading.Event()
 
     def close(self) -> None:
-        """End the waits between attempts."""
+        """End the waits between attempts, and drop idle connections."""
         self._closed.set()
+        for each in list(self._signed.values()):
+            each.close()
 
     def call(self, url: str, verb: str, action: Callable[[Any, str], T]) -> T:
         """`action(file system, path)`, again after each fault that may pass."""
@@ -60,13 +67,20 @@ class Remote:
     def _locate(self, url: str) -> tuple[Any, str]:
         import fsspec
 
+        from .signed import SignedReads  # Its imports are slow too.
+
         if "::" in url:  # A chain, such as a cache over a bucket.
             found: tuple[Any, str] = fsspec.core.url_to_fs(url, **self._options)
             return found
-        host = "/".join(url.split("/", 3)[:3])
-        if host not in self._systems:
-            options = self._options | ({} if host[:2] != "s3" else _more_connections(self._options))
-            self._systems[host] = fsspec.core.url_to_fs(url, **options)[0]
+        host = _host(url)
+        with self._lock:
+            if host not in self._systems:
+                is_s3 = url.startswith(("s3://", "s3a://"))
+                given = fsspec.config.conf.get("s3", {}) | self._options if is_s3 else self._options
+                system = fsspec.core.url_to_fs(url, **given | (_for_s3(given) if is_s3 else {}))[0]
+                self._systems[host] = system
+                if is_s3:
+                    self._signed[host] = SignedReads(system)
         system = self._systems[host]
         return system, system._strip_protocol(url)
 
@@ -92,7 +106,12 @@ class Remote:
                 raise ConnectionError(f"{len(data):,} of {length:,} bytes arrived")
             return data
 
-        return b"" if length == 0 else self.call(url, "read", whole if length is None else part)
+        def fastest(system: Any, path: str) -> bytes:
+            signed = self._signed.get(_host(url))
+            data = signed.read(path, offset, length) if signed else None
+            return (whole if length is None else part)(system, path) if data is None else data
+
+        return b"" if length == 0 else self.call(url, "read", fastest)
 
     def info(self, url: str) -> dict[str, Any]:
         return self.call(url, "read", _fresh_info)
@@ -119,9 +138,14 @@ class Remote:
 _OBJECT_STORES = frozenset({"s3", "gs", "gcs", "abfs", "az", "oci", "oss", "memory"})
 
 
-def _more_connections(options: Mapping[str, Any]) -> dict[str, Any]:
-    """botocore allows ten requests at a time, unless it is told otherwise."""
-    return {"config_kwargs": {"max_pool_connections": 128, **options.get("config_kwargs", {})}}
+def _host(url: str) -> str:
+    return "/".join(url.split("/", 3)[:3])
+
+
+def _for_s3(options: Mapping[str, Any]) -> dict[str, Any]:
+    """By itself, botocore allows ten requests at a time, and signs URLs in a retired way."""
+    own = {"max_pool_connections": 128, "signature_version": "s3v4"}
+    return {"config_kwargs": own | options.get("config_kwargs", {})}
 
 
 def _fresh_info(system: Any, path: str) -> dict[str, Any]:

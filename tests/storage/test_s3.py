@@ -97,14 +97,15 @@ def test_lists_and_annotations_are_read_from_a_bucket(bucket, photos, tmp_path):
 def test_a_passing_fault_costs_no_sample(bucket, photos, fault):
     tries = collections.Counter()
 
-    def twice_for_each(method, path):
+    def thrice_for_each(method, path):
+        path = path.partition("?")[0]
         tries[path] += 1
-        return fault if tries[path] <= 2 and path.endswith("1.jpg") else None
+        return fault if tries[path] <= 3 and path.endswith("1.jpg") else None
 
-    bucket.fault = twice_for_each
+    bucket.fault = thrice_for_each
     with remote_photos(bucket, on_error="skip") as pipe:
         assert take(pipe, 3) == take(files(file_root=photos), 3)
-    assert max(tries.values()) > 2
+    assert max(tries.values()) > 3
 
 
 @pytest.mark.parametrize("fault, remedy", [("drop", "tried 5 times"), (403, "the credentials")])
@@ -121,6 +122,15 @@ def test_a_lasting_fault_raises_and_is_no_bad_sample(bucket, photos, fault, reme
     seen.append(body_of(Recording.load(recording)))
     assert "on_error" not in str(raised.value)
     assert s3.SECRET not in str(seen) and s3.KEY not in str(seen)
+
+
+@pytest.mark.parametrize("is_refused", [False, True])
+def test_reads_use_signed_urls_unless_the_server_refuses_them(bucket, photos, is_refused):
+    bucket.fault = lambda _, path: 403 if is_refused and "Signature" in path else None
+    with remote_photos(bucket) as pipe:
+        assert take(pipe, 3) == take(files(file_root=photos), 3)
+    signed = {"X-Amz-Signature" in path for _, path, _ in bucket.requests if ".jpg" in path}
+    assert signed == {True, not is_refused}
 
 
 def test_a_missing_object_is_a_bad_sample(bucket):

@@ -279,5 +279,5 @@ class Express:
         windows[:, :2] += outer[:, :2] + axes["shift"]
         records = [flight.records[step.key] for step in (self.steps[0], self._heaviest)]
         is_late = any(getattr(d, "is_slow", False) for d in flight.runtime.state.datasets.values())
-        fields: Any = [sources, indices, windows, jobs, axes, affines[0], flight.rows, *records]
-        return Tables(*fields, is_late)
+        rest = jobs, axes, affines[0], flight.rows, records[0], records[1], is_late
+        return Tables(sources, indices, windows, *rest)
