@@ -1,8 +1,8 @@
 """Fast data preprocessing whose every batch carries its trace and its checkpoint.
 
 The public API is this module's `__all__`, and that of `fn`, `ops`, `math`, `types`, `tensors`,
-`pipeline`, `data_node`, `auto_aug`, `tfrecord`, `testing` and the plugins. All other modules are
-internal.
+`pipeline`, `data_node`, `auto_aug`, `tfrecord`, `preview`, `testing` and the plugins. All other
+modules are internal.
 """
 
 from batonpipe_executor.arguments import PerSample, Unrecorded, Varying

@@ -19,7 +19,7 @@ OPERATORS: dict[str, Any] = {}
 def discover(domains: Iterable[str]) -> dict[str, Any]:
     for domain in domains:
         package = importlib.import_module(f"{__package__}.{domain}")
-        for found in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
+        for found in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
             for name, value in vars(importlib.import_module(found.name)).items():
                 is_operator = isinstance(getattr(value, "operator", None), Operator)
                 if is_operator and value.__module__ == found.name and not name.startswith("_"):

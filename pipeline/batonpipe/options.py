@@ -1,34 +1,7 @@
-"""Checks a `Pipeline`'s own arguments."""
+"""Checks a count that a public function or class was given."""
 
-import difflib
 import numbers
-import os
-import threading
-from collections.abc import Mapping
-from typing import Any, cast, get_args
-
-from batonpipe_executor.settings import OnError
-
-from .compatibility import PIPELINE_HINTS
-from .types import CPU_ONLY_DEVICE_ID
-
-LACKING = {"debug": False}
-"""Features that batonpipe lacks, each with the one value that describes what it does anyway."""
-
-
-def refuse_unknown(arguments: Mapping[str, Any]) -> None:
-    hints = PIPELINE_HINTS.split()
-    for name, value in arguments.items():
-        if name in LACKING:
-            if value != LACKING[name]:
-                raise NotImplementedError(f"batonpipe lacks {name}={value!r}. Leave it out.")
-        elif name == "enable_conditionals":
-            raise TypeError("enable_conditionals is an argument of @pipeline_def. Pass it there.")
-        elif name not in hints:
-            known = ["batch_size", "num_threads", "device_id", "checkpoint", "seed", *hints]
-            close = difflib.get_close_matches(name, known, n=1)
-            advice = f' Did you mean "{close[0]}"?' if close else ""
-            raise TypeError(f'batonpipe\'s Pipeline has no argument "{name}".{advice}')
+from typing import Any
 
 
 def at_least(least: int, name: str, value: Any) -> int:
@@ -37,42 +10,3 @@ def at_least(least: int, name: str, value: Any) -> int:
     if int(value) < least:
         raise ValueError(f"{name} must be at least {least}, not {value}.")
     return int(value)
-
-
-def threads(value: Any) -> int:
-    if value is not None:
-        return at_least(0, "num_threads", value)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def depth(value: Any) -> int:
-    """DALI's separate CPU and GPU queues are one queue here, as deep as the deeper of them."""
-    is_split = isinstance(value, Mapping) and value.keys() == {"cpu_size", "gpu_size"}
-    sizes = value.values() if is_split else [value]
-    return max(at_least(1, "prefetch_queue_depth", size) for size in sizes)
-
-
-def on_error(value: Any, max_skipped: Any) -> OnError:
-    if value not in get_args(OnError):
-        raise ValueError(f'on_error is "raise", "skip" or "replace", not {value!r}.')
-    if max_skipped is not None and at_least(0, "max_skipped", max_skipped) and value == "raise":
-        raise ValueError('max_skipped needs on_error="skip" or "replace".')
-    return cast(OnError, value)
-
-
-def timeout(value: Any, num_threads: int) -> float | None:
-    if value is None:
-        return None
-    if not isinstance(value, numbers.Real) or isinstance(value, bool) or not float(value) > 0:
-        raise ValueError(f"timeout is a number of seconds above 0, or None, not {value!r}.")
-    if not num_threads:
-        raise ValueError(
-            "timeout needs num_threads of at least 1: a thread cannot time itself out."
-        )
-    return min(float(value), threading.TIMEOUT_MAX)
-
-
-def device(value: Any) -> int | None:
-    if value is None or value == CPU_ONLY_DEVICE_ID:
-        return None if value is None else CPU_ONLY_DEVICE_ID
-    return at_least(0, "device_id", value)

@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from batonpipe import Checkpoint, CheckpointError, CheckpointMismatchError
-from batonpipe.readers import file
+from batonpipe.readers.files import file
 from support.graphs import content, ours, take
 from support.pictures import training, write_photos
 

@@ -12,7 +12,7 @@ from click.testing import CliRunner
 from batonpipe import Pipeline, RecordingError, Sample, fn, per_sample, pipeline_def
 from batonpipe.command import main
 from batonpipe.insight.stats import measure
-from batonpipe.readers import file
+from batonpipe.readers.files import file
 from batonpipe_executor.recording import body_of
 
 

@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from batonpipe import fn
-from batonpipe.readers import lines, text
-from batonpipe.readers.lists import read_list
+from batonpipe.readers.files import lines, text
+from batonpipe.readers.files.lists import read_list
 
 FileReader = fn.readers.file.operator.implementation
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from batonpipe import CheckpointMismatchError, OperatorError, fn
-from batonpipe.readers import npy, regions
+from batonpipe.readers.arrays import npy, regions
 from batonpipe.tensors import TensorListGPU
 from batonpipe.testing import assert_restores_exactly, assert_survives_resharding
 from support.cases import varying

@@ -18,7 +18,7 @@ from batonpipe.codecs.rows import Rows
 from batonpipe.image.windows import random_window, window_limits
 from batonpipe.kernels.batch_windows import random_windows
 from batonpipe.kernels.files import read_files
-from batonpipe.readers import file
+from batonpipe.readers.files import file
 from batonpipe.testing import assert_pipelines_equal
 from batonpipe_executor.random import Random
 from support.graphs import Feed, compute, content, ours, take

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from batonpipe import CheckpointMismatchError, OperatorError, fn
-from batonpipe.readers.patterns import expand
+from batonpipe.readers.shards.patterns import expand
 from batonpipe.storage.files import Storage
 from batonpipe.testing import assert_restores_exactly, assert_survives_resharding
 from batonpipe.tfrecord import FixedLenFeature, string

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 from batonpipe import OperatorError, Pipeline, fn, tfrecord, types
-from batonpipe.readers import example as wire
-from batonpipe.readers.shards import FormatError
+from batonpipe.readers.shards import example as wire
+from batonpipe.readers.shards.sharded import FormatError
 from batonpipe.tfrecord import FixedLenFeature, VarLenFeature, float32, int64, string
 from support.graphs import arrays, dalis, ours, take
 from support.shards import (

@@ -11,8 +11,8 @@ from unittest import mock
 import pytest
 
 from batonpipe import OperatorError, types
-from batonpipe.readers import tar
-from batonpipe.readers.shards import FormatError
+from batonpipe.readers.shards import tar
+from batonpipe.readers.shards.sharded import FormatError
 from batonpipe.storage.files import Storage
 from support.graphs import dalis, ours, take
 from support.shards import dalis_index, epoch, mutations, patch, reading, write_tar

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from batonpipe import CheckpointMismatchError, OperatorError, fn, pipeline_def
-from batonpipe.readers.lists import read_list
+from batonpipe.readers.files.lists import read_list
 from batonpipe.testing import assert_restores_exactly
 from batonpipe_executor.permutation import Blocks
 from support.graphs import take

@@ -1,1 +1,1 @@
-"""Encoded images: their headers, and the libraries that decode them."""
+"""Encoded images and sound: their headers, and the libraries that decode them."""

@@ -13,10 +13,10 @@ import click
 from batonpipe_executor import urls
 from batonpipe_executor.graph import Node, Port
 
-from .. import fn, options
+from .. import fn
 from ..data_node import DataNode
-from ..pipeline import Pipeline
-from ..readers.file import FileReader
+from ..pipeline import Pipeline, checks
+from ..readers.files.file import FileReader
 from ..storage.files import Storage
 from . import targets
 from .sweep import Sweep
@@ -100,7 +100,7 @@ def _report(sweep: Sweep, as_json: bool, is_whole: bool) -> None:
 
 def _batch_size() -> int:
     """Enough for all threads, and no more: whole decoded images are large."""
-    return max(16, 2 * options.threads(None))
+    return max(16, 2 * checks.threads(None))
 
 
 def _listed(source: str, root: str | None, filters: tuple[str, ...]) -> Any:

@@ -12,7 +12,7 @@ from batonpipe_executor import envelope, urls
 from batonpipe_executor.checkpoint import MAX_BYTES, Checkpoint
 from batonpipe_executor.errors import CheckpointError
 
-from ..plugin.base_iterator import read_state
+from ..plugin.states import read_state
 from .terminal import BadInput
 
 

@@ -21,7 +21,7 @@ from batonpipe_executor.urls import is_url
 
 from ..conditionals import converted
 from ..pipeline import Pipeline
-from ..pipeline.decorator import _PIPELINE_ARGUMENTS
+from ..pipeline.decorator import PIPELINE_ARGUMENTS
 from .terminal import BadInput
 
 _TARGET = re.compile(r"(.+\.py|\w+(?:\.\w+)*):(\w+(?:\.\w+)*)", re.S)
@@ -179,7 +179,7 @@ def _arguments(
     for word in given:
         args.append(_value(word, own[names[len(args)]] if len(args) < len(names) else None))
     values = {name: _value(word, own.get(name)) for name, word in named.items()}
-    settings = {k: v for k, v in values.items() if k in _PIPELINE_ARGUMENTS and k not in own}
+    settings = {k: v for k, v in values.items() if k in PIPELINE_ARGUMENTS and k not in own}
     kwargs = {name: value for name, value in values.items() if name not in settings}
     try:
         bound = signature.bind_partial(*args, **kwargs).arguments

@@ -1,1 +1,1 @@
-"""Operators that decode, resize and crop images."""
+"""Operators that decode images, and change their geometry and colours."""

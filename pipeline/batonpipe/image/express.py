@@ -26,12 +26,12 @@ from batonpipe_executor.trace import Context, Record, count
 from ..codecs.orientation import Window
 from ..codecs.plain import Sources
 from ..codecs.rows import Rows, Tables
-from ..kernels import ahead
 from ..kernels.resampled import Croppable, Pass, Resampled, describe_pass, reaches
 from ..kernels.tables import AXIS, RESAMPLE_JOB
 from ..kernels.view import View, as_pass
 from ..types import BGR, RGB
 from .resize import Filters
+from .warming import compile_ahead
 from .windows import window_limits
 
 _UINT8 = np.dtype(np.uint8)
@@ -174,7 +174,7 @@ class Express:
         """Start on the resampler if that has never been compiled."""
         template = self._template((1024 << _SIDE_BITS | 1024) << _FLAG_BITS)
         if template is not None and not self.steps[0].on_device:
-            ahead.start(_UINT8.name, template.samples[-1].dtype.name)
+            compile_ahead(_UINT8.name, template.samples[-1].dtype.name)
 
     def __call__(self, flight: Flight) -> Generator[Wave, None, Done | None]:
         yield from ()

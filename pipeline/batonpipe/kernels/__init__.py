@@ -1,1 +1,1 @@
-"""Deferred pixel work, and the CPU and CUDA kernels that render it."""
+"""Deferred work on arrays, and the CPU and CUDA kernels that render it."""

@@ -11,6 +11,7 @@ from batonpipe_executor.urls import absolute, location
 
 from .. import options
 from ..operators import as_seed
+from . import checks
 
 
 def _hint(name: str, default: Any) -> Any:
@@ -50,20 +51,20 @@ class Arguments:
         output_layout: Any = None,
         **hints: Any,
     ) -> None:
-        options.refuse_unknown(hints)
-        given_seed, threads = as_seed(seed), options.threads(num_threads)
+        checks.refuse_unknown(hints)
+        given_seed, threads = as_seed(seed), checks.threads(num_threads)
         self._settings = Settings(
             batch_size=options.at_least(1, "batch_size", batch_size),
             threads=threads,
             processes=options.at_least(0, "py_num_workers", py_num_workers),
-            depth=min(options.depth(prefetch_queue_depth), sys.maxsize if exec_pipelined else 1),
+            depth=min(checks.depth(prefetch_queue_depth), sys.maxsize if exec_pipelined else 1),
             seed=secrets.randbits(63) if given_seed is None else given_seed,
             seed_is_given=given_seed is not None,
             checkpointing=bool(enable_checkpointing),
             optimize=bool(optimize),
-            on_error=options.on_error(on_error, max_skipped),
+            on_error=checks.on_error(on_error, max_skipped),
             max_skipped=max_skipped,
-            timeout=options.timeout(timeout, threads),
+            timeout=checks.timeout(timeout, threads),
             record_iterations=options.at_least(1, "record_iterations", record_iterations),
             record_digests=bool(record_digests),
             recording_dir=None if recording_dir is None else absolute(location(recording_dir)),
@@ -82,7 +83,7 @@ class Arguments:
             )
         self._workers = workers
         self._strict = strict
-        self._device_id = options.device(device_id)
+        self._device_id = checks.device(device_id)
         self._gpu_fallback = gpu_fallback
         self._declared = {
             "output_dtype": output_dtype,

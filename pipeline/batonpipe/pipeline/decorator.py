@@ -5,19 +5,20 @@ import inspect
 from collections.abc import Callable
 from typing import Any, TypeAlias, overload
 
-from .. import compatibility, options
+from .. import compatibility
 from ..conditionals import converted
+from . import checks
 from .running import Pipeline
 
 _Factory: TypeAlias = Callable[..., Pipeline]
-_PIPELINE_ARGUMENTS = {
+PIPELINE_ARGUMENTS = {
     *inspect.signature(Pipeline).parameters.keys() - {"hints"},
     *compatibility.PIPELINE_HINTS.split(),
-    *options.LACKING,
+    *checks.LACKING,
     "enable_conditionals",
 }
 _NOT_DALIS = frozenset(
-    {"optimize", "gpu_fallback", "strict", "on_error", "max_skipped", "timeout", *options.LACKING}
+    {"optimize", "gpu_fallback", "strict", "on_error", "max_skipped", "timeout", *checks.LACKING}
     | {"record_iterations", "record_digests", "recording_dir", "workers"}
 )
 
@@ -38,7 +39,7 @@ def pipeline_def(fn: Callable[..., Any] | None = None, **defaults: Any) -> Any:
     if fn is None:
         return functools.partial(pipeline_def, **defaults)
     function, own = fn, inspect.signature(fn).parameters
-    for_pipeline = _PIPELINE_ARGUMENTS - _NOT_DALIS.intersection(own)
+    for_pipeline = PIPELINE_ARGUMENTS - _NOT_DALIS.intersection(own)
 
     @functools.wraps(function)
     def create(*args: Any, **kwargs: Any) -> Pipeline:

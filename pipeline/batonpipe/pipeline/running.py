@@ -17,11 +17,12 @@ from batonpipe_executor.iteration import IterationData
 from batonpipe_executor.plan import Plan
 from batonpipe_executor.state import State
 
-from .. import cuda, expectations, options, serialization
+from .. import cuda, options, serialization
 from ..cluster.holding import widening_tail
 from ..data_node import DataNode
 from ..scope import scopes
 from ..sources import feeding
+from . import expectations
 from .looking import Looking
 
 

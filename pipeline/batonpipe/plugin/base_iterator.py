@@ -1,7 +1,5 @@
 """What the iterators of all frameworks share: epochs, lengths, and a state that resumes exactly."""
 
-import hashlib
-import json
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -10,10 +8,8 @@ from typing import Any, NamedTuple, Self
 from batonpipe_executor.checkpoint import Checkpoint
 from batonpipe_executor.cursors import DealtCursor
 from batonpipe_executor.errors import (
-    CheckpointCorruptError,
     CheckpointError,
     CheckpointMismatchError,
-    CheckpointVersionError,
 )
 from batonpipe_executor.iteration import IterationData
 
@@ -21,11 +17,10 @@ from .. import options
 from ..pipeline.running import Pipeline, report
 from ..tensors import first_samples
 from .epochs import CountedEpochs, Epochs, LastBatchPolicy, Progress, ReaderEpochs, Team
+from .states import read_state, write_state
 from .trainers import LightningLoop, join_calling_loop
 
 __all__ = ["LastBatchPolicy"]
-
-STATE_VERSION = 1
 
 
 class _Moment(NamedTuple):
@@ -233,11 +228,7 @@ class BaseIterator:
 
     def state_dict(self) -> dict[str, Any]:
         """Where the loop stands, in plain values that `torch.save` and `json.dump` take."""
-        checkpoints, progress = self._moment()
-        texts = [checkpoint.decode("ascii") for checkpoint in checkpoints]
-        state = {"version": STATE_VERSION, "checkpoints": texts, "epochs": self._epochs.kind}
-        state |= progress._asdict() | {"size": self._size}
-        return state | {"sha256": _digest(state)}
+        return write_state(*self._moment(), self._epochs.kind, self._size)
 
     def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> list[str]:
         """Continue from any rank's state, as `Pipeline.restore` does. A refusal changes nothing."""
@@ -332,27 +323,3 @@ def _choose_epochs(
     if has_none:
         raise ValueError("An epoch has no full batch, so DROP leaves nothing. Use FILL or PARTIAL.")
     return epochs, size
-
-
-def _digest(state: Mapping[str, Any]) -> str:
-    fields = [state[name] for name in ("checkpoints", "epochs", "size", *Progress._fields)]
-    return hashlib.sha256(json.dumps(fields).encode()).hexdigest()
-
-
-def read_state(state: Any, kind: str) -> tuple[list[Checkpoint], Progress | None]:
-    """The checkpoints, and the progress unless it was counted in another way."""
-    if isinstance(state, Mapping) and state.keys() == {"checkpoint"}:  # A pipeline's own.
-        return [Checkpoint.from_bytes(str(state["checkpoint"]).encode())], None
-    try:
-        if state["version"] > STATE_VERSION:
-            raise CheckpointVersionError(
-                "This iterator state has a newer format. Upgrade batonpipe."
-            )
-        checkpoints = [Checkpoint.from_bytes(text.encode()) for text in state["checkpoints"]]
-        counts = [options.at_least(0, name, state[name]) for name in Progress._fields]
-        if state["sha256"] != _digest(state):
-            raise CheckpointCorruptError("This iterator state is damaged. Restore an earlier one.")
-        return checkpoints, Progress(*counts) if state["epochs"] == kind else None
-    except (TypeError, LookupError, ValueError, AttributeError) as error:
-        message = "This is no iterator's state. Pass what its state_dict() returned."
-        raise CheckpointError(message) from error

@@ -17,9 +17,9 @@ from batonpipe_executor.batch import Array
 from batonpipe_executor.settings import Settings
 from batonpipe_executor.skipping import is_samples_fault
 
-from ..readers.folders import scan_folder
-from ..readers.labels import as_labels, by_position
-from ..readers.names import digest, to_bytes
+from ..readers.files.folders import scan_folder
+from ..readers.files.labels import as_labels, by_position
+from ..readers.files.names import digest, to_bytes
 from ..storage.files import Storage
 from ..storage.opening import reason
 from .container import Video, VideoError, pyav

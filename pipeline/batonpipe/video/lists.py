@@ -10,8 +10,8 @@ import numpy as np
 
 from batonpipe_executor.urls import join, parent, shown
 
-from ..readers.labels import as_labels
-from ..readers.lines import LineError
+from ..readers.files.labels import as_labels
+from ..readers.files.lines import LineError
 from ..storage.files import Storage
 from ..storage.opening import reason
 

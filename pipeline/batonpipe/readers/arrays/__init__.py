@@ -1,0 +1,1 @@
+"""Arrays in NumPy's .npy format."""

@@ -1,0 +1,176 @@
+"""The reader of whole files with a label each."""
+
+import os
+import time
+from typing import Any
+
+import numpy as np
+
+from batonpipe_executor import urls
+from batonpipe_executor.arguments import Location, Unrecorded
+from batonpipe_executor.batch import Array
+from batonpipe_executor.skipping import SKIP_HINT
+
+from ...operators import reader
+from ...storage.ahead import Fetching, Span
+from ...storage.files import Storage, read_open
+from ...storage.opening import open_regular, reason
+from .folders import DEFAULT_FILTERS, scan_folder
+from .labels import as_labels, by_position
+from .lists import read_list
+from .names import Names, digest, has_urls
+from .together import TRAITS
+
+MAX_FILE_BYTES = 2**31
+
+_BYTE = np.dtype(np.uint8)
+
+
+@reader(name="readers.file", devices=["cpu"], exclusive=["files labels | file_list"], **TRAITS)
+class FileReader(Fetching):
+    """Read each file's bytes, and its label as an array of one element.
+
+    The files come from one of three places:
+
+    - `file_root` alone: each of its subfolders is a class, numbered in the order of their names.
+      `dir_filters` and `file_filters` are glob patterns for the two levels. Hidden names are left
+      out. A folder with no classes gives its own files, all labelled 0.
+    - `file_list`: a text file with a name and a label on each line, or with names alone, which are
+      labelled by position. Names are relative to `file_root`, or else to the list.
+    - `files`, with `labels` or else labelled by position, relative to `file_root` if given.
+
+    Labels are int32, or all float32 if any has a fraction. Files above `max_file_bytes` raise.
+    Any path may be an fsspec URL, whose file system gets `storage_options`.
+    """
+
+    class_names: tuple[str, ...] | None
+    """The class folders' names by label, or None where there are no class folders."""
+
+    def __init__(
+        self,
+        *,
+        file_root: Unrecorded[Location | None] = None,
+        file_list: Unrecorded[Location | None] = None,
+        files: Unrecorded[tuple[str, ...] | None] = None,
+        labels: Unrecorded[tuple[float, ...] | None] = None,
+        file_filters: Unrecorded[tuple[str, ...] | None] = None,
+        dir_filters: Unrecorded[tuple[str, ...] | None] = None,
+        case_sensitive_filter: Unrecorded[bool] = False,
+        max_file_bytes: Unrecorded[int] = MAX_FILE_BYTES,
+        storage_options: Unrecorded[Any] = None,
+    ) -> None:
+        storage, root = Storage(storage_options), str(file_root or "")
+        if labels is not None and files is None:
+            raise ValueError("labels belong to files=[...]. Pass both, or neither.")
+        is_filtered = file_filters or dir_filters or case_sensitive_filter
+        if is_filtered and (files is not None or file_list is not None):
+            raise ValueError("filters apply only to a scanned file_root. Filter the list itself.")
+        if max_file_bytes < 1:
+            raise ValueError(f"max_file_bytes must be positive, not {max_file_bytes}.")
+        self._names: Names
+        self.class_names = None
+        if files is not None:
+            self._names, numbers = tuple(files), _given_labels(files, labels)
+        elif file_list is not None:
+            root = root or urls.parent(str(file_list))
+            self._names, numbers = read_list(file_list, root, storage)
+        elif file_root is not None:
+            patterns = DEFAULT_FILTERS if file_filters is None else file_filters
+            self._names, numbers, self.class_names = scan_folder(
+                root, patterns, dir_filters, case_sensitive_filter, storage
+            )
+        else:
+            raise ValueError("it has nothing to read. Pass file_root, file_list or files.")
+        self.labels = numbers.reshape(-1, 1)
+        self.limit = max_file_bytes
+        self._root = "" if root == "." else root
+        self._directory = urls.absolute(urls.join(self._root, ""))
+        super().__init__(storage, urls.is_url(root) or has_urls(self._names))
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def _path(self, index: int) -> str:
+        name = self._names[index]
+        # os.path.join costs a tenth of reading a small file, and only roots and drives need it.
+        may_be_absolute = name[:1] in "/\\" or ":" in name
+        return os.path.join(self._directory, name) if may_be_absolute else self._directory + name
+
+    def span(self, index: int) -> Span:
+        return Span(urls.join(self._directory, self._names[index]))
+
+    def __call__(self, index: int) -> tuple[Array, Array]:
+        if self.is_remote:
+            try:
+                data = self.fetch(index)
+            except OSError as error:
+                raise _unreadable(error, self.source(index)) from error
+            _check_size(len(data), self.limit)
+            return data, self.labels[index]
+        path, start = self._path(index), time.perf_counter()
+        content = _read(path) if self.limit == MAX_FILE_BYTES else _read(path, self.limit)
+        self._seconds += (time.perf_counter() - start - self._seconds) / 16
+        return np.frombuffer(content, _BYTE), self.labels[index]
+
+    def paths(self, indices: list[int]) -> bytes:
+        """For C, each path with a NUL after it. One that C cannot take names no file."""
+        names, root = self._names, os.fsencode(self._directory)
+        parts = (
+            [_encoded(names[i]) for i in indices]
+            if isinstance(names, tuple)
+            else names.encoded(indices)
+        )
+        if b"\0/" in b"\0".join([b"", *parts]):
+            parts, root = [_encoded(self._path(index)) for index in indices], b""
+        return root + (b"\0" + root).join(parts) + b"\0"
+
+    def name(self, index: int) -> str:
+        return urls.shown(self._names[index])
+
+    def source(self, index: int) -> str:
+        return urls.shown(urls.join(self._root, self._names[index]))
+
+    def fingerprint(self) -> str:
+        return digest(self._names, self.labels)
+
+
+def _encoded(path: str) -> bytes:
+    """The name for C, or one that no file has."""
+    try:
+        return b"" if "\0" in path else path.encode() if path.isascii() else os.fsencode(path)
+    except UnicodeError:
+        return b""
+
+
+def _given_labels(files: tuple[str, ...], labels: tuple[float, ...] | None) -> np.ndarray:
+    if not files:
+        raise ValueError("files is empty. Check the pattern or folder that it was made from.")
+    if labels is None:
+        return by_position(len(files))
+    if len(labels) != len(files):
+        raise ValueError(f"it got {len(files)} files and {len(labels)} labels. Give one per file.")
+    return as_labels(labels, lambda index: f"labels[{index}], for {urls.shown(files[index])}")
+
+
+def _read(path: str, limit: int = MAX_FILE_BYTES) -> bytes:
+    try:
+        descriptor, size = open_regular(path)
+        try:
+            _check_size(size, limit)
+            return read_open(descriptor, 0, size)
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        raise _unreadable(error, path) from error
+
+
+def _check_size(size: int, limit: int) -> None:
+    if size > limit:
+        raise ValueError(
+            f"the file has {size:,} bytes, and max_file_bytes is {limit:,}. "
+            f"Raise that to read it. {SKIP_HINT}"
+        )
+
+
+def _unreadable(error: OSError, path: str) -> ValueError:
+    return ValueError(f"the file cannot be read ({reason(error, path)}). {SKIP_HINT}")

@@ -1,0 +1,1 @@
+"""Files that hold many samples each: WebDataset's tar archives, and TFRecords."""

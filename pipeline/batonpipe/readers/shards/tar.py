@@ -1,0 +1,148 @@
+"""Walks the headers of a ustar, GNU or PAX archive.
+
+`tarfile` is several times slower, and takes a damaged header or a cut for the archive's end.
+"""
+
+import contextlib
+import re
+import zlib
+from collections.abc import Iterator
+from typing import BinaryIO
+
+from .sharded import FormatError
+
+BLOCK = 512
+
+_ZEROS = bytes(BLOCK)
+_FILES, _WITHOUT_DATA = b"0\x007", b"123456"
+_LONGEST_EXTENSION = 1 << 24
+_ADLER_MODULUS = 65521
+_ESCAPE = re.compile(rb"\\([0-3][0-7]{2}|[abfnrtv\\])")
+
+
+def members(file: BinaryIO, size: int, at: int = 0) -> Iterator[tuple[bytes, int, int]]:
+    """The name, offset and size of each regular file, from the header at `at` on."""
+    extended: dict[bytes, bytes] = {}
+    while True:
+        file.seek(at)
+        header = file.read(BLOCK)
+        if header == _ZEROS and not extended:
+            return _check_end(file, at)
+        if len(header) < BLOCK:
+            raise FormatError(f"the file ends at offset {size}, before the archive does")
+        kind, length = header[156], stated_size(header, at)
+        is_extension = kind in b"xXgLK"
+        if b"size" in extended and not is_extension:
+            length = _decimal(extended[b"size"], at)
+        start, length = at + BLOCK, 0 if kind in _WITHOUT_DATA else length
+        if start + length > size:
+            raise FormatError(
+                f"the file ends at offset {size}, inside the member that starts at offset {at}"
+            )
+        if is_extension:
+            if length > _LONGEST_EXTENSION:
+                raise _damaged(at)
+            extended |= _extension(kind, file.read(length), at)
+        else:
+            if kind in b"SM" or (extended and any(b"GNU.sparse" in key for key in extended)):
+                raise FormatError(f"the member at offset {at} is sparse or split, so not one range")
+            if kind in _FILES:
+                yield extended.get(b"path") or name_in(header), start, length
+            extended = {}
+        at = start + padded(length)
+
+
+def padded(size: int) -> int:
+    return size + -size % BLOCK
+
+
+def stated_size(header: bytes, at: int) -> int:
+    """The size in a header, after checking its checksum."""
+    field = header[124:136]
+    try:
+        stated = int(header[148:156].partition(b"\0")[0], 8)
+        is_binary = field[0] == 0x80
+        size = int.from_bytes(field[1:]) if is_binary else int(field.strip(b"\0 ") or b"0", 8)
+    except ValueError:
+        raise _damaged(at) from None
+    # The checksum counts its own field as spaces. Adler-32 holds the sum, at a tenth of the cost.
+    wanted = stated + sum(header[148:156]) - 8 * ord(" ")
+    fails = ((zlib.adler32(header, 0) & 0xFFFF) - wanted) % _ADLER_MODULUS
+    if size < 0 or (fails and sum(memoryview(header).cast("b")) != wanted):  # Old ones are signed.
+        raise _damaged(at)
+    return size
+
+
+def is_file(header: bytes) -> bool:
+    return header[156] in _FILES
+
+
+def is_named(stored: bytes, name: bytes) -> bool:
+    """`name` is from an index. It may be only a dot and an extension, or have tar's escapes."""
+    if name.startswith(b".") and b"/" not in name:
+        return stored.endswith(name)
+    return stored == name or stored == _ESCAPE.sub(_unescaped, name)
+
+
+def _unescaped(match: re.Match[bytes]) -> bytes:
+    return match[0].decode("unicode_escape").encode("latin-1")
+
+
+def extensions_at_end(data: bytes) -> dict[bytes, bytes]:
+    """What the extended headers at the end of these blocks say of the header that follows."""
+    found: dict[bytes, bytes] = {}
+    end = len(data)
+    for at in range(end - BLOCK, -1, -BLOCK):
+        if (kind := data[at + 156]) in b"xXLK":
+            with contextlib.suppress(FormatError):  # Most blocks are no headers.
+                length, start = stated_size(data[at : at + BLOCK], at), at + BLOCK
+                if start + padded(length) == end:
+                    found, end = _extension(kind, data[start : start + length], at) | found, at
+    return found
+
+
+def _extension(kind: int, data: bytes, at: int) -> dict[bytes, bytes]:
+    if kind == ord("L"):
+        return {b"path": data.partition(b"\0")[0]}
+    return _records(data, at) if kind in b"xX" else {}
+
+
+def name_in(header: bytes) -> bytes:
+    name = header[:100].partition(b"\0")[0]
+    if header[345] and header[257:263] == b"ustar\0":
+        return header[345:500].partition(b"\0")[0] + b"/" + name
+    return name
+
+
+def _records(data: bytes, at: int) -> dict[bytes, bytes]:
+    """Each is "<its length> <key>=<value>" and a line feed."""
+    found, start = {}, 0
+    while start < len(data) and data[start]:
+        digits = data[start : start + 20].partition(b" ")[0]
+        end = start + _decimal(digits, at)
+        key, equals, value = data[start + len(digits) + 1 : end].partition(b"=")
+        if not equals or end > len(data) or not value.endswith(b"\n") or b"\0" in key:
+            raise _damaged(at)
+        if key == b"path" and b"\0" in value:
+            raise _damaged(at)
+        found[key], start = value[:-1], end
+    return found
+
+
+def _decimal(digits: bytes, at: int) -> int:
+    if not digits.isdigit() or len(digits) > 19:
+        raise _damaged(at)
+    return int(digits)
+
+
+def _check_end(file: BinaryIO, at: int) -> None:
+    while block := file.read(1 << 20):
+        if block.count(0) != len(block):
+            raise FormatError(
+                f"data follows the archive's end at offset {at}, so a header is wiped out or "
+                "several archives were joined"
+            )
+
+
+def _damaged(at: int) -> FormatError:
+    return FormatError(f"there is no sound tar header at offset {at}")
