@@ -35,19 +35,19 @@ class OperatorFunction:
     """An operator as a graph's author calls it: nodes and arguments in, nodes out."""
 
     def __init__(self, implementation: Any, kind: Kind, options: Mapping[str, Any]) -> None:
-        self.is_built_in = implementation.__module__.startswith("batonpipe.")
-        if not self.is_built_in and (unknown := options.keys() - Options.__annotations__):
+        is_built_in = implementation.__module__.startswith("batonpipe.")
+        if not is_built_in and (unknown := options.keys() - Options.__annotations__):
             raise TypeError(
                 f"An operator has no option {min(unknown)}: {[*Options.__annotations__]}"
             )
         if "independent" in options and kind is not Kind.PER_BATCH:
             raise TypeError("independent= is an option of @per_batch alone.")
         traits = {name: value for name, value in options.items() if name != "exclusive"}
-        traits["is_built_in"] = self.is_built_in
+        traits["is_built_in"] = is_built_in
         self.operator = describe(implementation, kind, options=options, **traits)
         functools.update_wrapper(self, implementation, updated=())
         self.__signature__ = _signature(self.operator)
-        if self.is_built_in:
+        if is_built_in:
             BUILT_IN[self.operator.name, kind.value] = self
 
     def __call__(
@@ -78,7 +78,7 @@ class OperatorFunction:
 
     def _sort_arguments(self, given: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Port]]:
         known = self.operator.arguments
-        if self.is_built_in:
+        if self.operator.is_built_in:
             given = compatibility.translate(self.operator.name, known, given)
         constants, varying = {}, {}
         for name, value in given.items():
@@ -116,7 +116,7 @@ class OperatorFunction:
         if _is_list_of_nodes(value):
             raise TypeError(f'"{name}" takes one node that holds all values, not a list of nodes.')
         convert = self.operator.arguments[name].convert
-        if self.is_built_in:
+        if self.operator.is_built_in:
             value = compatibility.truncated(self.operator.name, name, convert, value)
         try:
             converted = convert(value)

@@ -1,14 +1,18 @@
-"""What is wrong with an image file, in words that end with the remedy."""
+"""What is wrong with an image or sound file, in words that end with the remedy."""
 
 from batonpipe_executor.skipping import SKIP_HINT
 
 
-class ImageError(ValueError):
+class FileError(ValueError):
     def __init__(self, problem: str, remedy: str = "Replace or remove the file.") -> None:
         super().__init__(problem, remedy)
 
     def __str__(self) -> str:
         return f"{self.args[0]}. {self.args[1]} {SKIP_HINT}"
+
+
+class ImageError(FileError):
+    pass
 
 
 def damaged(format: str, evidence: str) -> ImageError:

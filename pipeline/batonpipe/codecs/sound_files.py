@@ -8,15 +8,11 @@ import struct
 import zlib
 from typing import Literal, NamedTuple
 
-from batonpipe_executor.skipping import SKIP_HINT
+from .errors import FileError
 
 
-class SoundError(ValueError):
-    def __init__(self, problem: str, remedy: str = "Replace or remove the file.") -> None:
-        super().__init__(problem, remedy)
-
-    def __str__(self) -> str:
-        return f"{self.args[0]}. {self.args[1]} {SKIP_HINT}"
+class SoundError(FileError):
+    pass
 
 
 def damaged(kind: str, evidence: str) -> SoundError:

@@ -13,10 +13,9 @@ from batonpipe_executor.deferred import Deferred, Renderer
 
 from . import launch
 from .convert import saturate
-from .gather import Arrangement
 from .geometry_jobs import WARP_JOB
+from .mapped import converted
 from .places import place
-from .view import arrange
 
 _UINT8, _FLOAT32 = np.dtype(np.uint8), np.dtype(np.float32)
 _LANES = 4
@@ -55,12 +54,8 @@ def warp(
     shape = (*data.shape[: -1 - ndim], *sizes, data.shape[-1])
     fill = None if fill is None else _representable(fill, data.dtype)
     if is_linear and not (ndim == 2 and data.dtype == dtype == _UINT8):
-        data = _converted(data, _FLOAT32)
-    return _converted(Warped(shape, data.dtype, data, ndim, matrices, is_linear, fill), dtype)
-
-
-def _converted(data: Any, dtype: DType) -> Any:
-    return data if data.dtype == dtype else arrange(data, Arrangement.identity(data.shape), dtype)
+        data = converted(data, _FLOAT32)
+    return converted(Warped(shape, data.dtype, data, ndim, matrices, is_linear, fill), dtype)
 
 
 @functools.lru_cache(maxsize=64)

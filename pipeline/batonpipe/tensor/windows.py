@@ -7,6 +7,7 @@ from batonpipe_executor.batch import Sample, Shape
 
 from ..kernels.convert import round_away, single
 from ..kernels.gather import Arrangement, Border
+from .forms import named_axes
 
 Floats: TypeAlias = tuple[float, ...]
 Ints: TypeAlias = tuple[int, ...]
@@ -119,16 +120,7 @@ def _span(at: dict[str, float], extent: int, product: Callable[[float], float]) 
 
 def _slice_axes(sample: Sample, axes: Ints | None, axis_names: str | None) -> list[int]:
     ndim = len(sample.shape)
-    if axes is None:
-        layout = sample.layout or {2: "HW", 3: "HWC", 4: "FHWC"}.get(ndim, "")
-        names = "WH" if axis_names is None else axis_names
-        if not set(names) <= set(layout):
-            raise ValueError(f'the layout "{layout}" lacks the axes "{names}". Pass axes=[...].')
-        axes = tuple(map(layout.index, names))
-    chosen = list(axes or range(ndim))
-    if not all(-ndim <= axis < ndim for axis in chosen):
-        raise ValueError(f"axes {chosen} do not fit a sample with {ndim} axes. Pass axes=[...].")
-    chosen = [axis % ndim for axis in chosen]
-    if len(set(chosen)) != len(chosen):
-        raise ValueError(f"axes {chosen} name an axis twice.")
-    return chosen
+    if axes is not None:
+        return named_axes("", ndim, axes or tuple(range(ndim)), "")
+    layout = sample.layout or {2: "HW", 3: "HWC", 4: "FHWC"}.get(ndim, "")
+    return named_axes(layout, ndim, tuple(range(ndim)), "WH" if axis_names is None else axis_names)
