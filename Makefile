@@ -2,8 +2,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-# A second environment has no framework, so it is ready long before the first.
-LIGHT := $(VENV)/light
+# On Linux every package can be installed, so a test must not skip for the lack of one.
+PYTEST := $(BIN)/pytest -q $(if $(filter Linux,$(shell uname)),--require-imports)
 # The install compiles no module, so those that are used must be cached when they are first imported.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -12,31 +12,32 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: $(VENV)/.examples
 	$(BIN)/python examples/kill_and_resume.py $(if $(DATA),"$(DATA)")
 
-# These keep a core busy while the frameworks install, and compile the kernels for all the others.
-# They may need only the extra `checks`. A file that is in neither list runs with the rest.
-LIGHT_TESTS := $(patsubst %,tests/engine/test_%.py,serialization resume bad_samples lifetime) \
+# These compile most kernels, once, for the tests after them. A file in neither list runs with the rest.
+FIRST_TESTS := $(patsubst %,tests/engine/test_%.py,serialization resume bad_samples lifetime) \
 	$(patsubst %,tests/operators/test_%.py,fusion cache bad_images lists)
 # The tests that need torch, JAX or Lightning share one process, which imports them once.
 TORCH_TESTS := tests/training tests/engine/test_checkpoint_format.py tests/product/test_docs.py \
 	$(patsubst %,tests/sources/test_%.py,datasets external_source python_function)
 
-.PHONY: test-light test-torch test-rest
+.PHONY: lint test-first test-torch test-rest
 test:
 	@$(MAKE) --no-print-directory --jobs $(if $(filter output-sync,$(.FEATURES)),--output-sync=line) \
-		test-light test-torch test-rest
+		test-first test-torch test-rest
 
-test-light: $(LIGHT)/.checks
-	$(LIGHT)/bin/ruff check .
-	$(LIGHT)/bin/ruff format --check .
-	$(LIGHT)/bin/mypy
-	$(LIGHT)/bin/pytest -q --require-imports $(LIGHT_TESTS)
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
 
-test-torch: $(VENV)/.dev
-	$(BIN)/pytest -q $(TORCH_TESTS)
+test-first: $(VENV)/.dev
+	$(PYTEST) $(FIRST_TESTS)
 
-test-rest: $(VENV)/.dev
-	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile \
-		$(addprefix --ignore=,$(LIGHT_TESTS) $(TORCH_TESTS))
+test-torch: lint
+	$(PYTEST) $(TORCH_TESTS)
+
+test-rest: test-first
+	$(PYTEST) -n auto --maxprocesses 4 --dist loadfile \
+		$(addprefix --ignore=,$(FIRST_TESTS) $(TORCH_TESTS))
 
 # The stubs, the operator reference and the list of what DALI has beyond it.
 generate: $(VENV)/.dev
@@ -54,12 +55,16 @@ $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("batonpipe needs Python 3.11 or newer. Name one: make PYTHON=python3.12 ...")'
 	$(PYTHON) -m venv $(VENV)
 
-$(LIGHT)/bin/python: | $(BIN)/python
-	$(BIN)/python -m venv $(LIGHT)
+$(VENV)/.examples: pyproject.toml | $(BIN)/python
+	@echo "Installing batonpipe[examples] into $(VENV) ..."
+	$(BIN)/python -m pip install --quiet --no-compile --editable ".[examples]"
+	@touch $@
 
-$(VENV)/.examples $(VENV)/.dev: | $(BIN)/python
-$(LIGHT)/.checks: | $(LIGHT)/bin/python
-$(VENV)/.examples $(VENV)/.dev $(LIGHT)/.checks: pyproject.toml
-	@echo "Installing batonpipe[$(@F:.%=%)] into $(@D) ..."
-	$(@D)/bin/python -m pip install --quiet --no-compile --editable ".[$(@F:.%=%)]"
+# uv is several times as fast as pip. But it ignores pip's settings, which may offer a smaller build of
+# torch or the only index that can be reached.
+$(VENV)/.dev: pyproject.toml | $(BIN)/python
+	@echo "Installing batonpipe[dev] into $(VENV) ..."
+	$(BIN)/python -m pip install --quiet --no-compile --no-deps uv $$(grep -o 'torch==[0-9.]*' $<)
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable ".[dev]" || \
+		$(BIN)/python -m pip install --quiet --no-compile --editable ".[dev]"
 	@touch $@

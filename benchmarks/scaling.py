@@ -5,6 +5,7 @@ python benchmarks/scaling.py FOLDER_OF_PHOTOS
 
 import argparse
 import ctypes
+import gc
 import os
 import statistics
 import subprocess
@@ -103,6 +104,31 @@ def slow_storage(root: str, rounds: int) -> None:
     print(f"Throughput with 5 ms per file / without: {spread}")
 
 
+def recorder(root: str, _rounds: int) -> None:
+    """Its share of a batch: making an entry, dropping the oldest, and what the collector adds."""
+    spent = {"entries": 0.0, "collector": 0.0}
+
+    def collecting(phase: str, _: Any) -> None:
+        spent["collector"] += time.thread_time() * (1 if phase == "stop" else -1)
+
+    with pipeline("batonpipe", WORKLOADS["training"], root, 0) as pipe:
+        seconds(pipe, 70)
+        own = pipe._built().recorder
+        note = own.note
+
+        def timed(*arguments: Any) -> None:
+            start = time.thread_time()
+            note(*arguments)
+            spent["entries"] += time.thread_time() - start
+
+        own.note = timed
+        gc.callbacks.append(collecting)
+        total = seconds(pipe, 100)
+        gc.callbacks.remove(collecting)
+    shares = ", ".join(f"{name} {each / total:.3%}" for name, each in spent.items())
+    print(f"The recorder's share of the time: {shares} (all of its work, with any cause)")
+
+
 def policies(root: str, _rounds: int) -> None:
     sizes = [Image.open(path).size for path in Path(root).glob("*/*")]
     half = sum(3 * width * height for width, height in sizes) / 2**21
@@ -149,7 +175,8 @@ def main() -> None:
     parser.add_argument("photos", help="a folder of class folders of JPEGs")
     parser.add_argument("--rounds", type=int, default=9)
     parts = {
-        each.__name__: each for each in (gil_time, start_up, slow_storage, policies, large_photos)
+        each.__name__: each
+        for each in (gil_time, start_up, recorder, slow_storage, policies, large_photos)
     }
     parser.add_argument("--parts", nargs="*", choices=parts, default=list(parts))
     options = parser.parse_args()
