@@ -123,7 +123,8 @@ def measure(recording: Recording) -> Stats:
             else own[key] / (lanes or 1)
             for key in operators
         }
-        if use >= _BUSY and body["threads"] and not body["workers"]:
+        computing = sum(own[key] for key in own.keys() - slow) / (lanes or 1)
+        if use >= _BUSY and computing > steady / 2 and body["threads"] and not body["workers"]:
             loads |= dict.fromkeys(slow, 0.0)
         found = _remedy(operators[max(loads, key=loads.__getitem__)], use, body)
     per_iteration = {key: total / len(timed) for key, total in own.items()}
