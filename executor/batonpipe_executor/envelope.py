@@ -106,7 +106,7 @@ def _write(file: BinaryIO, data: bytes) -> None:
 
 
 def _write_unnamed(path: Path, data: bytes) -> bool:
-    """Name the file only once it is whole, so that a kill rarely leaves litter. Linux can do this."""
+    """Name the file only once it is whole, so that a kill rarely leaves litter. Linux can."""
     with contextlib.ExitStack() as stack:
         try:
             folder = os.open(path.parent, os.O_RDONLY)
