@@ -234,3 +234,16 @@ def test_the_gpu_gets_the_same_arrays(root, gpu):
         found = pipe.run()
     assert isinstance(found[0], TensorListGPU)
     assert content(found) == content(read(**arguments).run())
+
+
+@pytest.mark.parametrize("shape", [(), (0,), (7,), (2, 3, 4)])
+def test_usual_headers_are_read_without_pythons_parser(shape, monkeypatch):
+    array = np.asfortranarray(np.ones(shape, ">i2")).reshape(shape)
+    content = saved(array)
+    reordered = content.replace(b"'descr': '>i2', ", b"").replace(b"), }", b"), 'descr': '>i2', }")
+    np.testing.assert_array_equal(npy.view(reordered), array, strict=True)
+    npy._parse.cache_clear()
+    with monkeypatch.context() as patch:
+        patch.setattr("ast.parse", None)
+        found = npy.view(content)
+    np.testing.assert_array_equal(found, array, strict=True)

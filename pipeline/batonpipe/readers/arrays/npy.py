@@ -3,6 +3,8 @@
 import functools
 import io
 import math
+import re
+import threading
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +14,12 @@ from batonpipe_executor.skipping import SKIP_HINT
 
 HEAD_BYTES = 10_240
 """Enough for any header that NumPy agrees to parse."""
+
+_USUAL = re.compile(
+    rb"\{'descr': '([<>|=][biuf][1248])', 'fortran_order': (True|False), "
+    rb"'shape': \((|\d+,|\d+(?:, \d+)+)\), \} *\n"
+)
+_parsing = threading.Lock()
 
 
 class Header(NamedTuple):
@@ -51,11 +59,8 @@ def read_header(head: bytes, size: int) -> Header:
 
 @functools.lru_cache(1024)
 def _parse(head: bytes) -> Header:
-    # Version 3 differs from 2 only in the names of fields, which plain numbers do not have.
-    format, file = np.lib.format, io.BytesIO(head[8:])
-    read = format.read_array_header_1_0 if head[6] == 1 else format.read_array_header_2_0
     try:
-        shape, is_fortran, dtype = read(file)
+        shape, is_fortran, dtype = _fields(head)
         np.broadcast_to(np.empty((), dtype.str), shape)  # It refuses impossible shapes.
     except Exception as error:  # Those of Python's tokenizer and parser come through.
         raise _bad(f"the file's header is damaged ({str(error)[:200]}).") from None
@@ -64,6 +69,18 @@ def _parse(head: bytes) -> Header:
     if dtype.kind not in "biuf" or dtype.itemsize > 8:
         raise _bad(f"the file holds {dtype}. Save it as booleans, integers or floats.")
     return Header(shape, dtype, is_fortran, len(head))
+
+
+def _fields(head: bytes) -> tuple[Shape, bool, DType]:
+    """NumPy parses with `ast`, which in Python 3.11 can fail while another thread uses it too."""
+    if usual := _USUAL.fullmatch(head, 10 if head[6] == 1 else 12):
+        shape = tuple(map(int, usual[3].replace(b",", b" ").split()))
+        return shape, usual[2] == b"True", np.dtype(usual[1].decode())
+    # Version 3 differs from 2 only in the names of fields, which plain numbers do not have.
+    format, file = np.lib.format, io.BytesIO(head[8:])
+    read = format.read_array_header_1_0 if head[6] == 1 else format.read_array_header_2_0
+    with _parsing:
+        return read(file)
 
 
 def _bad(text: str) -> ValueError:

@@ -20,6 +20,7 @@ from batonpipe_executor.batch import Array
 from batonpipe_executor.urls import is_url, shown
 
 from ...storage.files import Stat
+from ..arrays import npy
 
 _VERSION = 1
 """Raise it when a scan would give another index."""
@@ -44,9 +45,10 @@ class IndexCache:
             body = envelope.unseal("index", entry.read_bytes())[1]
         except (OSError, envelope.DamageError):
             return None
-        file, arrays = io.BytesIO(body), []
-        while file.tell() < len(body):
-            arrays.append(np.load(file, allow_pickle=False))
+        rest, arrays = np.frombuffer(body, np.uint8), []
+        while len(rest):
+            arrays.append(npy.view(rest).copy())  # np.load is not safe in threads.
+            rest = rest[npy.read_header(rest[: npy.HEAD_BYTES].tobytes(), len(rest)).end :]
         return arrays
 
     def store(self, entry: Path, arrays: Sequence[Array]) -> None:
