@@ -13,12 +13,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from batonpipe_executor import urls
-from batonpipe_executor.batch import Array
 from batonpipe_executor.settings import Settings
 from batonpipe_executor.skipping import is_samples_fault
 
 from ..readers.files.folders import scan_folder
-from ..readers.files.labels import as_labels, by_position
+from ..readers.files.labels import given_labels
 from ..readers.files.names import digest, to_bytes
 from ..storage.files import Storage
 from ..storage.opening import reason
@@ -130,7 +129,7 @@ class Catalogue:
                 self._root = beside
             return listed
         if filenames:
-            names, numbers = list(filenames), _given_labels(filenames, labels)
+            names, numbers = list(filenames), given_labels(filenames, labels or None)
         elif file_root is not None:
             found, numbers, self.class_names = scan_folder(
                 file_root, _FILTERS, None, False, self.storage
@@ -161,11 +160,3 @@ class Catalogue:
         names = tuple(f"/{rest}" if rest else first for first, _, rest in places)
         spans = self.spans.astype("<i8").tobytes()
         return hashlib.sha256(digest(names, self.labels).encode() + spans).hexdigest()
-
-
-def _given_labels(names: Sequence[str], labels: Sequence[float] | None) -> Array:
-    if not labels:
-        return by_position(len(names))
-    if len(labels) != len(names):
-        raise ValueError(f"it got {len(names)} files and {len(labels)} labels. Give one per file.")
-    return as_labels(labels, lambda n: f"labels[{n}], for {urls.shown(names[n])}")

@@ -10,15 +10,14 @@ import numpy as np
 
 from batonpipe_executor.urls import join, parent, shown
 
-from ..readers.files.labels import as_labels
+from ..readers.files.documents import unreadable
+from ..readers.files.labels import MAY_BE_THOUSANDS, as_labels
 from ..readers.files.lines import LineError
 from ..storage.files import Storage
-from ..storage.opening import reason
 
 _EXPECTED = 'Write each line as a name, a label, and perhaps a start and an end: "a.mp4 3 0.5 2".'
 _LONGEST = 10_000
 _NUMBER = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?").fullmatch
-_MAY_BE_THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2}\.[0-9]{3}").fullmatch
 _QUOTED = re.compile(r'"((?:[^"]|"")+)"(?!")|\'([^\']+)\'(?=[\s,;])|\u201c([^\u201d]+)\u201d').match
 # A name may hold spaces and commas, so it ends with its last extension, or else is one word.
 _WITH_EXTENSION = re.compile(r".*\.[0-9]?(?![eE][+-]?[0-9])[A-Za-z]\w*(?:\?\S*)?(?![^\s,;])").match
@@ -39,8 +38,7 @@ def read_list(path: str, storage: Storage, in_frames: bool, root: str = "") -> L
         data = storage.read(path)
         text = data.decode(json.detect_encoding(data)).translate(_INVISIBLE)
     except OSError as error:
-        why = reason(error, path).rstrip(".")
-        raise ValueError(f"file_list {shown(path)} cannot be read: {why}.") from error
+        raise unreadable("file_list", path, error) from error
     except UnicodeError as error:
         at = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
         raise ValueError(f"{shown(path)}, line {at}: this is not UTF-8. Save it so.") from None
@@ -97,7 +95,7 @@ def _parse(number: int, line: str, in_frames: bool) -> tuple[str, list[float]]:
             advice = "Write numbers with a decimal point, and no unit or thousands separator."
             raise refuse(f"has {field[:40]!r} where a number belongs", advice)
     for field in fields if in_frames else fields[:1]:
-        if _MAY_BE_THOUSANDS(field):
+        if MAY_BE_THOUSANDS(field):
             advice = f"Write {field}0 if it is decimal, or else remove the point."
             raise refuse(f"has {field}, with a decimal or a thousands point", advice)
     return name, list(map(float, fields))

@@ -9,18 +9,17 @@ import numpy as np
 
 from batonpipe_executor.arguments import Location, PerSample, Unrecorded
 from batonpipe_executor.batch import Array
-from batonpipe_executor.skipping import SKIP_HINT
 from batonpipe_executor.urls import absolute, is_url, join, parent, shown
 
 from ...operators import reader
 from ...storage.ahead import Fetching, Span
 from ...storage.files import Storage, read_open
-from ...storage.opening import open_regular, reason
+from ...storage.opening import open_regular
 from ...tensor.windows import Floats, Ints
-from ..files.documents import read_text
+from ..files.documents import read_text, unreadable_sample
 from ..files.folders import lister, matcher
 from ..files.lines import EXPECTED, LineError, LineParser
-from ..files.names import Names, PackedNames, digest
+from ..files.names import Names, PackedNames, digest, path_in
 from . import npy, regions
 
 _RULES = [
@@ -72,8 +71,7 @@ class NumpyReader(Fetching):
             self._names = _packed(_found(storage, file_root, file_filter))
         else:
             raise ValueError("it has nothing to read. Pass file_root, file_list or files.")
-        self._root, self._directory = "" if root == "." else root, absolute(root)
-        self._prefix = None if is_url(root) else os.path.join(self._directory, "")
+        self._root, self._directory = "" if root == "." else root, absolute(join(root, ""))
         self._axes, self._policy, self._fill = roi_axes, out_of_bounds_policy, fill_value
         super().__init__(storage, is_url(self.span(0).path))
 
@@ -84,11 +82,7 @@ class NumpyReader(Fetching):
         return Span(self._path(index))
 
     def _path(self, index: int) -> str:
-        name = self._names[index]
-        # Joining costs a tenth of reading a small file, and only roots, drives and URLs need it.
-        if self._prefix is None or name[:1] in "/\\" or ":" in name:
-            return join(self._directory, name)
-        return self._prefix + name
+        return path_in(self._directory, self._names[index])
 
     def __call__(
         self,
@@ -108,8 +102,7 @@ class NumpyReader(Fetching):
                 return self._select(npy.view(self.fetch(index)), given)
             return self._read_local(path, given)
         except OSError as error:
-            why = reason(error, path)
-            raise ValueError(f"the file cannot be read ({why}). {SKIP_HINT}") from error
+            raise unreadable_sample("the file", path, error) from error
 
     def _select(self, array: Array, given: regions.Given) -> Array:
         if not given:

@@ -3,6 +3,7 @@
 import io
 import json
 
+from batonpipe_executor.skipping import SKIP_HINT
 from batonpipe_executor.urls import shown
 
 from ...storage.files import Storage
@@ -22,3 +23,8 @@ def read_text(storage: Storage, path: str, what: str) -> str:
 
 def unreadable(what: str, path: str, error: OSError) -> ValueError:
     return ValueError(f"{what} {shown(path)} cannot be read: {reason(error, path).rstrip('.')}.")
+
+
+def unreadable_sample(what: str, path: str, error: OSError) -> ValueError:
+    """For a sample, whose file the engine names."""
+    return ValueError(f"{what} cannot be read ({reason(error, path)}). {SKIP_HINT}")

@@ -14,11 +14,12 @@ from batonpipe_executor.skipping import SKIP_HINT
 from ...operators import reader
 from ...storage.ahead import Fetching, Span
 from ...storage.files import Storage, read_open
-from ...storage.opening import open_regular, reason
+from ...storage.opening import open_regular
+from .documents import unreadable_sample
 from .folders import DEFAULT_FILTERS, scan_folder
-from .labels import as_labels, by_position
+from .labels import given_labels
 from .lists import read_list
-from .names import Names, digest, has_urls
+from .names import Names, digest, has_urls, path_in
 from .together import TRAITS
 
 MAX_FILE_BYTES = 2**31
@@ -70,7 +71,11 @@ class FileReader(Fetching):
         self._names: Names
         self.class_names = None
         if files is not None:
-            self._names, numbers = tuple(files), _given_labels(files, labels)
+            if not files:
+                raise ValueError(
+                    "files is empty. Check the pattern or folder that it was made from."
+                )
+            self._names, numbers = tuple(files), given_labels(files, labels)
         elif file_list is not None:
             root = root or urls.parent(str(file_list))
             self._names, numbers = read_list(file_list, root, storage)
@@ -91,20 +96,17 @@ class FileReader(Fetching):
         return len(self._names)
 
     def _path(self, index: int) -> str:
-        name = self._names[index]
-        # os.path.join costs a tenth of reading a small file, and only roots and drives need it.
-        may_be_absolute = name[:1] in "/\\" or ":" in name
-        return os.path.join(self._directory, name) if may_be_absolute else self._directory + name
+        return path_in(self._directory, self._names[index])
 
     def span(self, index: int) -> Span:
-        return Span(urls.join(self._directory, self._names[index]))
+        return Span(self._path(index))
 
     def __call__(self, index: int) -> tuple[Array, Array]:
         if self.is_remote:
             try:
                 data = self.fetch(index)
             except OSError as error:
-                raise _unreadable(error, self.source(index)) from error
+                raise unreadable_sample("the file", self.source(index), error) from error
             _check_size(len(data), self.limit)
             return data, self.labels[index]
         path, start = self._path(index), time.perf_counter()
@@ -142,16 +144,6 @@ def _encoded(path: str) -> bytes:
         return b""
 
 
-def _given_labels(files: tuple[str, ...], labels: tuple[float, ...] | None) -> np.ndarray:
-    if not files:
-        raise ValueError("files is empty. Check the pattern or folder that it was made from.")
-    if labels is None:
-        return by_position(len(files))
-    if len(labels) != len(files):
-        raise ValueError(f"it got {len(files)} files and {len(labels)} labels. Give one per file.")
-    return as_labels(labels, lambda index: f"labels[{index}], for {urls.shown(files[index])}")
-
-
 def _read(path: str, limit: int = MAX_FILE_BYTES) -> bytes:
     try:
         descriptor, size = open_regular(path)
@@ -161,7 +153,7 @@ def _read(path: str, limit: int = MAX_FILE_BYTES) -> bytes:
         finally:
             os.close(descriptor)
     except OSError as error:
-        raise _unreadable(error, path) from error
+        raise unreadable_sample("the file", path, error) from error
 
 
 def _check_size(size: int, limit: int) -> None:
@@ -170,7 +162,3 @@ def _check_size(size: int, limit: int) -> None:
             f"the file has {size:,} bytes, and max_file_bytes is {limit:,}. "
             f"Raise that to read it. {SKIP_HINT}"
         )
-
-
-def _unreadable(error: OSError, path: str) -> ValueError:
-    return ValueError(f"the file cannot be read ({reason(error, path)}). {SKIP_HINT}")

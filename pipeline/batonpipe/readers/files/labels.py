@@ -1,8 +1,13 @@
 """Chooses the type of a dataset's labels, and refuses those that it cannot hold."""
 
+import re
 from collections.abc import Callable, Sequence
 
 import numpy as np
+
+from batonpipe_executor.urls import shown
+
+MAY_BE_THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2}\.[0-9]{3}").fullmatch
 
 
 def as_labels(numbers: Sequence[float], place: Callable[[int], str]) -> np.ndarray:
@@ -22,3 +27,12 @@ def as_labels(numbers: Sequence[float], place: Callable[[int], str]) -> np.ndarr
 
 def by_position(count: int) -> np.ndarray:
     return np.arange(count, dtype="<i4")
+
+
+def given_labels(names: Sequence[str], labels: Sequence[float] | None) -> np.ndarray:
+    """Those that came beside a list of names, or else the positions."""
+    if labels is None:
+        return by_position(len(names))
+    if len(labels) != len(names):
+        raise ValueError(f"it got {len(names)} files and {len(labels)} labels. Give one per file.")
+    return as_labels(labels, lambda index: f"labels[{index}], for {shown(names[index])}")

@@ -1,6 +1,5 @@
 """Reads a text file with a file name, and perhaps a label, on each line."""
 
-import re
 from array import array
 from pathlib import Path
 
@@ -10,12 +9,10 @@ from batonpipe_executor.urls import shown
 
 from ...storage.files import Storage
 from ...storage.opening import reason
-from .labels import as_labels, by_position
+from .labels import MAY_BE_THOUSANDS, as_labels, by_position
 from .lines import EXPECTED, Entries, LineError, LineParser
 from .names import PackedNames
 from .text import read_blocks
-
-_MAY_BE_THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2}\.[0-9]{3}").fullmatch
 
 
 def read_list(
@@ -57,7 +54,7 @@ class _Points:
         if self._are_decimal or "." not in "".join(entries.labels):
             return
         for number, label in zip(entries.numbers, entries.labels, strict=True):
-            if _MAY_BE_THOUSANDS(label):
+            if MAY_BE_THOUSANDS(label):
                 self._doubt = self._doubt or (number, label)
             elif "." in label:
                 self._are_decimal = True

@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from batonpipe_executor.urls import is_url, shown
+from batonpipe_executor.urls import is_url, join, shown
 
 _BLOCK = 4096  # Names handled at a time, so that no step copies them all.
 _ENCODING, _ERRORS = sys.getfilesystemencoding(), sys.getfilesystemencodeerrors()
@@ -49,6 +49,13 @@ class PackedNames:
 
 
 Names: TypeAlias = PackedNames | tuple[str, ...]
+
+
+def path_in(directory: str, name: str) -> str:
+    """`urls.join`, for a directory that ends in its separator unless it is a URL."""
+    # Joining costs a tenth of reading a small file, and only roots, drives and URLs need it.
+    is_plain = name[:1] not in "/\\" and ":" not in name and "://" not in directory
+    return directory + name if is_plain else join(directory, name)
 
 
 def to_bytes(name: str) -> bytes:

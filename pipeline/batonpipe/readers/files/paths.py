@@ -7,13 +7,12 @@ import numpy as np
 
 from batonpipe_executor.arguments import Unrecorded
 from batonpipe_executor.batch import Sample
-from batonpipe_executor.skipping import SKIP_HINT
 from batonpipe_executor.trace import Context, memo
 from batonpipe_executor.urls import shown
 
 from ...operators import per_sample
 from ...storage.files import Storage
-from ...storage.opening import reason
+from .documents import unreadable_sample
 
 _WAITS: Any = {"waits": True}
 
@@ -32,5 +31,4 @@ def read(filepaths: Sample, *, storage_options: Unrecorded[Any] = None, context:
         storage = memo(context, lambda: Storage(storage_options))
         return Sample(np.frombuffer(storage.read(path), np.uint8))
     except OSError as error:
-        why = reason(error, path)
-        raise ValueError(f'"{shown(path)}" cannot be read ({why}). {SKIP_HINT}') from error
+        raise unreadable_sample(f'"{shown(path)}"', path, error) from error

@@ -22,8 +22,7 @@ from batonpipe_executor.urls import absolute, is_url, shown
 
 from ...storage.ahead import Fetching
 from ...storage.files import Storage
-from ...storage.opening import reason
-from ..files.documents import read_text, unreadable
+from ..files.documents import read_text, unreadable, unreadable_sample
 from .index_cache import IndexCache
 from .patterns import expand
 from .progress import Progress
@@ -163,8 +162,7 @@ class Sharded(Fetching, Generic[S]):
         try:
             return self.fetch(index)
         except OSError as error:
-            why = reason(error, self.span(index).path)
-            raise ValueError(f"the shard cannot be read ({why}). {SKIP_HINT}") from error
+            raise unreadable_sample("the shard", self.span(index).path, error) from error
 
     def fingerprint(self) -> str:
         """Stored checkpoints hold this value, so it must never change."""
