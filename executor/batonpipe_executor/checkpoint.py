@@ -192,10 +192,7 @@ def _parse(data: bytes | bytearray | memoryview, subject: str) -> dict[str, Any]
     except envelope.DamageError as problem:
         raise CheckpointCorruptError(f"{subject} {problem}. {earlier}") from None
     if version > FORMAT_VERSION:
-        raise CheckpointVersionError(
-            f"{subject} has format version {version}, and this release reads up to "
-            f"{FORMAT_VERSION}. Upgrade batonpipe."
-        )
+        raise CheckpointVersionError(f"{subject} {envelope.too_new(version, FORMAT_VERSION)}")
     try:
         parsed: dict[str, Any] = json.loads(body)
         validate(parsed)

@@ -52,6 +52,13 @@ def unseal(kind: str, data: bytes) -> tuple[int, bytes]:
     return version, body
 
 
+def too_new(version: int, newest: int) -> str:
+    """The end of a sentence whose subject the stored thing is."""
+    return (
+        f"has format version {version}, and this release reads up to {newest}. Upgrade batonpipe."
+    )
+
+
 def _digest(version: int, body: bytes) -> str:
     return hashlib.sha256(b"%d\n" % version + body).hexdigest()
 

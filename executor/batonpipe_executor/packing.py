@@ -75,6 +75,16 @@ def pack_now(flight: Flight, slot: int, batch: Batch) -> PackedBatch:
     return PackedBatch(buffer, batch.layout, batch.xp)
 
 
+def host_arrays(flight: Flight, slot: int, batch: Batch) -> list[Array]:
+    """The samples on the host. A copy from the device counts for no operator."""
+    if flight.device is None or not flight.runtime.plan.is_on_device(slot):
+        return list(batch.arrays)
+    with flight.device.active():
+        packed = pack_now(flight, slot, batch)
+        flight.device.record = None
+        return flight.device.download(packed.buffer).arrays()
+
+
 def _allocate(flight: Flight, slot: int, batch: Batch) -> Buffer:
     plan = flight.runtime.plan
     try:

@@ -13,8 +13,9 @@ import numpy as np
 
 from .checkpoint import Checkpoint, contents
 from .cursors import Draw
+from .errors import OperatorError
 from .flight import Flight
-from .memory import PackedBatch
+from .packing import host_arrays
 from .scheduler import Turn
 from .skipping import SkippedSample
 from .trace import Trace
@@ -33,8 +34,6 @@ class Entry(NamedTuple):
     delivered: float
     turns: Sequence[Turn]
     digests: list[list[str]] | None
-    weight: int
-    """About how many bytes the states in its checkpoint have."""
 
 
 class Failure(NamedTuple):
@@ -63,16 +62,13 @@ class Recorder:
         if after is not None and ((body := contents(after))["states"] or "sources" in body):
             weight = _weigh([body["states"], body.get("sources")])
         what = flight.index, trace, flight.draws, skipped, before, after
-        entries.append(
-            Entry(*what, asked, time.perf_counter(), flight.turns, flight.digests, weight)
-        )
+        entries.append(Entry(*what, asked, time.perf_counter(), flight.turns, flight.digests))
         self.failure = None
         while weight and len(entries) > 2 and weight * len(entries) > _STATE_BYTES:
             entries.popleft()
 
-    def note_failure(self, iteration: int, before: Checkpoint | None, error: Exception) -> None:
-        fields = getattr(error, "operator", None), getattr(error, "source", None)
-        self.failure = Failure(iteration, before, str(error), *fields)
+    def note_failure(self, iteration: int, before: Checkpoint | None, error: OperatorError) -> None:
+        self.failure = Failure(iteration, before, str(error), error.operator, error.source)
 
 
 def _weigh(value: Any) -> int:
@@ -88,12 +84,6 @@ def take_digests(flight: Flight) -> None:
     """Of each sample of each packed output. Those on a device are copied to the host for it."""
     flight.digests = []
     for slot in flight.runtime.plan.outputs:
-        batch = flight.values[slot]
-        assert isinstance(batch, PackedBatch)
-        buffer = batch.buffer
-        if flight.device and flight.runtime.plan.is_on_device(slot):
-            flight.device.record = None
-            with flight.device.active():
-                buffer = flight.device.download(buffer)
-        samples = (array.reshape(-1).view(np.uint8) for array in buffer.arrays())
+        arrays = host_arrays(flight, slot, flight.values[slot])
+        samples = (array.reshape(-1).view(np.uint8) for array in arrays)
         flight.digests.append([hashlib.sha256(each).hexdigest()[:16] for each in samples])

@@ -149,10 +149,7 @@ def parse(data: bytes, subject: str) -> Recording:
     except envelope.DamageError as problem:
         raise RecordingError(f"{subject} {problem}. Pass what dump_recording() wrote.") from None
     if version > FORMAT_VERSION:
-        raise RecordingError(
-            f"{subject} has format version {version}, and this release reads up to "
-            f"{FORMAT_VERSION}. Upgrade batonpipe."
-        )
+        raise RecordingError(f"{subject} {envelope.too_new(version, FORMAT_VERSION)}")
     try:
         body = json.loads(zlib.decompressobj().decompress(packed, MAX_BYTES))
         if not has_form(body, _FORM) or not _is_consistent(body):

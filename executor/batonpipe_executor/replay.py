@@ -15,7 +15,7 @@ from .executor import Executor
 from .flight import Flight
 from .graph import Port
 from .iteration import IterationData
-from .packing import pack_now
+from .packing import host_arrays
 from .plan import Plan
 from .source import Inbox
 
@@ -129,12 +129,7 @@ def _copies(flight: Flight, slot: int) -> list[Array | None]:
     batch = flight.values[slot]
     arrays = list(batch.arrays)
     present = [index for index, array in enumerate(arrays) if array is not None]
-    found = [arrays[index] for index in present]
-    if present and flight.device and flight.runtime.plan.is_on_device(slot):
-        with flight.device.active():
-            packed = pack_now(flight, slot, part_of(batch, present))
-            flight.device.record = None
-            found = flight.device.download(packed.buffer).arrays()
+    found = host_arrays(flight, slot, part_of(batch, present)) if present else []
     for index, array in zip(present, found, strict=True):
         arrays[index] = np.array(array)
     return arrays

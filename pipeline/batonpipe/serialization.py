@@ -50,10 +50,7 @@ def load(data: Any) -> tuple[dict[str, Any], list[Node], list[Port]]:
         remedy = "Pass what serialize() wrote; DALI's cannot be read."
         raise ValueError(f"The serialized pipeline {problem}. {remedy}") from None
     if version > FORMAT_VERSION:
-        raise ValueError(
-            f"The serialized pipeline has format version {version}, and this release reads up to "
-            f"{FORMAT_VERSION}. Upgrade batonpipe."
-        )
+        raise ValueError(f"The serialized pipeline {envelope.too_new(version, FORMAT_VERSION)}")
     python, _, pickled = body.partition(b"\n")
     if python.decode() not in ("any", _PYTHON):
         raise ValueError(
