@@ -1,6 +1,5 @@
 """The limits on pixels and scans, memory after a large image, and an install that is read-only."""
 
-import errno
 import os
 import shutil
 import struct
@@ -9,7 +8,6 @@ import sys
 import tracemalloc
 from pathlib import Path
 
-import numba.core.caching
 import numpy as np
 import pytest
 from PIL import Image
@@ -18,7 +16,6 @@ import batonpipe
 import batonpipe_executor
 from batonpipe import OperatorError
 from batonpipe.codecs import heap
-from batonpipe.kernels.jit import jit
 from support.graphs import Feed, compute, ours
 from support.pictures import encode, patched, picture, png
 
@@ -164,13 +161,4 @@ def test_an_install_runs_where_nothing_can_be_written(tmp_path):
     nowhere = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], str(photo))
     output = python(READ_ONLY, photo, PYTHONPATH=str(tmp_path), **nowhere)
     assert output.startswith(str(tmp_path)) and "(20, 30, 3)" in output
-    assert not list(tmp_path.rglob("*.nbi"))
-
-
-def test_a_kernel_runs_when_its_cache_fails(monkeypatch):
-    def fail(*_):
-        raise OSError(errno.ENOSPC, "No space left on device")
-
-    for name in ("load", "save"):
-        monkeypatch.setattr(numba.core.caching.IndexDataCacheFile, name, fail)
-    assert jit(lambda value: value + 1)(1) == 2
+    assert not list(tmp_path.rglob("*.nbc"))

@@ -3,13 +3,10 @@
 Fast-math stays off, so that results do not depend on the processor.
 """
 
-import contextlib
 import ctypes
+import errno
 import functools
-import hashlib
-import re
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numba
@@ -17,11 +14,18 @@ import numpy as np
 
 from batonpipe_executor.batch import Array
 
+from . import disk_cache
 from .tables import CALL, USUAL_SCRATCH
 
-_IMPORT = re.compile(r"^from (\.+)([\w.]+) import", re.MULTILINE)
 # Without reference counts there is far less code to compile. Kernels thus allocate nothing.
 _OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
+
+
+class KernelError(Exception):
+    """A kernel cannot be compiled or loaded. That is never the fault of a sample."""
+
+    errno = errno.EIO
+    """By this code the engine knows to stop, where `on_error` would have it skip the sample."""
 
 
 def inner_jit(function: Callable[..., Any]) -> Any:
@@ -30,19 +34,27 @@ def inner_jit(function: Callable[..., Any]) -> Any:
 
 
 def jit(function: Callable[..., Any], nogil: bool = True, **options: Any) -> Any:
-    # Numba checks a cached kernel against its own file only, not those of the functions it calls.
-    # The name is part of the cache's key, so this retires it when a file that it imports changes.
-    function.__qualname__ += f"_{_version(Path(function.__code__.co_filename))}"
-    make = functools.partial(numba.njit, function, nogil=nogil, **_OPTIONS | options)
-    try:
-        kernel = make(cache=True)
-    except (RuntimeError, OSError):  # Nothing can be written, so each process compiles for itself.
-        return make()
-    if cache := getattr(kernel, "_cache", None):
-        # The public loader first imports all that numba can compile, which takes up to a second.
-        load = getattr(cache, "_load_overload", cache.load_overload)
-        # Numba lets a full disk, or another user's cache files, fail the call that compiled.
-        cache.load_overload, cache.save_overload = _forgiving(load), _forgiving(cache.save_overload)
+    options = _OPTIONS | {"nogil": nogil} | options
+    kernel = numba.njit(function, **options)
+    if kernel is function:  # NUMBA_DISABLE_JIT is set.
+        return kernel
+    disk_cache.attach(kernel, options)
+    compile_or_load = kernel.compile
+
+    def compile_or_explain(signature: Any) -> Any:
+        try:
+            return compile_or_load(signature)
+        except (KernelError, MemoryError):
+            raise
+        except Exception as error:
+            raise KernelError(
+                f"the kernel {function.__module__}.{function.__name__} cannot be compiled by "
+                f"numba {numba.__version__} ({type(error).__name__}: {error}). "
+                "The data is not at fault. Reinstall numba and llvmlite, or try other versions."
+            ) from error
+
+    # Numba calls this method whenever the kernel meets new types of arguments.
+    kernel.compile = compile_or_explain
     return kernel
 
 
@@ -79,32 +91,12 @@ class CFunction:
     @property
     def was_never_stored(self) -> bool:
         """Whether there is a folder to cache it in, and no earlier process has done so."""
-        folder, name = self._kernel.stats.cache_path, self._kernel.__qualname__.rpartition(".")[2]
-        return bool(folder) and not any(Path(folder).glob(f"*{name}*.nbi"))
-
-
-@functools.cache
-def _version(path: Path) -> str:
-    files = [path]
-    for each in files:
-        for dots, name in _IMPORT.findall(each.read_text("utf-8") if each.is_file() else ""):
-            other = each.parents[len(dots) - 1].joinpath(*name.split(".")).with_suffix(".py")
-            if other.parent.name == "kernels" and other.is_file() and other not in files:
-                files.append(other)
-    return hashlib.sha256(b"".join(each.read_bytes() for each in files[1:])).hexdigest()[:8]
+        return disk_cache.is_empty(self._kernel)
 
 
 def brief_jit(function: Callable[..., Any]) -> Any:
     """For a call of a few microseconds, which is less than it takes to get the GIL back."""
     return jit(function, nogil=False)
-
-
-def _forgiving(function: Callable[..., Any]) -> Callable[..., Any]:
-    def call(*arguments: Any) -> Any:
-        with contextlib.suppress(OSError):
-            return function(*arguments)
-
-    return call
 
 
 def intrinsic(function: Callable[..., Any]) -> Any:
