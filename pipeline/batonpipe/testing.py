@@ -3,6 +3,7 @@
 A failure is an `AssertionError` that names the first iteration, output and sample that differ.
 """
 
+import hashlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
@@ -11,13 +12,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from batonpipe_executor.batch import Array
-from batonpipe_executor.errors import CheckpointError
-from batonpipe_executor.iteration import IterationData, SampleRecord
+from batonpipe_executor.errors import CheckpointError, CheckpointMismatchError
+from batonpipe_executor.iteration import IterationData
 
 from . import options
 from .pipeline import Pipeline
 
 __all__ = ["assert_pipelines_equal", "assert_restores_exactly", "assert_survives_resharding"]
+
+
+class _RefusalError(AssertionError, CheckpointMismatchError):
+    """A test fails because a pipeline refuses a checkpoint. Either base class catches it."""
 
 
 class _Batch(NamedTuple):
@@ -153,7 +158,7 @@ def _restore(pipe: Pipeline, checkpoint: bytes, context: str) -> None:
     try:
         pipe.restore(checkpoint)
     except CheckpointError as error:
-        raise AssertionError(f"{context} the pipeline refuses: {error}") from error
+        raise _RefusalError(f"{context} the pipeline refuses: {error}") from error
 
 
 def assert_survives_resharding(
@@ -173,42 +178,70 @@ def assert_survives_resharding(
     steps = options.at_least(0, "steps", steps)
     if len(shards) < 2:
         raise ValueError("shards needs at least two numbers of shards.")
-    seen: list[tuple[int, _Batch]] = []
+    seen: list[_Sighting] = []
     checkpoint = start = None
     for stage, count in enumerate(shards):
         with ExitStack() as stack:
             ranks = _world(make, count, checkpoint, stack)
             start = start or ranks[-1].checkpoint()
-            seen += [(count, batch) for pipe in ranks for batch in _batches(pipe, steps)]
+            for pipe in ranks:
+                seen += _sightings(_batches(pipe, steps), count)
             if stage == len(shards) - 1:
-                last = max((s.epoch for _, b in seen for s in b.iteration.samples), default=0)
-                seen += [(count, batch) for pipe in ranks for batch in _through(pipe, last)]
+                last = max((each.item[0] for each in seen), default=0)
+                for pipe in ranks:
+                    seen += _sightings(_through(pipe, last), count)
             checkpoint = ranks[-1].checkpoint()
 
-    expected: dict[tuple[int, int], list[list[Array]]] = {}
-    names = {}
+    expected: dict[tuple[int, int], list[_Sighting]] = {}
     with ExitStack() as stack:
         for pipe in _world(make, shards[0], start, stack):
-            for batch in _through(pipe, last):
-                for row, record in _real(batch, last):
-                    key = record.epoch, record.index
-                    expected.setdefault(key, []).append([each[row] for each in batch.outputs])
-                    names[key] = record.source
+            for each in _sightings(_through(pipe, last), shards[0]):
+                if each.item[0] <= last:
+                    expected.setdefault(each.item, []).append(each)
     counts: Counter[tuple[int, int]] = Counter()
-    for count, batch in seen:
-        for row, record in _real(batch, last):
-            key = record.epoch, record.index
-            counts[key] += 1
-            where = f"On {count} shards, iteration {batch.iteration.index}"
-            if counts[key] > len(expected.get(key, ())):
-                raise AssertionError(f"{where}, {batch.name(row)} is one too many in its epoch.")
-            # A weighted reader can give an item twice in an epoch, with other random values.
-            problems = [_row_difference(batch, row, each) for each in expected[key]]
-            if compare_outputs and all(problems):
-                raise AssertionError(f"{where} differs from the unbroken run in {problems[0]}.")
-    for key, occurrences in sorted(expected.items()):
-        if counts[key] < len(occurrences):
-            raise AssertionError(f"Epoch {key[0]} has lost item {key[1]} ({names[key]}).")
+    for each in (each for each in seen if each.item[0] <= last):
+        counts[each.item] += 1
+        where = f"On {each.shards} shards, iteration {each.iteration}"
+        if counts[each.item] > len(expected.get(each.item, ())):
+            raise AssertionError(f"{where}, {each.name} is one too many in its epoch.")
+        # A weighted reader can give an item twice in an epoch, with other random values.
+        problems = [each.difference(other) for other in expected[each.item]]
+        if compare_outputs and all(problems):
+            raise AssertionError(f"{where} differs from the unbroken run in {problems[0]}.")
+    for (epoch, index), wanted in sorted(expected.items()):
+        if counts[epoch, index] < len(wanted):
+            raise AssertionError(f"Epoch {epoch} has lost item {index} ({wanted[0].source}).")
+
+
+class _Sighting(NamedTuple):
+    """One sample that a run gave. It holds digests, since a whole epoch of them is kept."""
+
+    item: tuple[int, int]
+    """The sample's epoch, and its index in the dataset."""
+    source: str | None
+    shards: int
+    iteration: int
+    name: str
+    digests: tuple[bytes, ...]
+
+    def difference(self, other: "_Sighting") -> str | None:
+        for output, (ours, theirs) in enumerate(zip(self.digests, other.digests, strict=True)):
+            if ours != theirs:
+                return f"output {output}, {self.name}"
+        return None
+
+
+def _sightings(batches: Iterator[_Batch], shards: int) -> Iterator[_Sighting]:
+    for batch in batches:
+        for row, record in enumerate(batch.iteration.samples):
+            if not record.padding:
+                digests = tuple(_digest(samples[row]) for samples in batch.outputs)
+                item, index = (record.epoch, record.index), batch.iteration.index
+                yield _Sighting(item, record.source, shards, index, batch.name(row), digests)
+
+
+def _digest(array: Array) -> bytes:
+    return hashlib.sha256(f"{array.dtype}{array.shape}".encode() + array.tobytes()).digest()[:16]
 
 
 def _world(
@@ -228,15 +261,3 @@ def _world(
 def _through(pipe: Pipeline, epoch: int) -> Iterator[_Batch]:
     while pipe._built().epoch <= epoch and (batch := next(_batches(pipe, 1), None)):
         yield batch
-
-
-def _real(batch: _Batch, last_epoch: int) -> list[tuple[int, SampleRecord]]:
-    records = enumerate(batch.iteration.samples)
-    return [(row, each) for row, each in records if not each.padding and each.epoch <= last_epoch]
-
-
-def _row_difference(batch: _Batch, row: int, expected: list[Array]) -> str | None:
-    for output, (samples, wanted) in enumerate(zip(batch.outputs, expected, strict=True)):
-        if problem := _array_difference(samples[row], wanted, 0):
-            return f"output {output}, {batch.name(row)}: {problem}"
-    return None

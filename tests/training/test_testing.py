@@ -1,6 +1,7 @@
 """The public assertions pass on sound pipelines, and name the first difference of others."""
 
 import itertools
+import tracemalloc
 from functools import partial
 
 import numpy as np
@@ -103,3 +104,20 @@ def test_a_tolerance_and_equal_nans_pass():
     assert_pipelines_equal(sourced([[np.nan, 1.0]]), sourced([[np.nan, 1.5]]), atol=0.5)
     with pytest.raises(AssertionError):
         assert_pipelines_equal(sourced([[np.nan, 1.0]]), sourced([[np.nan, 1.5]]), atol=0.4)
+
+
+def test_the_resharding_check_keeps_no_outputs():
+    def make(shard_id, num_shards):
+        def graph(_):
+            shard = {"shard_id": shard_id, "num_shards": num_shards}
+            x = fn.readers.dataset(range(400), random_shuffle=True, **shard)
+            return fn.python_function(x, function=lambda x: np.full(100_000, x, np.uint8))
+
+        return ours(graph)
+
+    tracemalloc.start()
+    try:
+        assert_survives_resharding(make, shards=(2, 1), steps=1)
+        assert tracemalloc.get_traced_memory()[1] < 400 * 100_000 / 2
+    finally:
+        tracemalloc.stop()
