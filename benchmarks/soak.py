@@ -74,7 +74,8 @@ def soak(folder: Path, kills: int, settings: dict[str, Any]) -> None:
     batches: list[dict[str, Any]] = []
     redone = 0
     for _ in range(kills):
-        first = Checkpoint.load(saved).iteration if saved.exists() else 0
+        upcoming = Checkpoint.load(saved).iteration if saved.exists() else 0
+        first = sum(batch["index"] < upcoming for batch in batches)  # Some steps give no batch.
         assert len(batches) - first in (0, 1), "the checkpoint is not where the run stopped"
         varied = {"num_threads": rng.randint(0, 4), "prefetch_queue_depth": rng.randint(1, 4)}
         command = [sys.executable, __file__, "--work", str(folder), json.dumps(settings | varied)]

@@ -8,14 +8,25 @@ from typing import Any, TypeAlias
 
 from . import envelope, plain
 from .errors import CheckpointCorruptError, CheckpointError, CheckpointVersionError
-from .forms import has_form
+from .forms import Maybe, has_form
 from .remote import StorageError
 from .urls import shown
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_BYTES = 256 << 20
 
-_CURSOR = {"epoch": int, "offset": int, "seed": object, "shard": [int, int], "padded?": bool}
+# Version 2 only adds fields that may be absent, so one form describes both versions.
+_CURSOR = {
+    "epoch": int,
+    "offset": int,
+    "seed": object,
+    "shard": [int, int],
+    "padded?": bool,
+    "spread?": bool,
+    "sticky?": bool,
+    "shuffles_from?": int,
+}
+_DATASET = {"size": int, "sha256": str, "digests?": {str: str}, "sizes?": {str: (Maybe(int),)}}
 FORM: dict[str, Any] = {
     "iteration": int,
     "epoch": int,
@@ -24,12 +35,14 @@ FORM: dict[str, Any] = {
         "operators": {str: {"type": str, "inputs": list, "arguments": {str: str}}},
         "outputs": list,
     },
-    "datasets": {str: {"size": int, "sha256": str}},
+    "datasets": {str: _DATASET},
     "seeds": {str: int},
     "cursors": {str: _CURSOR},
     "states": dict,
     "sources?": {"epoch": int, "step": int, "states": {str: {"form": str, "taken?": int}}},
     "skipped?": int,
+    "process?": [int, int],
+    "source_shards?": {str: [int, int]},
 }
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -70,7 +83,8 @@ class Checkpoint:
         }
 
     def to_bytes(self) -> bytes:
-        data = envelope.seal("checkpoint", FORMAT_VERSION, _canonical(self._body))
+        version = FORMAT_VERSION if "process" in self._body else 1
+        data = envelope.seal("checkpoint", version, _canonical(self._body))
         if len(data) > MAX_BYTES:
             raise CheckpointError(
                 f"This checkpoint has {len(data):,} bytes, and the limit is {MAX_BYTES:,}. "

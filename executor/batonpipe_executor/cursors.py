@@ -4,7 +4,7 @@ import copy
 from abc import ABC, abstractmethod
 from collections.abc import Sequence, Sized
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,9 +12,17 @@ from numpy.typing import NDArray
 from .arguments import Unrecorded, Weights
 from .permutation import Blocks, Lookahead, permute
 from .random import derive_key
-from .sampling import Mixture, Sampling, sampling_for
+from .sampling import Mixture, Sampling, Weighted, sampling_for
 
 STREAMS = 64
+
+Mode: TypeAlias = Literal["padded", "spread", "sticky"]
+"""What an iterator can switch on in a cursor. Checkpoints record it, and the graph does not.
+
+- "padded" is `pad_last_batch`.
+- "spread" makes the last batch but one a sample shorter, if else a shard had none for the last.
+- "sticky" is `stick_to_shard`.
+"""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,12 +101,23 @@ class Cursor(ABC):
         self.ordering = ordering
         self.seed = self.first_seed = seed
         self.shard = [ordering.shard_id, ordering.num_shards]
-        self.pads = self.must_pad = ordering.pad_last_batch
-        """An iterator can make it pad, and then so does a checkpoint from that iterator."""
+        self.modes: frozenset[Mode] = frozenset()
+        self.required_modes: frozenset[Mode] = frozenset()
+        """The modes that this pipeline's iterator needs, whatever a loaded checkpoint says."""
+        self.lead = 0
+        """By how many samples `seek` has left this shard behind the count that ends loops."""
         self.sampling: Sampling | None = None
         self.epoch = 0
         self.offset = 0
         self._order = self._new_order()
+
+    @property
+    def pads(self) -> bool:
+        return self.ordering.pad_last_batch or "padded" in self.modes
+
+    def require(self, modes: frozenset[Mode]) -> None:
+        self.required_modes |= modes
+        self.modes |= modes
 
     def _new_order(self) -> Blocks | Lookahead:
         length, streams = self.ordering.shuffle_block_size, self.ordering.shuffle_streams
@@ -150,6 +169,20 @@ class Cursor(ABC):
                 rounds, distance = divmod(distance, cycle)
                 self.epoch += rounds * len(lengths)
         self.offset += distance
+        if distance > 0:
+            self.offset -= self.held_back(self.epoch, self.offset - stride, batch_size)
+
+    def held_back(self, epoch: int, offset: int, batch_size: int) -> int:
+        """By how much less than a whole step the batch at this place advances.
+
+        A spread cursor keeps one sample of each shard for the epoch's last step, if some shard
+        would have none there. The samples taken are still a prefix of the epoch's order.
+        """
+        if "spread" not in self.modes or not self.pads or batch_size == 1:
+            return 0
+        after, one_each = offset + self.step_size(batch_size), self.step_size(1)
+        is_thin = after < self.length(epoch) and after + one_each > self.common_length
+        return one_each if is_thin else 0
 
     def step_size(self, batch_size: int) -> int:
         """By how much a batch advances the offset."""
@@ -168,25 +201,43 @@ class Cursor(ABC):
     def jump(self, iteration: int, batch_size: int) -> None:
         """Go to where a run from the start stands before this batch."""
 
+    def loop_epoch(self, epoch: int, offset: int) -> int:
+        """The number of the `for` loop that takes the batch here. It is the same on all shards."""
+        return epoch
+
+    def align_loops(self, epoch: int, batch_size: int) -> None:
+        """After a seek into this epoch, let its loop end after as many steps on all shards."""
+        self.lead = 0
+
     def continues(self, state: dict[str, Any]) -> bool:
         """Whether this shard can go on from `state` with no item lost or repeated."""
         return True
 
     def state_dict(self) -> dict[str, Any]:
-        return {
+        state = {
             "epoch": self.epoch,
             "offset": self.offset,
             "seed": self.seed if self.ordering.shuffled else 0,
             "shard": self.shard,
-        } | ({"padded": True} if self.pads != self.ordering.pad_last_batch else {})
+        }
+        state |= dict.fromkeys(self.modes, True)
+        if isinstance(self.sampling, Weighted):
+            state["shuffles_from"] = self.sampling.shuffles_from
+        return state
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.epoch, self.offset, self.seed = state["epoch"], state["offset"], state["seed"]
-        self.pads = self.must_pad or state.get("padded", False)
+        self.modes = self.required_modes.union(filter(state.get, get_args(Mode)))
+        if isinstance(self.sampling, Weighted):
+            if "shuffles_from" in state:
+                self.sampling.shuffles_from = state["shuffles_from"]
+            else:
+                self.sampling.continue_format_1(self.epoch)
 
     def is_past_the_end(self, state: dict[str, Any]) -> bool:
         """Whether `state`, taken when the dataset was longer, lies beyond its epoch."""
         trial = copy.copy(self)
+        trial.sampling = None
         trial.load_state_dict(state)
         return trial.offset >= trial.length(trial.epoch)
 
@@ -200,11 +251,11 @@ class DealtCursor(Cursor):
     def _advance(self, batch_size: int) -> Draw:
         size, shards, epoch = self.size, self.ordering.num_shards, self.epoch
         positions = self.offset + self.ordering.shard_id + shards * np.arange(batch_size)
-        self.offset += batch_size * shards
+        self.offset += batch_size * shards - self.held_back(self.epoch, self.offset, batch_size)
         if self.pads:
-            epochs = np.full(batch_size, epoch)
-            padding = positions >= size
-            last_own = size - 1 - (size - 1 - positions[0]) % shards
+            epochs, end = np.full(batch_size, epoch), min(size, self.offset)
+            padding = positions >= end
+            last_own = end - 1 - (end - 1 - positions[0]) % shards
             places = np.where(padding, last_own if last_own >= 0 else size - 1, positions)
             if self.offset >= size:
                 self.epoch, self.offset = epoch + 1, 0
@@ -233,6 +284,8 @@ class DealtCursor(Cursor):
     def jump(self, iteration: int, batch_size: int) -> None:
         step, span = self._span(batch_size)
         self.epoch, self.offset = divmod(iteration * step, span)
+        if self.offset:
+            self.offset -= self.held_back(self.epoch, self.offset - step, batch_size)
 
 
 class ContiguousCursor(Cursor):
@@ -249,10 +302,14 @@ class ContiguousCursor(Cursor):
             )
         super().__init__(size, ordering, seed)
 
+    @property
+    def _sticks(self) -> bool:
+        return self.ordering.stick_to_shard or "sticky" in self.modes
+
     def _shard(self, epoch: int) -> tuple[int, int, int]:
         """The number, first item and length of the shard read in this epoch."""
         shards = self.ordering.num_shards
-        shard = (self.ordering.shard_id + (0 if self.ordering.stick_to_shard else epoch)) % shards
+        shard = (self.ordering.shard_id + (0 if self._sticks else epoch)) % shards
         start = shard * self.size // shards
         return shard, start, (shard + 1) * self.size // shards - start
 
@@ -269,16 +326,18 @@ class ContiguousCursor(Cursor):
             span = self.length(self.epoch)
             count = wanted if self.pads else min(wanted, span - self.offset)
             offsets = self.offset + np.arange(count)
-            padding = offsets >= length
-            places = np.minimum(offsets, length - 1)
+            held_back = self.held_back(self.epoch, self.offset, batch_size)
+            end = min(length, self.offset + count - held_back)
+            padding = offsets >= end
+            places = np.minimum(offsets, end - 1)
             if self.ordering.shuffled:
                 places = self._order.at(places, length, self.seed, self.epoch, shard)
             # Padding gets positions of its own, beyond the real ones and apart from other shards'.
-            beyond = self.size + shard + (offsets - length) * self.ordering.num_shards
+            beyond = self.size + shard + (offsets - end) * self.ordering.num_shards
             positions = np.where(padding, beyond, start + offsets)
             parts.append((start + places, np.full(count, self.epoch), positions, padding))
             wanted -= count
-            self.offset += count
+            self.offset += count - held_back
             if self.offset >= span:
                 self.epoch, self.offset = self.epoch + 1, 0
         indices, epochs, positions, padding = map(np.concatenate, zip(*parts, strict=True))
@@ -305,6 +364,34 @@ class ContiguousCursor(Cursor):
         self.epoch = rounds * len(spans)
         while self.offset >= (span := spans[self.epoch % len(spans)]):
             self.epoch, self.offset = self.epoch + 1, self.offset - span
+        self.lead = 0
+        if self.offset:
+            self.offset -= self.held_back(self.epoch, self.offset - batch_size, batch_size)
+
+    @property
+    def _drifts(self) -> bool:
+        """Whether the shards reach the ends of their epochs at different times."""
+        return not self.pads and self.size % self.ordering.num_shards != 0
+
+    def _loop_start(self, epoch: int) -> int:
+        """The number of samples after which every shard has finished the epochs before this one."""
+        shards = self.ordering.num_shards
+        return epoch * -(-self.size // shards) if self._sticks else -(-epoch * self.size // shards)
+
+    def loop_epoch(self, epoch: int, offset: int) -> int:
+        if not self._drifts:
+            return epoch
+        shards = self.ordering.num_shards
+        _, start, length = self._shard(0)
+        if self._sticks:
+            return (epoch * length + offset + self.lead) // self._loop_start(1)
+        before = (self.ordering.shard_id + epoch) * self.size // shards - start
+        return (before + offset + self.lead) * shards // self.size
+
+    def align_loops(self, epoch: int, batch_size: int) -> None:
+        if self._drifts:
+            own = self.first_iteration(epoch, batch_size) * batch_size
+            self.lead = _round_up(self._loop_start(epoch), batch_size) - own
 
     def continues(self, state: dict[str, Any]) -> bool:
         if state["shard"] == self.shard or state["epoch"] == state["offset"] == 0:
@@ -318,14 +405,19 @@ class ContiguousCursor(Cursor):
 class EndlessCursor(Cursor):
     """Numbers the samples of a pipeline that has no reader. Only a source can end its epoch."""
 
-    def __init__(self) -> None:
-        super().__init__(2**62, Ordering(), 0)
+    def __init__(self, shard_id: int = 0, num_shards: int = 1) -> None:
+        super().__init__(2**62, Ordering(shard_id=shard_id, num_shards=num_shards), 0)
+
+    def stand_in(self, draw: Draw, attempt: int) -> Draw:
+        first = draw.select([0], [True])
+        return replace(first, positions=first.positions + (attempt << 48))
 
     def _advance(self, batch_size: int) -> Draw:
-        positions = np.arange(self.offset, self.offset + batch_size)
+        indices = np.arange(self.offset, self.offset + batch_size)
+        positions = indices * self.ordering.num_shards + self.ordering.shard_id
         self.offset += batch_size
         epochs, padding = np.full(batch_size, self.epoch), np.zeros(batch_size, bool)
-        return Draw(positions, epochs, positions, padding, self.epoch, (self.epoch, self.offset))
+        return Draw(indices, epochs, positions, padding, self.epoch, (self.epoch, self.offset))
 
     def first_iteration(self, epoch: int, batch_size: int) -> int:
         return 0 if epoch == 0 else 2**62
@@ -334,12 +426,8 @@ class EndlessCursor(Cursor):
         self.offset = iteration * batch_size
 
 
-def make_cursor(dataset: Sized, ordering: Ordering, fallback_seed: int) -> Cursor:
-    """The cursor for a reader, whose own or whose pipeline's seed is `fallback_seed`."""
-    seed = ordering.shuffle_seed
-    if seed is None:
-        # Scripts often give each rank its own seed, but all shards must agree on one order.
-        seed = fallback_seed if ordering.num_shards == 1 else 0
+def make_cursor(dataset: Sized, ordering: Ordering, seed: int) -> Cursor:
+    """The cursor for a reader whose order has this seed."""
     # Checkpoints pin these two arguments, so a cursor never loads another kind's state.
     kind = DealtCursor if ordering.shuffled and not ordering.stick_to_shard else ContiguousCursor
     sampling = sampling_for(

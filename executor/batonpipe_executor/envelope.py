@@ -9,16 +9,18 @@ import hashlib
 import os
 import re
 import secrets
+import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, BinaryIO, TypeAlias
 
-from .remote import Remote
+from .remote import ABANDONED_SECONDS, Remote
 from .urls import is_url, location
 
 Options: TypeAlias = Mapping[str, Any] | None
 """What fsspec's file system gets, such as an endpoint and credentials."""
 
+_TEMPORARY = re.compile(r"\.(.+)\.[0-9a-f]{8}\.tmp", re.DOTALL)
 _HEADER = re.compile(rb"([1-9]\d{0,5}) ([1-9]\d{0,11}) ([0-9a-f]{64})\n")
 
 
@@ -104,6 +106,24 @@ def write_atomically(target: str | os.PathLike[str], data: bytes, options: Optio
             os.fsync(folder)
         finally:
             os.close(folder)
+    with contextlib.suppress(OSError):
+        _clear_litter(path)
+
+
+def _clear_litter(path: Path) -> None:
+    """Delete the temporary files that killed processes left beside this one.
+
+    Those of another name, such as an earlier step's, count only if they begin like our own.
+    """
+    for name in os.listdir(path.parent):
+        if found := _TEMPORARY.fullmatch(name):
+            with contextlib.suppress(OSError):
+                litter = path.with_name(name)
+                if litter.is_file() and litter.stat().st_mtime < time.time() - ABANDONED_SECONDS:
+                    with open(litter, "rb") as file:
+                        is_ours = found[1] == path.name[:100] or file.read(10) == b"batonpipe-"
+                    if is_ours:
+                        litter.unlink()
 
 
 def _write(file: BinaryIO, data: bytes) -> None:

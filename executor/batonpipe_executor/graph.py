@@ -49,9 +49,14 @@ class Node:
         return self.operator.count_outputs(self.constants)
 
     @property
-    def sources(self) -> list["Node"]:
+    def ports(self) -> list[Port]:
+        """All that it reads: its inputs, its varying arguments and its guard's condition."""
         condition = self.guard[:1] if self.guard else ()
-        return [port.node for port in (*self.inputs, *self.varying.values(), *condition)]
+        return [*self.inputs, *self.varying.values(), *condition]
+
+    @property
+    def sources(self) -> list["Node"]:
+        return [port.node for port in self.ports]
 
     @property
     def keeper(self) -> Any:
@@ -110,6 +115,11 @@ class Graph:
                 self.moved.add(node)
             if node.operator.moves_samples:
                 self._readers_of[node] = ()
+
+    def used_outputs(self, node: Node) -> set[int]:
+        """The numbers of the node's outputs that another node or the user reads."""
+        ports = [*self.outputs, *(port for each in self.nodes for port in each.ports)]
+        return {port.output for port in ports if port.node is node}
 
     def readers_of(self, node: Node) -> tuple[str, ...]:
         """The keys of the readers whose files this node works on, its first input's first."""

@@ -5,11 +5,13 @@ no failure or interrupt here can lose a batch or repeat one. What was pulled is 
 been delivered, which lets a failed iteration run again without asking the source twice.
 """
 
+import contextlib
+import itertools
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, wait
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
@@ -17,6 +19,8 @@ from .errors import CheckpointMismatchError, OperatorError, explain
 from .graph import Node
 from .settings import Settings
 from .source import Inbox, Pulled, Request, Source
+
+_MOST_DONORS = 32
 
 Mark: TypeAlias = dict[str, Any]
 """Where the sources stand, as checkpoints store it: `epoch`, `step`, and `states` by key."""
@@ -39,6 +43,14 @@ class Pull:
         failed = {row for result in self.results.values() for row in result.failures}
         return [row for row in range(self.size or 0) if row not in failed]
 
+    def with_sample_of(self, donor: "Pull", row: int) -> "Pull":
+        """This iteration's place in the run, with one sample of the donor as its only data."""
+        results = {
+            key: Pulled([each.with_data(each.arrays[row][None]) for each in batches or ()], state)
+            for key, (batches, state, _) in donor.results.items()
+        }
+        return replace(self, results=results)
+
 
 class _Start(NamedTuple):
     iteration: int
@@ -60,6 +72,8 @@ class Intake:
         self._calls: dict[str, Future[Any]] = {}
         self._inboxes = {k: source for k, source in sources.items() if isinstance(source, Inbox)}
         self.is_fed = bool(self._inboxes)
+        self.spare: Pull | None = None
+        """The last batch that had a good sample, kept where bad samples are survived."""
 
     def begin_at(self, iteration: int, mark: Mark) -> None:
         """Make this the place of the next iteration, and let go of all that does not follow it."""
@@ -87,12 +101,37 @@ class Intake:
             raise self._failures.pop(iteration)
         return self._pulls.get(iteration)
 
+    def stand_ins(self, iteration: int, streams: Mapping[str, int]) -> Iterator[Pull]:
+        """Candidates to take the place of this wholly bad batch, each of one other sample."""
+        own, donors = self._pulls[iteration], []
+        for donor in itertools.islice(self._neighbours(iteration, streams), _MOST_DONORS):
+            donors.append(donor)
+            yield from (own.with_sample_of(donor, row) for row in donor.good_rows[:1])
+        for donor in donors:
+            yield from (own.with_sample_of(donor, row) for row in donor.good_rows[1:])
+
+    def _neighbours(self, iteration: int, streams: Mapping[str, int]) -> Iterator[Pull]:
+        """Other batches of the epoch, those first that a restored run would find as well."""
+        own = self._pulls[iteration]
+        if all(source.is_indexed for source in self.sources.values()):
+            for distance, sign in itertools.product(range(1, _MOST_DONORS), (-1, 1)):
+                if (step := own.step + sign * distance) >= 0:
+                    with contextlib.suppress(OperatorError):
+                        yield self._ask_sources(iteration, own.after | {"step": step}, streams)
+            return
+        for later in range(iteration + 1, iteration + _MOST_DONORS):
+            pull = self.get(later, streams, is_due=False)
+            if pull is None or pull.size is None:
+                break
+            yield pull
+        if self.spare is not None:
+            yield self.spare
+
     def _pull(self, iteration: int, streams: Mapping[str, int], is_due: bool) -> Pull | None:
         start = self._start
         before = start.mark if iteration == start.iteration else self._pulls[iteration - 1].after
-        epoch, step, states = before["epoch"], before["step"], before["states"]
         for key, inbox in self._inboxes.items():
-            if not inbox.has(states[key], is_due, self._settings.timeout):
+            if not inbox.has(before["states"][key], is_due, self._settings.timeout):
                 if not is_due:
                     return None
                 if inbox.is_closed:
@@ -101,6 +140,10 @@ class Intake:
                     f"{self._nodes[key]} has no data for iteration {iteration}. "
                     "Call feed_input() before each run(), or give it a source."
                 )
+        return self._ask_sources(iteration, before, streams)
+
+    def _ask_sources(self, iteration: int, before: Mark, streams: Mapping[str, int]) -> Pull:
+        epoch, step, states = before["epoch"], before["step"], before["states"]
         results, spans = {}, {}
         for key, source in self.sources.items():
             call = partial(source.pull, Request(epoch, step, streams[key]), states[key])
@@ -181,4 +224,16 @@ class Intake:
                     raise CheckpointMismatchError(f"{problem}: {explain(error)}") from error
                 states[key] = self._first[key]
                 notes.append(f"{problem}, and starts over")
+        self.spare = self._batch_before(wanted)
         return wanted | {"states": states}, notes
+
+    def _batch_before(self, mark: Mark) -> Pull | None:
+        """The batch that led to this mark, if all sources came across it on their way there."""
+        results = {
+            key: Pulled(getattr(source, "last_batches", None), {})
+            for key, source in self.sources.items()
+        }
+        sizes = {result.size for result in results.values()}
+        if len(sizes) > 1 or None in sizes:
+            return None
+        return Pull(mark["epoch"], mark["step"], sizes.pop(), results, mark, {})

@@ -32,7 +32,8 @@ class Dataset(Protocol):
     """What a reader's class provides. The engine adds order, shards and state.
 
     It may also have `close()`; `is_slow`, which says that loading an item is mostly waiting;
-    `mixture`, the lengths and weights of its consecutive parts; and what `Foresight` uses.
+    `mixture`, the lengths and weights of its consecutive parts; what `Foresight` uses; and
+    `evidence()`, which gives an `Evidence`.
     """
 
     def __len__(self) -> int: ...
@@ -92,6 +93,8 @@ class Operator:
     """From its arguments: whether it needs one call at a time, in the order of the samples."""
     keeper: Callable[[Mapping[str, Any]], Any] | None = None
     """From its arguments: the user's object whose state belongs in checkpoints, or None."""
+    declared_shard: Callable[[Mapping[str, Any]], tuple[int, int] | None] | None = None
+    """From a source's arguments: the `shard_id` and `num_shards` that it declares, or None."""
     shortcut: Callable[[Any], Any] | None = None
     """A rule: for a chain of steps that starts with this one, a `Shortcut` or None."""
     pointwise: Callable[[Mapping[str, Any], DType], Callable[[Array], Array]] | None = None

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 from . import restoring
 from .airspace import Airspace, OverdueError
 from .checkpoint import Checkpoint, contents, freeze, writable
+from .cursors import Mode
 from .errors import CheckpointError
 from .flight import Runtime
 from .intake import Intake, Mark
@@ -49,6 +50,12 @@ class PlaceKeeper:
     def epoch(self) -> int:
         return self.place.cursors[self.state.leader][0]
 
+    @property
+    def loop_epoch(self) -> int:
+        """The number of the `for` loop that takes the next batch, which all ranks agree on."""
+        leader = self.state.leader
+        return self.state.cursors[leader].loop_epoch(*self.place.cursors[leader])
+
     # Moving
 
     def restore(self, checkpoint: Checkpoint, strict: bool = True) -> list[str]:
@@ -58,16 +65,18 @@ class PlaceKeeper:
         """
 
         def move() -> list[str]:
-            body, notes = restoring.adapt(self.state, contents(checkpoint), strict)
             mark = self.place.mark
             if mark is not None:
                 self._intake.begin_at(self.place.iteration, mark)
+            self.state.find_process()
+            body, notes = restoring.adapt(self.state, contents(checkpoint), strict)
             # Where the sources need not move, what they have already given stays good.
             if mark and (mark != body["sources"] or self.state.streams != body["seeds"]):
                 mark, more = self._intake.seek(body["sources"], strict)
                 notes += more
             self._discard_flights()
             self.state.load(body)
+            self.state.cursors[self.state.leader].lead = 0
             self._stand_at(checkpoint.iteration, mark, body.get("skipped", 0))
             return notes
 
@@ -76,14 +85,16 @@ class PlaceKeeper:
     def seek(self, epoch: int, step: int) -> None:
         """Go to where a run from the start stands before this step of this epoch."""
         if self.state.sources:  # The lengths of their epochs are unknown, so the index runs on.
-            return self.jump(self.place.iteration, {"epoch": epoch, "step": step})
+            return self.jump(self.place.iteration, epoch, step)
         cursor, size = self.state.cursors[self.state.leader], self.state.batch_size
         first = cursor.first_iteration(epoch, size)
         if step >= (steps := cursor.first_iteration(epoch + 1, size) - first):
             raise ValueError(f"Epoch {epoch} has no step {step}: it has {steps}, counted from 0.")
-        return self.jump(first + step)
+        return self.jump(first + step, epoch, step)
 
-    def jump(self, iteration: int, where: Mapping[str, int] | None = None) -> None:
+    def jump(self, iteration: int, epoch: int | None = None, step: int = 0) -> None:
+        """Go to where a run from the start stands before this iteration, in this epoch if given."""
+
         def move() -> None:
             if node := self.state.obstacle_to_seeking():
                 raise CheckpointError(
@@ -94,7 +105,10 @@ class PlaceKeeper:
             self._discard_flights()
             for cursor in self.state.cursors.values():
                 cursor.jump(iteration, self.state.batch_size)
-            self._stand_at(iteration, mark and {**mark, **(where or {})}, self.place.skipped)
+            if epoch is not None:
+                self.state.cursors[self.state.leader].align_loops(epoch, self.state.batch_size)
+                mark = mark and mark | {"epoch": epoch, "step": step}
+            self._stand_at(iteration, mark, self.place.skipped)
 
         self._exclusively(move)
 
@@ -107,7 +121,7 @@ class PlaceKeeper:
             for key, cursor in self.state.cursors.items():
                 cursor.epoch, cursor.offset = place.cursors[key]
                 cursor.skip(steps, self.state.batch_size)
-            self._stand_at(place.iteration + steps, None, place.skipped)
+            self._stand_at(place.iteration + steps, None, place.skipped, place.unreported)
 
         self._exclusively(move)
 
@@ -126,18 +140,42 @@ class PlaceKeeper:
 
         return bool(self.state.sources) and self._exclusively(move)
 
-    def pad_epochs(self, keys: Collection[str]) -> None:
-        """Make these readers behave as with `pad_last_batch`, which the graph does not record."""
+    def require_modes(self, keys: Collection[str], modes: frozenset[Mode]) -> None:
+        """Switch these modes on in these readers' cursors, for good."""
 
         def change() -> None:
-            self._derailed |= bool(self._air.flights)
-            self._recover()
             for key in keys:
-                self.state.cursors[key].pads = self.state.cursors[key].must_pad = True
-            place = self.place
-            self._stand_at(place.iteration, place.mark, place.skipped, place.unreported)
+                self.state.cursors[key].require(modes)
 
-        self._exclusively(change)
+        if any(modes - self.state.cursors[key].required_modes for key in keys):
+            self._change_cursors(change, self.place.mark)
+
+    def begin_epoch(self, keys: Collection[str], epoch: int) -> None:
+        """Put these cursors at the start of this epoch, and leave all other state as it is."""
+
+        def change() -> None:
+            for cursor in map(self.state.cursors.__getitem__, keys):
+                cursor.epoch, cursor.offset, cursor.lead = epoch, 0, 0
+
+        mark = self.place.mark
+        if mark is not None and not mark["step"]:
+            mark = mark | {"epoch": epoch}
+        self._change_cursors(change, mark)
+
+    def _change_cursors(self, change: Callable[[], None], mark: Mark | None) -> None:
+        def move() -> None:
+            place = self.place
+            if place.checkpoint is None and not self.state.keepers and not self._derailed:
+                self._discard_flights()  # The cursors are all that has run ahead.
+                for key, cursor in self.state.cursors.items():
+                    cursor.epoch, cursor.offset = place.cursors[key]
+            else:
+                self._derailed |= bool(self._air.flights)
+                self._recover()
+            change()
+            self._stand_at(place.iteration, mark, place.skipped, place.unreported)
+
+        self._exclusively(move)
 
     def lend_state(self, borrower: Callable[[], T]) -> T:
         """Let another executor move the state about. The next iteration goes back to `place`."""

@@ -9,7 +9,8 @@ from .checkpoint import Checkpoint, PathLike
 from .forms import Maybe, has_form
 from .urls import shown
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Version 2 differs from version 1 only in the version of the checkpoints that it holds."""
 MAX_BYTES = 1 << 30
 
 SHARED = ("batch_size", "graph", "datasets")

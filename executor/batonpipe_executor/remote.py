@@ -4,9 +4,12 @@ Only `FileNotFoundError` blames the data. Whatever else outlasts the retries is 
 which `on_error` never takes for a bad sample.
 """
 
+import contextlib
 import errno
+import glob
 import random
 import threading
+import time
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -19,6 +22,9 @@ T = TypeVar("T")
 
 PAUSES = (0.05, 0.1, 0.2, 0.4, 0.8, 1.6, 3.2, 6.4)
 """The longest wait in seconds before each further attempt."""
+
+ABANDONED_SECONDS = 600
+"""A temporary file of this age belongs to no save that is still under way."""
 
 _jitter = random.SystemRandom()  # The global generator is the user's.
 
@@ -116,6 +122,14 @@ class Remote:
     def info(self, url: str) -> dict[str, Any]:
         return self.call(url, "read", _fresh_info)
 
+    def size_if_known(self, url: str) -> int | None:
+        """Ask once, for a caller who can do without the answer."""
+        try:
+            size: int | None = _fresh_info(*self._locate(url)).get("size")
+        except Exception:
+            return None
+        return size
+
     def write(self, url: str, data: bytes) -> None:
         """An object store shows all of an upload or none of it. Elsewhere, a rename does that."""
 
@@ -126,6 +140,10 @@ class Remote:
             else:
                 system.pipe_file(partial := f"{path}.{_jitter.getrandbits(32):08x}.tmp", data)
                 system.mv(partial, path)
+                with contextlib.suppress(OSError, NotImplementedError):
+                    for litter in system.glob(f"{glob.escape(path)}.{'[0-9a-f]' * 8}.tmp"):
+                        if system.modified(litter).timestamp() < time.time() - ABANDONED_SECONDS:
+                            system.rm_file(litter)
 
         try:
             self.call(url, "written", put)

@@ -70,13 +70,17 @@ def replay(
 
     def run() -> Replay:
         twin = Executor(plan, state, settings, gpu.device if gpu else None, owner.present)
-        twin.watch = watch
+        twin.watch, twin.keeps_steps = watch, owner.keeps_steps
+        topology = state.topology
         try:
+            # This process stands in for the one that took the checkpoint, whatever its own rank.
+            then = topology.of_checkpoint(contents(start), topology.readers)
+            state.topology = replace(topology, process=then.process)
             twin.restore(start)
             if not (state.keepers or state.sources):
                 twin.skip(index - start.iteration)
             iteration = None
-            while iteration is None or iteration.index < index:
+            while twin.place.iteration <= index:
                 try:
                     iteration = twin.next()
                 except StopIteration:
@@ -84,8 +88,9 @@ def replay(
                         raise CheckpointError(f"The sources end before batch {index}.") from None
                     twin.reset()
         finally:
+            state.topology = topology
             twin.give_state_back()
-        if iteration.index != index:
+        if iteration is None:
             raise CheckpointError(f"Iteration {index} gave no batch, as all its samples were bad.")
         if recorded:
             _compare(owner, iteration, recorded, twin.recorder.entries[-1].digests)

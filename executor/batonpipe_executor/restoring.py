@@ -1,12 +1,16 @@
 """Compares a checkpoint with a pipeline, and works out what of it can be carried over."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from .cursors import Cursor
 from .errors import CheckpointMismatchError
+from .evidence import contradictions
 from .fingerprint import differences
 from .graph import Node
+from .source import Inbox
 from .state import NO_READER, State
+from .topology import Shard, Topology
 
 _ORDER_ARGUMENTS = (
     "random_shuffle",
@@ -15,6 +19,7 @@ _ORDER_ARGUMENTS = (
     "shuffle_block_size",
     "shuffle_streams",
 )
+_SAMPLING_ARGUMENTS = ("weights", "sample_weights", "samples_per_epoch")
 
 
 class Mismatch(NamedTuple):
@@ -47,23 +52,44 @@ def adapt(state: State, body: dict[str, Any], strict: bool) -> tuple[dict[str, A
         problem = f'"{key}" has a state in this checkpoint, and takes none now'
         found.append(Mismatch(problem, "Undo the change to it", "that state is dropped"))
 
-    shards = {key: cursor["shard"] for key, cursor in cursors.items()}
-    is_own = all(state.cursors[key].shard == shard for key, shard in shards.items())
-    if not is_own or body["batch_size"] != state.batch_size:
-        found += _inelastic(state, body, shards)
+    leader = cursors[state.leader]
+    mark = body.get("sources") or {"epoch": leader["epoch"], "step": 0, "states": {}}
+    now = state.topology
+    was = now.of_checkpoint(body, {key: Shard(*cursors[key]["shard"]) for key in state.datasets})
+    found += _inelastic(state, was, mark)
+    found += _fed_on_demand(state, mark)
     if found and strict:
         problem, remedy, outcome = found[0]
         raise CheckpointMismatchError(f"{problem}. {remedy}; or pass strict=False, and {outcome}.")
 
-    # Another shard's checkpoint must not give its seeds to a rank that was given its own.
     seeds = {key: body["seeds"].get(key, own) for key, own in state.streams.items()}
-    seeds |= {} if is_own else state.chosen_streams
-    leader = cursors[state.leader]
-    mark = body.get("sources") or {"epoch": leader["epoch"], "step": 0, "states": {}}
+    if _is_anothers(state, was):
+        # Ranks that had seeds of their own must not all go on with those of one rank. Where the
+        # positions differ between ranks, a seed that the user left open can safely be shared.
+        has_own_positions = state.cursors[state.leader].shard[1] > 1 or now.is_alone
+        seeds |= state.chosen_streams if has_own_positions else state.first_streams
+        for key, shard in now.readers.items():
+            if shard.of == was.readers[key].of == 1:
+                cursors[key] = cursors[key] | {"seed": state.cursors[key].first_seed}
     if body["batch_size"] != state.batch_size:
         mark = mark | {"step": mark["step"] * body["batch_size"] // state.batch_size}
     adapted = body | {"cursors": cursors, "states": states, "seeds": seeds, "sources": mark}
     return adapted, [f"{problem}; {outcome}" for problem, _, outcome in found]
+
+
+def _has_moved(state: State, was: Topology) -> bool:
+    """Whether a reader or a source has another shard than it had."""
+    now = state.topology
+    sources_moved = any(was.source_shard(key) != now.source_shard(key) for key in state.sources)
+    return was.readers != now.readers or sources_moved
+
+
+def _is_anothers(state: State, was: Topology) -> bool:
+    """Whether another shard took the checkpoint or, without shards, another rank of such a job."""
+    now = state.topology
+    is_same_job = was.process.world_size == now.process.world_size
+    is_peer = now.stated_shard is None and is_same_job and was.process.rank != now.process.rank
+    return is_peer or _has_moved(state, was)
 
 
 def _cursor(state: State, body: dict[str, Any], key: str, found: list[Mismatch]) -> dict[str, Any]:
@@ -80,17 +106,17 @@ def _cursor(state: State, body: dict[str, Any], key: str, found: list[Mismatch])
         return place
 
     then, now = body["datasets"][stored], state.identity["datasets"][key]
-    if then != now:
-        change = (
-            f"had {then['size']:,} samples when this checkpoint was taken, "
-            f"and has {now['size']:,} now"
-            if then["size"] != now["size"]
-            else "lists other names or labels, or in another order, than in this checkpoint"
-        )
-        outcome = "it continues at the same position, so this epoch may miss or repeat samples"
-        found.append(Mismatch(f'"{key}" {change}', "Restore the dataset", outcome))
     before = body["graph"]["operators"].get(stored, {}).get("arguments", {})
     after = state.identity["graph"]["operators"][key]["arguments"]
+    if change := next(_dataset_changes(then, now), None):
+        outcome = "it continues at the same position, so this epoch may miss or repeat samples"
+        found.append(Mismatch(f'"{key}" {change}', "Restore the dataset", outcome))
+    if changed := [name for name in _SAMPLING_ARGUMENTS if before.get(name) != after.get(name)]:
+        outcome = (
+            "it continues where a run with the new value would stand, so it may repeat samples "
+            "that this run has seen, and miss others"
+        )
+        found.append(Mismatch(f'{changed[0]} of "{key}" has changed', "Undo the change", outcome))
     again = "it starts its epoch again"
     if any(before.get(name) != after.get(name) for name in _ORDER_ARGUMENTS):
         found.append(Mismatch(f'"{key}" has another kind of order', "Undo the change", again))
@@ -112,35 +138,82 @@ def _cursor(state: State, body: dict[str, Any], key: str, found: list[Mismatch])
     return place
 
 
+def _dataset_changes(then: dict[str, Any], now: dict[str, Any]) -> Iterator[str]:
+    if then["size"] != now["size"]:
+        yield (
+            f"had {then['size']:,} samples when this checkpoint was taken, "
+            f"and has {now['size']:,} now"
+        )
+    if then["sha256"] != now["sha256"]:
+        yield "lists other names or labels, or in another order, than in this checkpoint"
+    yield from contradictions(then, now)
+
+
 def _start_of(epoch: int, cursor: Cursor) -> dict[str, Any]:
-    return {"epoch": epoch, "offset": 0, "seed": cursor.first_seed, "shard": cursor.shard}
+    place = {"epoch": epoch, "offset": 0, "seed": cursor.first_seed, "shard": cursor.shard}
+    return place | {"shuffles_from": 0}
 
 
-def _inelastic(state: State, body: dict[str, Any], shards: dict[str, list[int]]) -> list[Mismatch]:
-    """The operators that cannot follow to this other shard or batch size."""
-    batches_differ = body["batch_size"] != state.batch_size or any(
-        shard[1] != state.cursors[key].shard[1] for key, shard in shards.items()
-    )
-    shard, count = shards[state.leader]
-    taken = f"batch size {body['batch_size']}" + (f" on {count} shards" if count > 1 else "")
+def _fed_on_demand(state: State, mark: dict[str, Any]) -> Iterator[Mismatch]:
+    """The sources whose data comes from a method that cannot be told where to continue."""
+    for key, source in state.sources.items():
+        taken = mark["states"].get(key, {}).get("taken", 0)
+        if isinstance(source, Inbox) and source.is_fed_on_demand and taken != source.delivered:
+            yield Mismatch(
+                f"{state.nodes[key]} is fed by iter_setup(), which has given {source.delivered:,} "
+                f"batches and cannot be taken to the checkpoint's {taken:,}",
+                "Pass the data as the source of external_source, which resumes",
+                "it is up to iter_setup() to feed the right batch",
+            )
+
+
+def _inelastic(state: State, was: Topology, mark: dict[str, Any]) -> Iterator[Mismatch]:
+    """The operators that cannot follow from that topology to the pipeline's."""
+    now = state.topology
+    resharded = [key for key, shard in now.readers.items() if shard.of != was.readers[key].of]
+    batches_differ = was.batch_size != now.batch_size or bool(resharded)
+    shard = was.stated_shard or Shard(*was.process if state.sources else ())
+    taken = f"batch size {was.batch_size}" + (f" on {shard.of} shards" if shard.of > 1 else "")
 
     def mismatch(node: Node, why: str, outcome: str, own_shard: bool = False) -> Mismatch:
-        where = f", as shard {shard}" if own_shard and count > 1 else ""
+        where = f", as shard {shard.id}" if own_shard and shard.of > 1 else ""
         return Mismatch(f"{node} {why}", f"Restore with {taken}{where}", outcome)
 
-    why = "is stateful, and its state cannot move to another shard or batch size"
-    found = [mismatch(node, why, "it takes it anyway", True) for node in state.keepers.values()]
+    stateful = "is stateful, and its state cannot move to another shard or batch size"
+    if batches_differ or _has_moved(state, was):
+        for node in state.keepers.values():
+            yield mismatch(node, stateful, "it takes it anyway", own_shard=True)
+
     for key, source in state.sources.items():
-        if not source.is_indexed:
-            found.append(mismatch(state.nodes[key], why, "it takes it anyway", True))
-        elif batches_differ:
+        node, old, new = state.nodes[key], was.source_shard(key), now.source_shard(key)
+        is_guessed = key not in now.declared and not (now.stated_shard or was.stated_shard)
+        # At the start of an epoch, an indexed source has no samples to lose.
+        is_free = mark["step"] == 0 and (source.is_indexed or mark["epoch"] == 0)
+        if batches_differ and source.is_indexed:
             counts = "counts in batches, and these have another size or number of shards now"
-            found.append(mismatch(state.nodes[key], counts, "it continues at or before its place"))
-    for node in state.nodes.values():
-        if batches_differ and node.mixes_samples:
+            yield mismatch(node, counts, "it continues at or before its place")
+        elif batches_differ or (old != new and not source.is_indexed and not is_guessed):
+            yield mismatch(node, stateful, "it takes it anyway", own_shard=True)
+        elif (old.of != new.of and not is_free) or (old != new and source.loads_state):
+            problem = f"{node} was shard {old.id} of {old.of}, and is shard {new.id} of {new.of}"
+            remedy = f"Restore each rank's own checkpoint on {old.of} ranks"
+            if is_guessed:
+                problem += " now, to judge by the ranks of the two jobs"
+                remedy += ". If the source does not shard itself, always pass it num_shards=1"
+            yield Mismatch(problem, remedy, "it takes that place, and may miss or repeat samples")
+
+    for key in sorted(now.readers.keys() - resharded) if resharded else ():
+        problem = f'keeps its number of shards while "{resharded[0]}" gets another'
+        yield Mismatch(
+            f"{state.nodes[key]} {problem}, so their samples would be paired otherwise",
+            f"Restore with {taken}. To reshard, give all readers the same shard_id and num_shards",
+            "it continues from its own place",
+        )
+
+    for node in state.nodes.values() if batches_differ else ():
+        if node.mixes_samples:
             mixes = (
                 "sees whole batches, so its results depend on the batch size and the number of "
                 "shards (unless it is declared independent=True)"
             )
-            found.append(mismatch(node, mixes, "it gets the new batches"))
-    return found
+            yield mismatch(node, mixes, "it gets the new batches")

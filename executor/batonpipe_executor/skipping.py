@@ -9,7 +9,14 @@ from dataclasses import dataclass
 from .errors import OperatorError
 
 _log = logging.getLogger("batonpipe")
-_MACHINE_ERRORS = MemoryError, ConnectionError, TimeoutError, ChildProcessError, socket.gaierror
+_MACHINE_ERRORS = (
+    MemoryError,
+    ConnectionError,
+    TimeoutError,
+    ChildProcessError,
+    ImportError,
+    socket.gaierror,
+)
 _MACHINE_CODES = [
     code
     for code, name in errno.errorcode.items()

@@ -39,6 +39,8 @@ class Source(Protocol):
     """Whether a batch depends on its request alone."""
     has_epochs: bool
     """Whether it is meant to end, and to go on after a reset."""
+    loads_state: bool
+    """Whether it continues from a state that the user's object gave, which cannot be checked."""
 
     def pull(self, request: Request, state: SourceState) -> Pulled:
         """The batch that follows `state`, wherever the source stands."""
@@ -53,14 +55,14 @@ class Inbox:
     """Batches that the user feeds, from any thread. Each stays until it has been delivered."""
 
     sample: int | None = None
-    is_indexed = has_epochs = False
+    is_indexed = has_epochs = loads_state = is_fed_on_demand = False
 
     def __init__(self, blocking: bool, repeat_last: bool) -> None:
         self.first_state: SourceState = {"form": "fed", "taken": 0}
         self._blocking = blocking
         self._repeat_last = repeat_last
         self._batches: deque[Sequence[Batch]] = deque()
-        self._released = 0
+        self.delivered = 0
         self._last: Sequence[Batch] | None = None
         self._arrival = threading.Condition()
         self.is_closed = False
@@ -74,7 +76,7 @@ class Inbox:
         """Whether `pull` can answer. Only a batch that is due is waited for, or repeated."""
 
         def arrived() -> bool:
-            return bool(state["taken"] - self._released < len(self._batches))
+            return bool(state["taken"] - self.delivered < len(self._batches))
 
         with self._arrival:
             if is_due and not arrived():
@@ -86,11 +88,11 @@ class Inbox:
 
     def pull(self, request: Request, state: SourceState) -> Pulled:
         taken = state["taken"]
-        return Pulled(self._batches[taken - self._released], state | {"taken": taken + 1})
+        return Pulled(self._batches[taken - self.delivered], state | {"taken": taken + 1})
 
     def release(self, state: SourceState) -> None:
-        while self._released < state["taken"]:
-            self._last, self._released = self._batches[0], self._released + 1
+        while self.delivered < state["taken"]:
+            self._last, self.delivered = self._batches[0], self.delivered + 1
             del self._batches[0]
 
     def drop(self) -> None:
@@ -104,9 +106,9 @@ class Inbox:
     def rebase(self, state: SourceState) -> None:
         """After a jump, what was fed to follow the old place would be the wrong data."""
         with self._arrival:
-            if self._released != state["taken"] and self._last is not None:
+            if self.delivered != state["taken"] and self._last is not None:
                 self._batches.clear()
-            self._released = state["taken"]
+            self.delivered = state["taken"]
 
     def close(self) -> None:
         with self._arrival:

@@ -89,9 +89,6 @@ def _take_sources(flight: Flight, pull: Pull) -> None:
     state = flight.runtime.state
     for step in flight.runtime.plan.sources:
         batches, _, failures = pull.results[step.key]
-        if flight.stand_in is not None and batches:
-            row = pull.good_rows[flight.stand_in % len(pull.good_rows)]
-            batches, failures = [b.with_data(b.arrays[row][None], b.layout) for b in batches], {}
         if state.datasets and pull.size != state.batch_size:
             problem = f"it gave {pull.size} samples beside a reader's {state.batch_size}."
             raise flight.error(step.node, None, ValueError(f"{problem} Give full batches."))

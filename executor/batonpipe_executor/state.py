@@ -1,7 +1,8 @@
 """Everything that a pipeline remembers between batches, into and out of a checkpoint."""
 
-from collections.abc import Callable
-from dataclasses import fields
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -9,13 +10,17 @@ from . import plain
 from .checkpoint import Checkpoint, writable
 from .cursors import Cursor, EndlessCursor, Ordering, make_cursor
 from .errors import CheckpointError, OperatorError, explain
+from .evidence import Evidence
 from .fingerprint import describe_graph
 from .foresight import Foresight
 from .graph import Graph, Node
+from .launcher import Process, find_process
 from .operator import Dataset, Kind
+from .order_seeds import choose_order_seeds
 from .random import derive_key
 from .settings import Settings
 from .source import Source
+from .topology import Shard, Topology
 
 NO_READER = ""
 """The key of the cursor that numbers samples where there is no reader."""
@@ -30,12 +35,14 @@ class State:
         self.nodes = {graph.keys[node]: node for node in graph.nodes}
         self.datasets: dict[str, Dataset] = {}
         self.sources: dict[str, Source] = {}
-        self.cursors: dict[str, Cursor] = {} if graph.readers else {NO_READER: EndlessCursor()}
+        self.cursors: dict[str, Cursor] = {}
         self.foresights: dict[str, Foresight] = {}
         self.instances: dict[str, Any] = {}
         self.streams: dict[str, int] = {}
         self.chosen_streams: dict[str, int] = {}
         """The streams that follow from a seed that the user gave."""
+        self._orderings: dict[Node, Ordering] = {}
+        self._declared: dict[str, Shard] = {}
         for key, node in self.nodes.items():
             if node.operator.is_random:
                 own = node.seed is not None
@@ -43,35 +50,67 @@ class State:
                 self.streams[key] = derive_key(*parts)
                 if own or settings.seed_is_given:
                     self.chosen_streams[key] = self.streams[key]
-            try:
+            with self._starting(node):
                 self._construct(node, key, settings)
-            except Exception as error:
-                self.close()
-                raise OperatorError(f"{node} cannot start: {explain(error)}", key) from error
+        self.first_streams = self.streams
+        self.warnings = self._make_cursors(settings.seed)
+        """What the user should know about the readers' orders."""
         self.keepers = {key: self.nodes[key] for key in self.instances}
         """The nodes that have an object with a state."""
         self.leader = next(iter(self.cursors))
         """The key of the cursor that defines epochs and positions."""
+        readers = {key: Shard(*self.cursors[key].shard) for key in self.datasets}
+        self.topology = Topology(self.batch_size, readers, self._declared, Process(0, 1))
+        self.find_process()
         self.first_states: dict[str, Any] = {}
         if settings.keeps_checkpoints:
             self._for_instances("save", lambda key: self._save(self.first_states, key))
 
+    @contextmanager
+    def _starting(self, node: Node) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self.close()
+            message = f"{node} cannot start: {explain(error)}"
+            raise OperatorError(message, self._graph.keys[node]) from error
+
     def _construct(self, node: Node, key: str, settings: Settings) -> None:
-        kind = node.operator.kind
-        if kind is Kind.READER:
+        operator = node.operator
+        if operator.kind is Kind.READER:
             given = node.constructor_arguments(settings)
             shared = {f.name: given.pop(f.name) for f in fields(Ordering) if f.name in given}
-            ordering = Ordering(**shared)
-            dataset = self.datasets[key] = node.operator.implementation(**given)
-            seed = settings.seed if node.seed is None else node.seed
-            self.cursors[key] = make_cursor(dataset, ordering, seed)
-            if getattr(dataset, "foresight", 0):
-                self.foresights[key] = Foresight(dataset, self.cursors[key], self.batch_size)
-        elif kind in (Kind.STATEFUL, Kind.SOURCE):
-            made = self.sources if kind is Kind.SOURCE else self.instances
-            made[key] = node.operator.implementation(**node.constructor_arguments(settings))
+            self._orderings[node] = Ordering(**shared)
+            self.datasets[key] = operator.implementation(**given)
+        elif operator.kind in (Kind.STATEFUL, Kind.SOURCE):
+            made = self.sources if operator.kind is Kind.SOURCE else self.instances
+            made[key] = operator.implementation(**node.constructor_arguments(settings))
+            if operator.declared_shard and (shard := operator.declared_shard(node.constants)):
+                self._declared[key] = Shard(*shard)
         elif node.keeper is not None:
             self.instances[key] = node.keeper
+
+    def _make_cursors(self, seed: int) -> list[str]:
+        keys, orderings = self._graph.keys, self._orderings
+        if not orderings:
+            shard = next((each for each in self._declared.values() if each.of > 1), Shard())
+            self.cursors[NO_READER] = EndlessCursor(*shard)
+            return []
+        with self._starting(self._graph.readers[0]):
+            lengths = {node: len(self.datasets[keys[node]]) for node in orderings}
+            seeds = choose_order_seeds(self._graph, orderings, lengths, seed)
+        for node, ordering in orderings.items():
+            key, dataset = keys[node], self.datasets[keys[node]]
+            with self._starting(node):
+                self.cursors[key] = make_cursor(dataset, ordering, seeds.by_reader[node])
+                if getattr(dataset, "foresight", 0):
+                    self.foresights[key] = Foresight(dataset, self.cursors[key], self.batch_size)
+        return seeds.warnings
+
+    def find_process(self) -> None:
+        """Look for a distributed job, which may have started since the pipeline was built."""
+        if self.topology.process.world_size == 1 and (process := find_process()):
+            self.topology = replace(self.topology, process=process)
 
     def close(self) -> None:
         """End the processes that readers and sources have started."""
@@ -82,6 +121,7 @@ class State:
     def identity(self) -> dict[str, Any]:
         datasets = {
             key: {"size": len(dataset), "sha256": dataset.fingerprint()}
+            | getattr(dataset, "evidence", Evidence)().to_checkpoint()
             for key, dataset in self.datasets.items()
         }
         graph = describe_graph(self._graph)
@@ -90,6 +130,7 @@ class State:
     def blank_checkpoint(self, iteration: int, mark: dict[str, Any] | None) -> Checkpoint:
         """A checkpoint with empty slots, for the stages of one iteration to fill."""
         slots = {"iteration": iteration, "seeds": self.streams, "cursors": {}, "states": {}}
+        slots |= self.topology.to_checkpoint()
         return Checkpoint(self.identity | slots | ({"sources": mark} if self.sources else {}))
 
     def follow_sources(self, epoch: int, step: int) -> None:

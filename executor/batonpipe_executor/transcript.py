@@ -16,6 +16,7 @@ from . import urls
 from .checkpoint import Checkpoint, contents
 from .cursors import DealtCursor
 from .flight import Runtime
+from .launcher import find_process, find_rank
 from .recorder import Entry, Recorder
 from .recording import SHARED, Recording, RecordingError
 from .state import State
@@ -46,9 +47,10 @@ def transcribe(runtime: Runtime, recorder: Recorder, in_full: bool = True) -> Re
     if (failed := recorder.failure) is not None:
         failure = {"index": failed.iteration, "message": failed.message, "source": failed.source}
         failure |= {"operator": failed.operator, "before": number(failed.before)}
+    process = find_process()
     body = {
-        "rank": _of_job("RANK", "SLURM_PROCID"),
-        "world": _of_job("WORLD_SIZE", "SLURM_NTASKS"),
+        "rank": find_rank(),
+        "world": process.world_size if process else None,
         "threads": settings.threads,
         "workers": runtime.crew.size if runtime.crew else 0,
         "clock": time.time() - time.perf_counter(),
@@ -79,11 +81,6 @@ def transcribe(runtime: Runtime, recorder: Recorder, in_full: bool = True) -> Re
         "failure": failure,
     }
     return Recording(body | (state.identity if in_full else {}))
-
-
-def _of_job(*variables: str) -> int | None:
-    values = (os.environ.get(name, "") for name in variables)
-    return next((int(value) for value in values if value.isdecimal()), None)
 
 
 def _iteration(state: State, entry: Entry, in_full: bool) -> dict[str, Any]:
@@ -151,7 +148,7 @@ def _plain(value: Any, depth: int) -> Any:
 
 def file_name() -> str:
     """For one pipeline's recording in a folder that other pipelines and ranks share."""
-    rank = _of_job("RANK", "SLURM_PROCID")
+    rank = find_rank()
     prefix = "" if rank is None else f"rank{rank}-"
     return f"{prefix}{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(3)}.recording"
 

@@ -16,6 +16,11 @@ _USER = re.compile(
 # Without an equals sign, a question mark may be a wildcard, unless a long token follows it.
 _QUERY = re.compile(r"\?(?:[^\s'\"]*=[^\s'\"]*|[\w%+-]{16,}(?![^\s'\"]))")
 _SECRET_NAME = re.compile("key|secret|token|pass|credential|auth|sig|connection_string", re.I)
+_SIGNATURE_PARAMETER = re.compile(
+    "x-amz-.*|x-goog-.*|.*(sig|signature|token|hmac|jwt)|expires|policy|key-pair-id|.*accesskeyid|",
+    re.I,
+)
+_SECRET_PARAMETER = re.compile(".*(key|secret|passw(or)?d|pwd|credentials?|auth)", re.I)
 
 
 def is_url(path: str | os.PathLike[str]) -> bool:
@@ -41,6 +46,36 @@ def shown(path: str | os.PathLike[str]) -> str:
     return _QUERY.sub("", _USER.sub("", text)) if "://" in text else text
 
 
+def parameters(url: str) -> dict[str, str]:
+    """The URL's query. A token that stands alone has the empty name."""
+    found: dict[str, str] = {}
+    for part in filter(None, without_query(url)[1][1:].split("&")) if "://" in url else ():
+        name, value = part.split("=", 1) if "=" in part else ("", part)
+        found[name] = found.get(name, "") + value
+    return found
+
+
+def is_signature_parameter(name: str) -> bool:
+    """Whether this part of a query certainly serves only to grant access."""
+    return _SIGNATURE_PARAMETER.fullmatch(name) is not None
+
+
+def is_secret_parameter(name: str) -> bool:
+    """Whether this part of a query may grant access. A "key" may as well name an object."""
+    return is_signature_parameter(name) or _SECRET_PARAMETER.fullmatch(name) is not None
+
+
+def is_secret_name(option: str) -> bool:
+    return _SECRET_NAME.search(option) is not None
+
+
+def has_credential(url: str) -> bool:
+    """Whether it has a password, a token in the user's place, or a query that grants access."""
+    user = _USER.search(url)
+    has_login = user is not None and (":" in user[0] or url.startswith("http"))
+    return has_login or any(map(is_secret_parameter, parameters(url)))
+
+
 def scrubbed(text: str, url: str, options: Mapping[str, Any]) -> str:
     """Another library's message without the credentials of this URL and these options."""
     user, query = _USER.search(url), _QUERY.search(url)
@@ -55,7 +90,7 @@ def scrubbed(text: str, url: str, options: Mapping[str, Any]) -> str:
 def _secrets(value: Any, is_secret: bool) -> Iterator[str]:
     if isinstance(value, Mapping):
         for name, item in value.items():
-            yield from _secrets(item, is_secret or bool(_SECRET_NAME.search(str(name))))
+            yield from _secrets(item, is_secret or is_secret_name(str(name)))
     elif isinstance(value, list | tuple):
         for item in value:
             yield from _secrets(item, is_secret)

@@ -895,6 +895,9 @@ class ExternalSource(_Object):
         parallel: Run it in `py_num_workers` processes, `prefetch_queue_depth` batches ahead.
         no_copy: A promise that the arrays stay unchanged until their batch is delivered.
         batch_info: Give a batch function a `BatchInfo` in place of the number.
+        shard_id, num_shards: Which part of the data the source gives by itself. Shards get
+            different random values, and checkpoints know whose they are. Without these, the source
+            is taken to be sharded like the readers, or else by the rank of the process.
     """
     def __init__(
         self,
@@ -915,6 +918,8 @@ class ExternalSource(_Object):
         no_copy: bool | int | None = None,
         prefetch_queue_depth: int | None = None,
         batch_info: bool | int | None = None,
+        shard_id: int | None = None,
+        num_shards: int | None = None,
         seed: int | None = None,
         preserve: bool | None = False,
         **more: Any,

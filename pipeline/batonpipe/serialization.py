@@ -7,7 +7,8 @@ go by name, and the user's own by the arguments that declared them.
 import io
 import pickle
 import sys
-from collections.abc import Sequence
+import warnings
+from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -19,7 +20,7 @@ from batonpipe_executor.arguments import Mark
 from batonpipe_executor.graph import Graph, Guard, Node, Port
 from batonpipe_executor.operator import COPY, Kind, Operator
 
-from . import branches, operators  # noqa: F401 - it has operators that stored pipelines name
+from . import branches, credentials, operators  # noqa: F401 - it has operators that stored pipelines name
 
 FORMAT_VERSION = 1
 _PYTHON = "{}.{}".format(*sys.version_info)
@@ -29,7 +30,7 @@ def dump(settings: dict[str, Any], written: Sequence[Node], outputs: Sequence[Po
     # Unused nodes go too, since they count in the keys. In this order, none needs a deep recursion.
     nodes = sorted(Graph(outputs, written).keys, key=lambda node: node.serial)
     file = io.BytesIO()
-    pickler = Pickler(file, protocol=5)
+    pickler = _StoringPickler(file, protocol=5)
     try:
         pickler.dump((settings, nodes, _pairs(outputs)))
     except Exception as error:
@@ -37,11 +38,21 @@ def dump(settings: dict[str, Any], written: Sequence[Node], outputs: Sequence[Po
             f"This pipeline cannot be serialized: {error}. Pass a generator's function in place "
             "of the generator, and open files and connections on first use."
         ) from error
+    credentials.refuse_signed_urls(file.getvalue())
+    if pickler.withheld:
+        warnings.warn(
+            f"The serialized pipeline leaves out {', '.join(sorted(pickler.withheld))} of "
+            "storage_options, which may be credentials. Give them to deserialize() as "
+            "storage_options=, or through the environment.",
+            stacklevel=3,
+        )
     python = _PYTHON if pickler.has_code else "any"
     return envelope.seal("pipeline", FORMAT_VERSION, python.encode() + b"\n" + file.getvalue())
 
 
-def load(data: Any) -> tuple[dict[str, Any], list[Node], list[Port]]:
+def load(
+    data: Any, storage_options: Mapping[str, Any] | None = None
+) -> tuple[dict[str, Any], list[Node], list[Port]]:
     if not isinstance(data, bytes | bytearray | memoryview):
         raise TypeError(f"expected bytes, got {type(data).__name__}. For a path, use filename=.")
     try:
@@ -58,6 +69,13 @@ def load(data: Any) -> tuple[dict[str, Any], list[Node], list[Port]]:
             f"this is {_PYTHON}. Use that Python, or keep the functions in an importable module."
         )
     settings, nodes, outputs = pickle.loads(pickled)
+    if storage_options is not None:
+        takers = [node for node in nodes if "storage_options" in node.operator.arguments]
+        if not takers:
+            raise ValueError("No operator of this pipeline takes storage_options. Leave it out.")
+        for node in takers:
+            stored = node.constants.get("storage_options") or {}
+            node.constants["storage_options"] = credentials.merge_options(stored, storage_options)
     return settings, nodes, [Port(*pair) for pair in outputs]
 
 
@@ -78,7 +96,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             if value.guard:
                 plain["guard"] = (*value.guard.condition, value.guard.taken)
             operator = None if value.operator is COPY else value.operator
-            return _node, (operator, _pairs(value.inputs), dict(value.constants), varying, plain)
+            return _node, (operator, _pairs(value.inputs), self.constants(value), varying, plain)
         if isinstance(value, Operator | operators.OperatorFunction):
             operator = value if isinstance(value, Operator) else value.operator
             key = operator.name, operator.kind.value
@@ -92,6 +110,22 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(value, type) and vars(batonpipe).get(name := value.__name__) is value:
             return _public, (name,)
         return super().reducer_override(value)
+
+    def constants(self, node: Node) -> dict[str, Any]:
+        return dict(node.constants)
+
+
+class _StoringPickler(Pickler):
+    """Unlike a pipeline's own workers, a file gets no credentials."""
+
+    withheld: frozenset[str] = frozenset()
+
+    def constants(self, node: Node) -> dict[str, Any]:
+        constants = dict(node.constants)
+        if isinstance(options := constants.get("storage_options"), Mapping):
+            constants["storage_options"], withheld = credentials.split_options(options)
+            self.withheld = self.withheld.union(withheld)
+        return constants
 
 
 # Stored pipelines call these by name.

@@ -24,7 +24,7 @@ from batonpipe import (
 )
 from batonpipe_executor import checkpoint as module
 from batonpipe_executor import envelope, plain
-from support.golden import continuation, golden_pipeline, iterate, write_picture
+from support.golden import continuation, golden_pipeline, iterate, short_epochs, write_picture
 from support.pictures import training
 
 GOLDEN = Path(__file__).parents[1] / "golden"
@@ -106,6 +106,7 @@ def test_state_of_every_allowed_type_comes_back_as_it_was():
 @pytest.mark.parametrize("path", sorted(GOLDEN.glob("*.ckpt")), ids=lambda path: path.stem)
 def test_stored_checkpoints_continue_with_the_same_samples_and_random_values(path, tmp_path):
     pipe = golden_pipeline(path.stem.split("-")[1], tmp_path, checkpoint=path)
+    assert Checkpoint.load(path).to_bytes() == path.read_bytes()
     assert continuation(pipe) == json.loads(path.with_suffix(".json").read_text())
 
 
@@ -150,10 +151,10 @@ JUNK = st.sampled_from(
 )
 
 
-@given(st.data(), st.sampled_from(["sources", "sampling"]))
+@given(st.data(), st.sampled_from(["sources", "sampling"]), st.sampled_from(["v1", "v2"]))
 @settings(max_examples=300)
-def test_any_wrong_field_under_a_sound_checksum_is_a_checkpoint_error_or_runs(data, kind):
-    body = place = json.loads((GOLDEN / f"v1-{kind}.ckpt").read_bytes().split(b"\n")[1])
+def test_any_wrong_field_under_a_sound_checksum_is_a_checkpoint_error_or_runs(data, kind, version):
+    body = place = json.loads((GOLDEN / f"{version}-{kind}.ckpt").read_bytes().split(b"\n")[1])
     while True:
         key = data.draw(
             st.sampled_from(sorted(place) if isinstance(place, dict) else range(len(place)))
@@ -192,10 +193,32 @@ def test_a_stored_pipeline_of_python_sources_runs():
     assert continuation(pipe) == json.loads((GOLDEN / "v1-python.json").read_text())
 
 
-def test_a_stored_pipeline_and_iterator_state_continue(tmp_path, monkeypatch):
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_pipeline_and_iterator_state_continue(tmp_path, monkeypatch, version):
     iterators = pytest.importorskip("batonpipe.plugin.pytorch")
     monkeypatch.chdir(tmp_path)
     write_picture(tmp_path)
     pipe = Pipeline.deserialize(filename=GOLDEN / "v1-graph.pipeline")
-    stored = json.loads((GOLDEN / "v1-iterator.json").read_text())
+    stored = json.loads((GOLDEN / f"v{version}-iterator.json").read_text())
     assert iterate(iterators, pipe, stored["state"])[1] == stored["epochs"]
+
+
+def test_a_save_clears_away_old_temporary_files_of_its_own_and_no_others(stored, tmp_path):
+    litter = {".now.ckpt.0123abcd.tmp": b"", ".step-9.ckpt.0123abcd.tmp": stored}
+    others = {".notes.0123abcd.tmp": b"someone else's", ".now.ckpt.tmp": stored}
+    for name, data in (litter | others).items():
+        (tmp_path / name).write_bytes(data)
+        os.utime(tmp_path / name, (0, 0))
+    (tmp_path / ".now.ckpt.89abcdef.tmp").write_bytes(b"another rank is saving")
+    Checkpoint.from_bytes(stored).save(tmp_path / "now.ckpt")
+    assert set(os.listdir(tmp_path)) == {"now.ckpt", ".now.ckpt.89abcdef.tmp", *others}
+
+
+def test_a_version_1_checkpoint_finishes_its_short_weighted_epoch_as_it_would_have():
+    stored = json.loads((GOLDEN / "weights" / "v1.json").read_text())
+    pipe = short_epochs(checkpoint=GOLDEN / "weights" / "v1.ckpt")
+    pipe.run()
+    pipe = short_epochs(checkpoint=pipe.checkpoint())
+    rest, later = ([x for it in pipe for x in it.outputs[0].as_array().tolist()] for _ in "12")
+    assert rest == stored[20:]
+    assert (len({x % 10 for x in rest}), len({x % 10 for x in later})) == (2, 10)

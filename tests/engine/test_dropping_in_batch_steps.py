@@ -80,5 +80,5 @@ def test_a_stand_in_draws_again_what_did_not_fit(photos):
         images = fn.resize(fn.decoders.image(fn.readers.file(file_root=photos)[0]), size=(8, 8))
         return fn.crop(images, crop_h=fn.random.uniform(values=[4, 9]), crop_w=4)
 
-    iterations = list(ours(graph, batch_size=1, on_error="skip"))
+    iterations = list(ours(graph, batch_size=1, on_error="replace"))
     assert len(iterations) == 10 and any(each.skipped for each in iterations)

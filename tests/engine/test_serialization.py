@@ -88,3 +88,36 @@ def test_what_cannot_be_read_or_written_says_why(photos, monkeypatch):
     monkeypatch.setattr(serialization, "FORMAT_VERSION", 0)
     with pytest.raises(ValueError, match="Upgrade"):
         Pipeline.deserialize(without)
+
+
+def remote(url="s3://bucket/a.jpg", **options):
+    def graph(_):
+        return fn.readers.mix(fn.readers.file(files=[url], storage_options=options))
+
+    return ours(graph)
+
+
+def test_credentials_are_left_out_and_other_options_kept():
+    pipe = remote(
+        key="hush-1",
+        unheard_of="hush-2",
+        headers={"X-Custom": "hush-3"},
+        client_kwargs={"aws_session_token": "hush-4", "region_name": "eu-north-1"},
+        endpoint_url="http://user:hush-5@127.0.0.1:9",
+        requester_pays=True,
+    )
+    with pytest.warns(UserWarning, match=r"leaves out client_kwargs.aws_session_token, endpoint"):
+        data = pipe.serialize()
+    assert b"hush" not in data
+    assert b"eu-north-1" in data and b"requester_pays" in data
+
+
+@pytest.mark.parametrize(
+    "url",
+    ["https://user:hush@host/a.jpg", "https://hush@host/a.jpg", "https://host/a.jpg?a=1&sig=hush"],
+)
+def test_a_url_with_a_credential_is_refused(url, tmp_path):
+    with pytest.raises(ValueError, match=r"https://host/a\.jpg has a credential") as caught:
+        remote(url).serialize(filename=tmp_path / "pipeline")
+    assert "hush" not in str(caught.value) and not list(tmp_path.iterdir())
+    assert b"id=7" in remote("https://host/get?id=7").serialize()

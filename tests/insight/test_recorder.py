@@ -129,7 +129,7 @@ def test_a_damaged_or_newer_recording_is_refused(tmp_path):
         (data[:-9], "cut short"),
         (data[:-1] + b"?", "checksum"),
         (plain().checkpoint(), "no batonpipe recording"),
-        (envelope.seal("recording", 2, b"?"), "Upgrade"),
+        (envelope.seal("recording", 99, b"?"), "Upgrade"),
         (envelope.seal("recording", 1, b"?"), "malformed"),
         (envelope.seal("recording", 1, zlib.compress(wrong)), "malformed"),
     ]:
@@ -139,8 +139,9 @@ def test_a_damaged_or_newer_recording_is_refused(tmp_path):
 
 
 @pytest.mark.filterwarnings("error")
-def test_a_recording_of_version_1_replays_to_the_recorded_bytes():
-    recording = Recording.load(GOLDEN)
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_recording_of_each_version_replays_to_the_recorded_bytes(version):
+    recording = Recording.load(GOLDEN.with_stem(f"v{version}"))
     assert recording.iterations == [0, 1, 2, 3, 4]
     assert body_of(recording)["iterations"][3]["digests"]
     assert plain().replay(recording, 3).iteration.index == 3

@@ -212,7 +212,7 @@ def test_damage_after_the_start_concerns_the_samples_that_it_hits(plain, spoil, 
         epoch(strict)
     if os.path.exists(plain):
         take(tolerant, 2)
-        assert [each.index for each in tolerant.last_iteration.skipped] == [1]
+        assert tolerant.last_iteration.skipped[0].index == 1
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ SOURCE = Path(__file__).parents[2] / "pipeline"
 
 # Each may import those on earlier lines, and no others.
 LAYERS = """
-    types dlpack identity options scope tfrecord kernels storage processes insight
+    types dlpack identity options credentials scope tfrecord kernels storage processes insight
     codecs cuda tensors compatibility data_node mesh
     input_sets namespaces
     operators

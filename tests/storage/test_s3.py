@@ -15,7 +15,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from batonpipe import Checkpoint, CheckpointError, OperatorError, Recording, fn, pipeline_def
+from batonpipe import (
+    Checkpoint,
+    CheckpointError,
+    OperatorError,
+    Pipeline,
+    Recording,
+    fn,
+    pipeline_def,
+)
 from batonpipe.storage.files import Storage
 from batonpipe_executor import remote, urls
 from batonpipe_executor.recording import body_of
@@ -126,10 +134,14 @@ def test_a_lasting_fault_raises_and_is_no_bad_sample(bucket, photos, fault, reme
 
 @pytest.mark.parametrize("is_refused", [False, True])
 def test_reads_use_signed_urls_unless_the_server_refuses_them(bucket, photos, is_refused):
+    s3.wait_until(lambda: not any("batonpipe-fetch" in t.name for t in threading.enumerate()))
+    bucket.reset()
     bucket.fault = lambda _, path: 403 if is_refused and "Signature" in path else None
     with remote_photos(bucket) as pipe:
         assert take(pipe, 3) == take(files(file_root=photos), 3)
-    signed = {"X-Amz-Signature" in path for _, path, _ in bucket.requests if ".jpg" in path}
+        # Fetches that are under way when a pipeline closes go through s3fs.
+        reads = [path for method, path, _ in bucket.requests if method == "GET" and ".jpg" in path]
+    signed = {"X-Amz-Signature" in path for path in reads}
     assert signed == {True, not is_refused}
 
 
@@ -253,3 +265,11 @@ def test_a_mangled_or_unknown_url_is_explained():
         files(file_root=Path("s3://data/photos"))
     with pytest.raises(OperatorError, match="install fsspec and its driver"):
         files(file_root="nosuch://data").build()
+
+
+def test_a_serialized_pipeline_reads_once_it_is_given_its_credentials(bucket, photos):
+    with pytest.warns(UserWarning, match="leaves out key, secret"):
+        data = remote_photos(bucket).serialize()
+    assert s3.SECRET.encode() not in data
+    with Pipeline.deserialize(data, storage_options={"key": s3.KEY, "secret": s3.SECRET}) as pipe:
+        assert take(pipe, 2) == take(files(file_root=photos), 2)

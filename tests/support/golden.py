@@ -71,6 +71,12 @@ def sampling():
     return weighted, weighted, mixed, fn.random.uniform()
 
 
+@pipeline_def(batch_size=20, num_threads=0, seed=7)
+def short_epochs():
+    weights = {"sample_weights": np.ones(1000), "samples_per_epoch": 200}
+    return fn.readers.dataset(range(1000), random_shuffle=True, **weights)
+
+
 def write_picture(folder):
     (folder / "a.jpg").write_bytes(encode(picture(48, 64)).tobytes())
 
@@ -127,7 +133,8 @@ def iterate(plugin, pipe, state=None):
 
 
 if __name__ == "__main__":
-    from batonpipe.plugin import pytorch
+    from batonpipe import serialization
+    from batonpipe.plugin import pytorch, states
 
     stem = Path(__file__).resolve().parents[1] / "golden" / f"v{FORMAT_VERSION}"
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
@@ -137,12 +144,13 @@ if __name__ == "__main__":
                 continuation(pipeline)
                 pipeline.checkpoint(path)
                 path.with_suffix(".json").write_text(json.dumps(continuation(pipeline)) + "\n")
-        if not (path := Path(f"{stem}-graph.pipeline")).exists():
+        if not (path := stem.with_name(f"v{states.STATE_VERSION}-iterator.json")).exists():
             write_picture(Path())
-            serializable().serialize(filename=path)
             state, epochs = iterate(pytorch, serializable())
-            text = json.dumps({"state": state, "epochs": epochs})
-            Path(f"{stem}-iterator.json").write_text(text + "\n")
+            path.write_text(json.dumps({"state": state, "epochs": epochs}) + "\n")
+        stem = stem.with_name(f"v{serialization.FORMAT_VERSION}")
+        if not (path := Path(f"{stem}-graph.pipeline")).exists():
+            serializable().serialize(filename=path)
         if not (path := Path(f"{stem}-python.pipeline")).exists():
             pythonic().serialize(filename=path)
             path.with_suffix(".json").write_text(json.dumps(continuation(pythonic())) + "\n")

@@ -7,7 +7,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from hypothesis import assume, given, settings
+from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 
 from batonpipe import CheckpointError, CheckpointMismatchError, OperatorError, fn, pipeline_def
@@ -283,7 +283,7 @@ def test_a_checkpoint_keeps_the_padding_that_an_iterator_has_turned_on(rank):
     )
     again = GenericIterator(pipe, NAMES, reader_name="Reader", last_batch_policy=PARTIAL)
     assert [rest(again), rest(again)] == [rest(iterator), rest(iterator)]
-    assert [sample.padding for sample in next(iter(plain)).samples] == [rank < 2, True]
+    assert [sample.padding for sample in next(iter(plain)).samples] == [False, rank < 2]
 
 
 def test_what_an_iterator_cannot_reshard_is_refused():
@@ -319,3 +319,71 @@ def test_a_cut_batch_with_bad_samples_repeats_none(on_error, how, bad):
     )
     seen = [s.index for _ in iterator for s in iterator.last_iteration.samples if not s.padding]
     assert seen == sorted(set(range(10)) - bad)
+
+
+@given(st.integers(1, 40), orders, st.integers(1, 8), st.integers(2, 5))
+@example(100, {"pad_last_batch"}, 8, 4)
+@example(100, {"random_shuffle"}, 8, 4)
+@settings(max_examples=100)
+def test_partial_hands_the_loop_each_sample_once(size, order, shards, batch_size):
+    assume(size >= shards)
+    ranks = world(size, order, shards, batch_size, PARTIAL)
+    for _ in range(2):
+        batches = [items(iterator) for iterator in ranks]
+        assert {len(each) for each in batches} == {len(ranks[0])}
+        assert sorted(x for each in batches for batch in each for x in batch) == list(range(size))
+
+
+@pytest.mark.parametrize("shards, batch_size", [(1, 4), (3, 2), (5, 3)])
+def test_samples_that_are_kept_for_the_last_step_survive_resharding(shards, batch_size):
+    ranks = world(100, {"random_shuffle"}, 8, 4, PARTIAL)
+    seen = [x for iterator in ranks for batch in rest(iterator, 3) for x in batch[0]]
+    assert len(seen) == 88
+    for iterator in world(100, {"random_shuffle"}, shards, batch_size, PARTIAL):
+        iterator.load_state_dict(ranks[0].state_dict())
+        seen += [x for batch in items(iterator) for x in batch]
+    assert sorted(seen) == list(range(100))
+
+
+@given(st.integers(4, 20), orders, st.integers(1, 4), st.integers(1, 5), st.booleans())
+def test_the_mask_leaves_each_sample_of_an_epoch_once(size, order, shards, batch_size, fills):
+    reader = dict.fromkeys(order, True) | {"num_shards": shards}
+    how = {"batch_size": batch_size, "policy": FILL if fills else PARTIAL, "mask_name": "real"}
+    ranks = [loader(size, reader | {"shard_id": rank}, **how) for rank in range(shards)]
+    for _ in range(3):
+        batches = [batch for iterator in ranks for (batch,) in iterator]
+        assert sorted(x for b in batches for x in b["x"][b["real"]].tolist()) == list(range(size))
+        assert not fills or {len(batch["real"]) for batch in batches} == {batch_size}
+
+
+def test_the_mask_covers_replaced_samples_and_counted_epochs():
+    def graph(_):
+        x = fn.readers.dataset(range(6))
+        return fn.python_function(x, function=lambda x: x + 0 // (int(x) != 1))
+
+    iterator = RaggedIterator(ours(graph, on_error="replace"), ["x"], size=6, mask_name="real")
+    assert [batch["real"].tolist() for (batch,) in iterator] == [[1, 0, 1, 1], [1, 1, 0, 0]]
+    with pytest.raises(ValueError, match="mask_name"):
+        GenericIterator(ours(graph), ["x"], mask_name="x")
+
+
+@pytest.mark.parametrize("bad", [0, 3, 5])
+@pytest.mark.parametrize("how", [{"reader_name": "R"}, {"size": 6}])
+def test_a_dropped_batch_counts_as_a_step_of_its_own_epoch(bad, how):
+    def make():
+        def graph(_):
+            x = fn.readers.dataset(range(6), name="R")
+            return fn.python_function(x, function=lambda x: x + 0 // (int(x) != bad)), x
+
+        return ours(graph, batch_size=1, on_error="skip")
+
+    iterator = GenericIterator(make(), NAMES, last_batch_policy=PARTIAL, **how)
+    assert [items(iterator) for _ in "12"] == [[[x] for x in range(6) if x != bad]] * 2
+    assert len(rest(GenericIterator([make(), make()], NAMES, reader_name="R"))) == 6
+
+
+def test_an_iterator_pads_a_pipeline_without_checkpoints_that_has_run():
+    pipe = numbered(6, SHUFFLED, batch_size=2, num_threads=2, enable_checkpointing=False)
+    first = pipe.run()[0].as_array().tolist()
+    iterator = GenericIterator(pipe, NAMES, reader_name="Reader", last_batch_policy=PARTIAL)
+    assert sorted(first + [x for batch in items(iterator) for x in batch]) == list(range(6))

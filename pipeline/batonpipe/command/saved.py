@@ -12,7 +12,7 @@ from batonpipe_executor import envelope, urls
 from batonpipe_executor.checkpoint import MAX_BYTES, Checkpoint
 from batonpipe_executor.errors import CheckpointError
 
-from ..plugin.states import read_state
+from ..plugin.states import PREFIX, IteratorState, read_state
 from .terminal import BadInput
 
 
@@ -57,13 +57,22 @@ def _within_json(value: Any) -> Iterator[Saved]:
         for item in value if isinstance(value, list) else ():
             yield from _within_json(item)
     elif {"checkpoints", "sha256"} <= value.keys():
-        checkpoints, progress = read_state(value, value.get("epochs", ""))
-        loop = progress and {"epoch": progress.epoch, "step": progress.step, "size": value["size"]}
-        yield from [Saved(checkpoints, loop)] * bool(checkpoints)
+        yield _of_iterator(read_state(value))
+    elif _is_iterators(value.get("checkpoints")):
+        yield _of_iterator(read_state({"checkpoints": value["checkpoints"]}))
     elif _is_checkpoint(value.get("checkpoint")):
         yield Saved([Checkpoint.from_bytes(value["checkpoint"].encode())])
     else:
         yield from _within_json(list(value.values()))
+
+
+def _of_iterator(state: IteratorState) -> Saved:
+    at = state.progress
+    return Saved(state.checkpoints, at and {"epoch": at.epoch, "step": at.step, "size": state.size})
+
+
+def _is_iterators(value: Any) -> TypeGuard[str]:
+    return isinstance(value, str) and value.startswith(PREFIX)
 
 
 def _is_checkpoint(value: Any) -> TypeGuard[str]:
@@ -78,11 +87,11 @@ def _within_torchs(path: str) -> list[Checkpoint]:
             if member.filename.endswith("/data.pkl") and not member.flag_bits & 1:  # Encrypted.
                 if member.file_size > MAX_BYTES:
                     raise envelope.TooLargeError(member.file_size)
-                found += [
-                    Checkpoint.from_bytes(value.encode())
-                    for _, value, _ in pickletools.genops(archive.read(member))
-                    if _is_checkpoint(value)
-                ]
+                for _, value, _ in pickletools.genops(archive.read(member)):
+                    if _is_checkpoint(value):
+                        found.append(Checkpoint.from_bytes(value.encode()))
+                    elif _is_iterators(value):
+                        found += read_state({"checkpoints": value}).checkpoints
     if not found:
         raise ValueError("This archive holds no state_dict() of a pipeline or an iterator.")
     return found

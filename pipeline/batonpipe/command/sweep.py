@@ -60,10 +60,7 @@ class Sweep:
             try:
                 executor.next()
             except _WhollyBadError as error:
-                if error.flight.pull:
-                    executor.pass_over(error.flight.pull, 0, [])
-                else:
-                    executor.skip(1)
+                executor.pass_over(error.flight.pull, 0, [])
             except StopIteration:
                 if not executor.state.datasets:
                     return

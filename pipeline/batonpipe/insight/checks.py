@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from batonpipe_executor import plain
+from batonpipe_executor.evidence import contradictions
 
 from .run import Run
 
@@ -154,8 +155,10 @@ class Pair:
         ours, theirs = one.body["datasets"][a], other.body["datasets"][b]
         if ours["size"] != theirs["size"]:
             yield self._both("the dataset's size is", ours["size"], theirs["size"])
-        if ours != theirs:
+        if ours["sha256"] != theirs["sha256"]:
             yield f"the dataset has other names, labels or order in {other.name} than in {one.name}"
+        if any(contradictions(ours, theirs)):
+            yield f"the dataset has other files or order in {other.name} than in {one.name}"
         shards = one.body["readers"][a]["shard"], other.body["readers"][b]["shard"]
         if shards[0][1] != shards[1][1]:
             yield self._both("num_shards is", shards[0][1], shards[1][1])

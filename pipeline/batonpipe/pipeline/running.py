@@ -113,6 +113,8 @@ class Pipeline(Looking):
             this = weakref.proxy(self)  # The executor must not keep its pipeline alive.
             self._must_call_setup = not feeding.feed_on_demand(executor, lambda: this.iter_setup())
         try:
+            for message in state.warnings:
+                warnings.warn(message, stacklevel=4)
             if self._start_from is not None:
                 report(executor.restore(self._start_from, self._strict))
         except BaseException:
@@ -125,7 +127,7 @@ class Pipeline(Looking):
     def serialize(
         self, define_graph: Callable[[], Any] | None = None, filename: PathLike | None = None
     ) -> bytes:
-        """The graph, its Python functions and the pipeline's arguments, but not its place.
+        """The graph, its Python functions and the pipeline's arguments, without credentials.
 
         `define_graph` is a function that returns the outputs, for a pipeline that has none yet.
         """
@@ -144,16 +146,22 @@ class Pipeline(Looking):
 
     @classmethod
     def deserialize(
-        cls, serialized_pipeline: bytes | None = None, filename: PathLike | None = None, **more: Any
+        cls,
+        serialized_pipeline: bytes | None = None,
+        filename: PathLike | None = None,
+        *,
+        storage_options: Mapping[str, Any] | None = None,
+        **more: Any,
     ) -> Self:
         """A built pipeline from what `serialize` wrote. `more` overrides its arguments.
 
+        `storage_options` are added to those of each operator, since credentials are not stored.
         This runs code from the data. Load only pipelines that you trust.
         """
         if (serialized_pipeline is None) == (filename is None):
             raise ValueError("Pass either serialized_pipeline or filename.")
         data = serialized_pipeline if filename is None else envelope.read(filename, 2**62)
-        arguments, written, ports = serialization.load(data)
+        arguments, written, ports = serialization.load(data, storage_options)
         pipe = cls(**arguments | more)
         pipe._adopt(written, ports)
         return pipe
@@ -178,7 +186,9 @@ class Pipeline(Looking):
         """
         if inputs:
             feeding.feed(self._built(), inputs.items(), None, None)
-        return self._next().outputs
+        while (iteration := self._step()) is None:
+            pass
+        return iteration.outputs
 
     def feed_input(
         self,
@@ -194,32 +204,35 @@ class Pipeline(Looking):
     def iter_setup(self) -> None:
         """A subclass may call `feed_input` here. It is called once before each iteration.
 
-        `StopIteration` ends the epoch. Checkpoints do not hold the place of what it reads from.
+        `StopIteration` ends the epoch. It cannot be told where to continue, so restores raise.
         """
 
     def __iter__(self) -> Iterator[IterationData]:
         """The rest of the current epoch, as the first reader or a source ends it."""
         executor = self._built()
-        epoch = executor.epoch
-        while executor.epoch == epoch:
+        epoch = executor.loop_epoch
+        while executor.loop_epoch == epoch:
             try:
-                iteration = self._next()
+                iteration = self._step()
             except StopIteration:
                 self.reset()
                 return
-            yield iteration
+            if iteration is not None:
+                yield iteration
             del iteration
 
     def reset(self) -> None:
         """Begin the next epoch if a source has ended this one. Readers go on by themselves."""
         self._built().reset()
 
-    def _next(self) -> IterationData:
+    def _step(self) -> IterationData | None:
+        """The next iteration, or None if all its samples were bad and it has been dropped."""
         executor = self._built()
         if self._must_call_setup:
             self.iter_setup()
         self._scheduled = max(self._scheduled - 1, 0)
-        self.last_iteration = iteration = executor.next()
+        if (iteration := executor.next()) is not None:
+            self.last_iteration = iteration
         return iteration
 
     def close(self) -> None:

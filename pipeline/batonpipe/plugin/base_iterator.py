@@ -1,5 +1,6 @@
 """What the iterators of all frameworks share: epochs, lengths, and a state that resumes exactly."""
 
+import math
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -7,18 +8,20 @@ from typing import Any, NamedTuple, Self
 
 from batonpipe_executor.checkpoint import Checkpoint
 from batonpipe_executor.cursors import DealtCursor
+from batonpipe_executor.delivery import Output
 from batonpipe_executor.errors import (
     CheckpointError,
     CheckpointMismatchError,
 )
 from batonpipe_executor.iteration import IterationData
+from batonpipe_executor.memory import Buffer
 
 from .. import options
 from ..pipeline.running import Pipeline, report
-from ..tensors import first_samples
+from ..tensors import TensorListCPU, first_samples
 from .epochs import CountedEpochs, Epochs, LastBatchPolicy, Progress, ReaderEpochs, Team
-from .states import read_state, write_state
-from .trainers import LightningLoop, join_calling_loop
+from .states import IteratorState, read_state, write_state
+from .trainers import LightningLoop, is_called_by_lightning, join_calling_loop
 
 __all__ = ["LastBatchPolicy"]
 
@@ -26,6 +29,13 @@ __all__ = ["LastBatchPolicy"]
 class _Moment(NamedTuple):
     checkpoints: list[Checkpoint | None]
     progress: Progress
+
+
+class _Step(NamedTuple):
+    """For each pipeline, an iteration and the outputs that the loop gets of it."""
+
+    iterations: tuple[IterationData, ...] = ()
+    outputs: Sequence[Sequence[Any]] = ()
 
 
 class BaseIterator:
@@ -39,9 +49,12 @@ class BaseIterator:
             lasts until a source ends it.
         auto_reset: Whether `next()` goes on after an epoch's end without `reset()` or `iter()`.
         last_batch_padded: With `size`: the samples that fill up a last batch are only padding.
-        last_batch_policy: Whether a last batch that is not full is filled, dropped or cut.
+        last_batch_policy: Whether a last batch that is not full is filled, dropped or cut. By
+            default it is filled, except in Lightning's evaluation loops, where it is cut.
         fill_last_batch: An older way to say FILL or PARTIAL.
         dynamic_shape, prepare_first_batch: They tune DALI, and have no effect.
+        mask_name: Adds an output of this name, with a boolean for each sample: False for one that
+            only fills up its batch, and that a loss or a metric should leave out.
     """
 
     def __init__(
@@ -54,28 +67,41 @@ class BaseIterator:
         fill_last_batch: bool | None = None,
         dynamic_shape: bool | None = False,
         last_batch_padded: bool = False,
-        last_batch_policy: LastBatchPolicy = LastBatchPolicy.FILL,
+        last_batch_policy: LastBatchPolicy | None = None,
         prepare_first_batch: bool = True,
+        *,
+        mask_name: str | None = None,
     ) -> None:
         pipes = [pipelines] if isinstance(pipelines, Pipeline) else list(pipelines)
         self.output_map = [output_map] if isinstance(output_map, str) else list(output_map)
         _check_pipelines(pipes, self.output_map)
         if auto_reset not in (None, False, True, "no", "yes"):
             raise ValueError(f'auto_reset is "yes", "no" or a bool, not {auto_reset!r}.')
-        if not isinstance(last_batch_policy, LastBatchPolicy):
+        if mask_name is not None and (not isinstance(mask_name, str) or mask_name in output_map):
+            raise ValueError(f"mask_name is a name that output_map lacks, not {mask_name!r}.")
+        if not isinstance(last_batch_policy, LastBatchPolicy | None):
             raise TypeError(f"last_batch_policy is a LastBatchPolicy, not {last_batch_policy!r}.")
         if fill_last_batch is not None:
-            if last_batch_policy is not LastBatchPolicy.FILL:
+            if last_batch_policy not in (None, LastBatchPolicy.FILL):
                 raise ValueError("fill_last_batch and last_batch_policy exclude each other.")
             last_batch_policy = LastBatchPolicy["FILL" if fill_last_batch else "PARTIAL"]
         self._auto_reset = auto_reset in (True, "yes")
-        self._policy = last_batch_policy
+        self._given_policy = last_batch_policy
+        self._policy = last_batch_policy or LastBatchPolicy.FILL
+        self._reader_name = reader_name
+        self._mask_name = mask_name
+        self._names = [*self.output_map, *filter(None, [mask_name])]
         self._team = Team(pipes)
         self._epochs, self._size = _choose_epochs(
-            self._team, size, reader_name, last_batch_padded, last_batch_policy
+            self._team, size, reader_name, last_batch_padded, self._policy
         )
         self._loop: LightningLoop | None = None
         self._locate()
+        if mask_name is not None:  # Samples that are masked must come again in their own epoch.
+            self._make_epochs_whole()
+        is_started = any(pipe.is_restored_from_checkpoint for pipe in pipes)
+        self._is_new = not is_started and self._team.place.iteration == 0
+        """Whether nothing has said yet in which epoch it is to begin."""
 
     def _stand_at(self, progress: Progress, is_restored: bool = False) -> None:
         self._progress = progress
@@ -83,9 +109,11 @@ class BaseIterator:
         self._before = self._now()
         """The moment before the last batch."""
         self._is_restored = is_restored
-        self._has_ended = self._repeats = False
-        self.last_iterations: tuple[IterationData, ...] = ()
-        """Behind the batch that was yielded last, each pipeline's iteration."""
+        self._has_ended = self._repeats = self._is_new = False
+        self._yielded = 0
+        """How many batches it has yielded since it came to stand here."""
+        self._latest: _Step = _Step()
+        self._earlier: _Step = _Step()
 
     def _locate(self) -> None:
         self._team.ahead = []
@@ -102,9 +130,21 @@ class BaseIterator:
         return _Moment([place.checkpoint for place in self._team.places], self._progress)
 
     def _finish_epoch(self) -> None:
-        last = self.last_iterations
+        latest = self._latest
         self._stand_at(self._epochs.finish(self._progress))
-        self.last_iterations = last
+        self._latest = latest
+
+    def _make_epochs_whole(self) -> None:
+        """From now on, let each epoch hold the reader's own epoch, and nothing of another."""
+        name = self._reader_name
+        if name is not None and isinstance(self._epochs, CountedEpochs) and not self._progress.step:
+            self._epochs = ReaderEpochs(self._team, name, self._policy)
+            self._epochs.make_equal()
+            if self._team.place.cursors[name] != (self._progress.epoch, 0):
+                self._team.begin_epoch(name, self._progress.epoch)
+            self._progress = self._epochs.locate()
+        self._epochs.make_equal()
+        self._place = self._team.place
 
     # Looping
 
@@ -113,49 +153,99 @@ class BaseIterator:
         self._follow()
         was_held = self._holds_a_batch()
         self._loop, self._has_ended = join_calling_loop(), False
-        if self._loop:
-            self._epochs.make_equal()
-            self._place = self._team.place
-        if self._loop and self._loop.evaluates:
-            self.reset()
-        elif was_held:
-            self._repeats = True  # A new loop forgets what the one before had fetched ahead.
-        else:
-            is_over = self._epochs.left(self._progress) == 0
-            is_cut = self._loop is not None and self._progress.step >= self._loop.limit
-            if is_cut or (is_over and (self._loop or not self._is_restored)):
+        self._team.keep_steps(self._loop is not None and not self._loop.evaluates)
+        self._policy = self._given_policy or LastBatchPolicy.FILL
+        if self._loop is None:
+            self._repeats = was_held
+            if self._is_over() and not (self._is_restored or was_held):
                 self._finish_epoch()
+        elif self._loop.evaluates:
+            self._begin_evaluation()
+        else:
+            self._begin_training(self._loop, was_held)
         return self
+
+    def _is_over(self) -> bool:
+        return self._epochs.left(self._progress) == 0
+
+    def _begin_training(self, loop: LightningLoop, was_held: bool) -> None:
+        self._epochs.make_equal()
+        was_broken_off = self._yielded > was_held
+        if was_held and not (was_broken_off and loop.limit == math.inf):
+            self._repeats = True  # A new loop forgets what the one before had fetched ahead.
+        elif was_broken_off or self._is_over() or self._progress.step >= loop.limit:
+            self._finish_epoch()
+        self._make_epochs_whole()
+        if self._is_new and loop.epoch:
+            if self._team.first.state.obstacle_to_seeking():
+                self._team.begin_epoch(
+                    self._reader_name or self._team.first.state.leader, loop.epoch
+                )
+                self._stand_at(Progress(loop.epoch))
+            else:
+                self.seek(loop.epoch)
+
+    def _begin_evaluation(self) -> None:
+        """Give every pass each sample once and, unless they are shuffled, in the same order."""
+        self.reset()
+        if self._given_policy is None and self._mask_name is None:
+            self._policy = LastBatchPolicy.PARTIAL
+        self._make_epochs_whole()
+        state = self._team.first.state
+        name = self._reader_name or state.leader
+        if self._reader_name is not None:
+            self._epochs = ReaderEpochs(self._team, name, self._policy)
+        elif name not in state.datasets or not self._epochs.spans_one_epoch_of(state.cursors[name]):
+            return
+        is_shuffled = state.cursors[name].ordering.shuffled
+        self._team.require_modes(name, "padded", *() if is_shuffled else ["sticky"])
+        if self._team.place.cursors[name][1]:  # An earlier loop has filled a batch from this epoch.
+            self._team.begin_epoch(name, self._progress.epoch)
+        self._stand_at(Progress(self._progress.epoch))
 
     def __next__(self) -> Any:
         self._follow()
         if self._repeats:
             self._repeats = False
-            return self._convert(self.last_iterations)
+            return self._convert(self._latest.outputs)
         if self._has_ended:
             raise StopIteration
-        before, left = self._now(), self._epochs.left(self._progress)
-        try:
-            if left == 0:
-                raise StopIteration
-            iterations = self._team.step()
-        except StopIteration:
-            self._finish_epoch()
-            self._has_ended = not self._auto_reset
-            raise
-        self._progress, self._place = self._epochs.advance(self._progress), self._team.place
-        self._before, self._is_restored = before, False
-        if left == 1 and self._policy is LastBatchPolicy.PARTIAL:
+        before, iterations = self._now(), list[IterationData]()
+        while not iterations:  # A wholly bad batch counts as a step, and yields nothing.
+            is_short = self._epochs.is_short(self._progress)
+            try:
+                if self._is_over():
+                    raise StopIteration
+                iterations = self._team.step()
+            except StopIteration:
+                self._finish_epoch()
+                self._has_ended = not self._auto_reset
+                raise
+            self._progress, self._place = self._epochs.advance(self._progress), self._team.place
+        self._before, self._is_restored, self._is_new = before, False, False
+        self._yielded += 1
+        self._earlier = _Step(self._latest.iterations) if self._loop else _Step()
+        self._latest = self._shape(iterations, is_short)
+        return self._convert(self._latest.outputs)
+
+    def _shape(self, iterations: list[IterationData], is_short: bool) -> _Step:
+        """Cut and mask the batches. `is_short` says that some samples may not be the epoch's."""
+        counts: Sequence[int | None] = [len(each.outputs[0]) for each in iterations]
+        if is_short and (self._policy is LastBatchPolicy.PARTIAL or self._mask_name):
             counts = self._epochs.real_rows(self._progress, iterations)
-            pairs = zip(iterations, counts, strict=True)
-            iterations = [_cut(iteration, count) for iteration, count in pairs if count is not None]
-        self.last_iterations = tuple(iterations)
-        return self._convert(iterations)
+        pairs = list(zip(iterations, counts, strict=True))
+        if is_short and self._policy is LastBatchPolicy.PARTIAL:
+            pairs = [(_cut(each, count), count) for each, count in pairs if count is not None]
+        outputs = [
+            (*each.outputs, _mask(each, count or 0)) if self._mask_name else each.outputs
+            for each, count in pairs
+        ]
+        return _Step(tuple(each for each, _ in pairs), outputs)
 
     def next(self) -> Any:
         return self.__next__()
 
-    def _convert(self, iterations: Sequence[IterationData]) -> Any:
+    def _convert(self, outputs: Sequence[Sequence[Any]]) -> Any:
         raise NotImplementedError
 
     def _holds_a_batch(self) -> bool:
@@ -181,6 +271,8 @@ class BaseIterator:
         left = self._epochs.left(self._progress)
         if left is None:
             raise TypeError("This iterator has no length. Give it reader_name or size.")
+        if (self._yielded or not self._progress.step) and is_called_by_lightning():
+            return self._epochs.whole_length  # Its loop will begin a whole epoch.
         return self._progress.step + left
 
     def __bool__(self) -> bool:
@@ -198,8 +290,13 @@ class BaseIterator:
         return self._progress.epoch
 
     @property
+    def last_iterations(self) -> tuple[IterationData, ...]:
+        """Each pipeline's iteration behind the batch that the loop was given last."""
+        return (self._earlier if self._holds_a_batch() else self._latest).iterations
+
+    @property
     def last_iteration(self) -> IterationData | None:
-        """The first pipeline's iteration behind the batch that was yielded last."""
+        """The first pipeline's iteration behind the batch that the loop was given last."""
         return self.last_iterations[0] if self.last_iterations else None
 
     def close(self) -> None:
@@ -216,23 +313,23 @@ class BaseIterator:
 
     # State
 
-    def _moment(self) -> tuple[list[bytes], Progress]:
+    def _moment(self) -> tuple[list[Checkpoint], Progress]:
         self._follow()
         moment = self._before if self._repeats or self._holds_a_batch() else self._now()
         self._team.pipelines[0].checkpoint()  # It raises if there are none.
-        return [each.to_bytes() for each in moment.checkpoints if each], moment.progress
+        return [each for each in moment.checkpoints if each], moment.progress
 
     def checkpoints(self) -> list[bytes]:
         """For each pipeline, what its `checkpoint=` takes to continue after the last batch."""
-        return self._moment()[0]
+        return [checkpoint.to_bytes() for checkpoint in self._moment()[0]]
 
     def state_dict(self) -> dict[str, Any]:
         """Where the loop stands, in plain values that `torch.save` and `json.dump` take."""
-        return write_state(*self._moment(), self._epochs.kind, self._size)
+        return write_state(IteratorState(*self._moment(), self._epochs.kind, self._size))
 
     def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> list[str]:
         """Continue from any rank's state, as `Pipeline.restore` does. A refusal changes nothing."""
-        checkpoints, progress = read_state(state, self._epochs.kind)
+        checkpoints, progress, kind, size = read_state(state)
         self._follow()
         pipes = self._team.pipelines
         problems = []
@@ -241,9 +338,9 @@ class BaseIterator:
                 counts = f"{len(checkpoints)} pipelines, and there are {len(pipes)} now"
                 problems.append(f"This state is of {counts}, but a source cannot be resharded")
             checkpoints = checkpoints[:1] * len(pipes)
-        if progress and progress.taken and state["size"] != self._size:
+        if progress and progress.taken and kind == self._epochs.kind and size != self._size:
             problems.append(
-                f"This state lies within an epoch of size={state['size']}, and size is "
+                f"This state lies within an epoch of size={size}, and size is "
                 f"{self._size} now; only with reader_name can an epoch follow another world size"
             )
         if problems and strict:
@@ -260,7 +357,11 @@ class BaseIterator:
                 self._place = self._team.place
                 raise
         self._team.ahead = []
-        if progress is None:
+        if kind == ReaderEpochs.kind and isinstance(self._epochs, CountedEpochs):
+            name = self._reader_name
+            if name is not None and self._team.first.state.cursors[name].pads:
+                self._epochs = ReaderEpochs(self._team, name, self._policy)
+        if progress is None or kind != self._epochs.kind:
             self._locate()
         else:
             self._stand_at(progress, is_restored=True)
@@ -272,6 +373,13 @@ def _cut(iteration: IterationData, count: int) -> IterationData:
     outputs = tuple(first_samples(batch, max(count, 1)) for batch in iteration.outputs)
     rows = range(len(outputs[0]))
     return replace(iteration, outputs=outputs, _draw=iteration._draw.select(rows, [not count]))
+
+
+def _mask(iteration: IterationData, count: int) -> TensorListCPU:
+    """True for those of the first `count` samples that are no padding."""
+    flags = ~iteration._draw.padding
+    flags[count:] = False
+    return TensorListCPU(Output(Buffer(flags, [()] * len(flags)), "", None, lambda _: ""))
 
 
 def _check_pipelines(pipes: list[Pipeline], names: list[str]) -> None:

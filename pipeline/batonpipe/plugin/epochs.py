@@ -5,6 +5,7 @@ import enum
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from batonpipe_executor.cursors import Cursor, Mode
 from batonpipe_executor.iteration import IterationData
 from batonpipe_executor.place import Place
 
@@ -36,6 +37,26 @@ class Team:
         self.first = self.executors[0]
         self.ahead: list[IterationData] = []
         self._before: list[Place] = []
+        if len(pipelines) > 1:
+            self.keep_steps(True)
+
+    def keep_steps(self, must: bool) -> None:
+        """Say whether a wholly bad batch must be filled, where it could otherwise be dropped."""
+        for executor in self.executors:
+            executor.keeps_steps = must or len(self.executors) > 1
+
+    def paired_with(self, name: str) -> list[str]:
+        """The keys of the readers that must end their epochs together with this one."""
+        cursors = self.first.state.cursors
+        return [key for key, cursor in cursors.items() if cursor.size == cursors[name].size]
+
+    def require_modes(self, name: str, *modes: Mode) -> None:
+        for executor in self.executors:
+            executor.require_modes(self.paired_with(name), frozenset(modes))
+
+    def begin_epoch(self, name: str, epoch: int) -> None:
+        for executor in self.executors:
+            executor.begin_epoch(self.paired_with(name), epoch)
 
     @property
     def places(self) -> list[Place]:
@@ -47,9 +68,12 @@ class Team:
         return self.places[0]
 
     def step(self) -> list[IterationData]:
+        """Each pipeline's next iteration, or none at all if a wholly bad batch was dropped."""
         self._before = self.places
         while len(self.ahead) < len(self.pipelines):
-            self.ahead.append(self.pipelines[len(self.ahead)]._next())
+            if (iteration := self.pipelines[len(self.ahead)]._step()) is None:
+                return []
+            self.ahead.append(iteration)
         iterations, self.ahead = self.ahead, []
         return iterations
 
@@ -76,6 +100,8 @@ class Epochs:
     """Epochs as the pipeline's sources end them. Without such a source, there is only one."""
 
     kind = "sources"
+    whole_length = 0
+    """The batches of an epoch that begins with nothing left over, if that is known."""
 
     def __init__(self, team: Team) -> None:
         self.team = team
@@ -95,6 +121,14 @@ class Epochs:
 
     def make_equal(self) -> None:
         """From now on, let no epoch begin with what is left over from the one before."""
+
+    def is_short(self, progress: Progress) -> bool:
+        """Whether the next batch may end in samples that do not belong to the epoch."""
+        return self.left(progress) == 1
+
+    def spans_one_epoch_of(self, cursor: Cursor) -> bool:
+        """Whether an epoch takes as many steps as one of this reader, if that were padded."""
+        return False
 
     def advance(self, progress: Progress) -> Progress:
         return progress._replace(step=progress.step + 1)
@@ -136,16 +170,21 @@ class ReaderEpochs(Epochs):
         super().__init__(team)
         self._name = name
         self._drops = policy is LastBatchPolicy.DROP
-        self._cursor = cursor = team.first.state.cursors[name]
-        self._stride = cursor.step_size(team.first.state.batch_size)
+        self._cursor: Cursor = team.first.state.cursors[name]
+        self._stride = self._cursor.step_size(team.first.state.batch_size)
         # Filling up from the next epoch and then cutting that off would lose those samples.
         if policy is not LastBatchPolicy.FILL:
             self.make_equal()
+        if policy is LastBatchPolicy.PARTIAL and self._cursor.ordering.num_shards > 1:
+            team.require_modes(name, "spread")
+        self.whole_length = self._steps(0, 0, self._drops)
 
     def make_equal(self) -> None:
-        for executor in self.team.executors if not self._cursor.must_pad else ():
-            cursors = executor.state.cursors
-            executor.pad_epochs([k for k, c in cursors.items() if c.size == self._cursor.size])
+        self.team.require_modes(self._name, "padded")
+
+    def is_short(self, progress: Progress) -> bool:
+        held_back = self._cursor.held_back(*self._place, self.team.first.state.batch_size)
+        return self.left(progress) == 1 or held_back > 0
 
     @property
     def _place(self) -> tuple[int, int]:
@@ -158,7 +197,7 @@ class ReaderEpochs(Epochs):
 
     def locate(self) -> Progress:
         epoch, offset = self._place
-        return Progress(epoch, offset // self._stride)
+        return Progress(epoch, -(-offset // self._stride))
 
     def left(self, progress: Progress) -> int:
         epoch, offset = self._place
@@ -198,9 +237,13 @@ class CountedEpochs(Epochs):
         self._batch = team.first.state.batch_size
         self._stride = self._batch * (len(team.pipelines) if together else 1)
         self._carries = carries and size >= self._stride
+        self.whole_length = self.left(Progress())
 
     def make_equal(self) -> None:
         self._carries = False
+
+    def spans_one_epoch_of(self, cursor: Cursor) -> bool:
+        return -(-self._size // self._stride) == -(-cursor.size // (self._batch * cursor.shard[1]))
 
     @property
     def _span(self) -> int:

@@ -9,8 +9,6 @@ from typing import Any
 import jax
 import numpy as np
 
-from batonpipe_executor.iteration import IterationData
-
 from ..pipeline import Pipeline, pipeline_def
 from ..tensors import TensorGPU, TensorListCPU
 from .base_iterator import BaseIterator, LastBatchPolicy
@@ -40,6 +38,8 @@ class GenericIterator(BaseIterator):
         prepare_first_batch: bool = True,
         sharding: Any = None,
         pmap_compatible: bool | None = None,
+        *,
+        mask_name: str | None = None,
     ) -> None:
         count = 1 if isinstance(pipelines, Pipeline) else len(pipelines)
         if sharding is not None and pmap_compatible:
@@ -50,6 +50,7 @@ class GenericIterator(BaseIterator):
             *(pipelines, output_map, size, reader_name, auto_reset),
             last_batch_padded=last_batch_padded,
             last_batch_policy=last_batch_policy,
+            mask_name=mask_name,
         )
         self._sharding = sharding
         self._stacks = sharding is None and (count > 1 or bool(pmap_compatible))
@@ -64,9 +65,9 @@ class GenericIterator(BaseIterator):
                     f"there are {count} pipelines. Pass one for each part."
                 )
 
-    def _convert(self, iterations: Sequence[IterationData]) -> dict[str, Any]:
-        columns = zip(*(iteration.outputs for iteration in iterations), strict=True)
-        return {n: self._array(c) for n, c in zip(self.output_map, columns, strict=True)}
+    def _convert(self, outputs: Sequence[Sequence[Any]]) -> dict[str, Any]:
+        columns = zip(*outputs, strict=True)
+        return {n: self._array(c) for n, c in zip(self._names, columns, strict=True)}
 
     def _array(self, batches: Sequence[Any]) -> Any:
         if len({tuple(batch.shape()) for batch in batches}) > 1:

@@ -7,8 +7,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from batonpipe_executor.iteration import IterationData
-
 from ..pipeline import Pipeline
 from ..tensors import TensorCPU, TensorGPU, TensorListCPU
 from ..types import DALIDataType
@@ -36,12 +34,12 @@ to_torch_type = {
 class GenericIterator(BaseIterator):
     __doc__ = BaseIterator.__doc__
 
-    def _convert(self, iterations: Sequence[IterationData]) -> list[dict[str, Any]]:
-        return [self._named(iteration.outputs) for iteration in iterations]
+    def _convert(self, outputs: Sequence[Sequence[Any]]) -> list[dict[str, Any]]:
+        return list(map(self._named, outputs))
 
     def _named(self, outputs: Sequence[Any]) -> dict[str, Any]:
         named, seen = {}, set()
-        for index, (name, batch) in enumerate(zip(self.output_map, outputs, strict=True)):
+        for index, (name, batch) in enumerate(zip(self._names, outputs, strict=True)):
             # One node can be several outputs, and a change to one tensor must not reach another.
             address = batch.data_ptr() if isinstance(batch, TensorListCPU) else None
             named[name] = self._output(index, batch, copy=address in seen)
@@ -96,7 +94,7 @@ class RaggedIterator(GenericIterator):
             raise ValueError(f"output_types needs one of {tags} for each of the {count} outputs.")
 
     def _output(self, index: int, batch: Any, copy: bool) -> Any:
-        if self._types[index] == self.DENSE_TAG:
+        if index == len(self._types) or self._types[index] == self.DENSE_TAG:
             return super()._output(index, batch, copy)
         values, shapes = _tensor(batch.as_reshaped_tensor([-1]), copy), batch.shape()
         if self._types[index] == self.SPARSE_LIST_TAG:

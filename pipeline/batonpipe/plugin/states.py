@@ -1,10 +1,15 @@
-"""The format of an iterator's `state_dict()`, which later releases must go on reading."""
+"""The format of an iterator's `state_dict()`, which later releases must go on reading.
+
+The state is a single string under a single key. `torch.distributed.checkpoint` takes each leaf of a
+state from another rank, so the parts of a state with several leaves would not belong together.
+"""
 
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
+from batonpipe_executor import envelope
 from batonpipe_executor.checkpoint import Checkpoint
 from batonpipe_executor.errors import (
     CheckpointCorruptError,
@@ -15,38 +20,75 @@ from batonpipe_executor.errors import (
 from .. import options
 from .epochs import Progress
 
-STATE_VERSION = 1
+STATE_VERSION = 2
+PREFIX = "batonpipe-iterator "
+
+_KEY = "checkpoints"
+"""Version 1 has this key too, so a distributed checkpoint of that version still fills it."""
 
 
-def write_state(
-    checkpoints: Sequence[bytes], progress: Progress, kind: str, size: int
-) -> dict[str, Any]:
-    """`kind` names the way in which the progress was counted."""
-    texts = [checkpoint.decode("ascii") for checkpoint in checkpoints]
-    state = {"version": STATE_VERSION, "checkpoints": texts, "epochs": kind}
-    state |= progress._asdict() | {"size": size}
-    return state | {"sha256": _digest(state)}
+class IteratorState(NamedTuple):
+    checkpoints: list[Checkpoint]
+    progress: Progress | None = None
+    """It is None where only the pipelines' checkpoints are known."""
+    kind: str = ""
+    """The way in which the progress was counted."""
+    size: int = -1
 
 
-def read_state(state: Any, kind: str) -> tuple[list[Checkpoint], Progress | None]:
-    """The checkpoints, and the progress unless it was counted in another way."""
-    if isinstance(state, Mapping) and state.keys() == {"checkpoint"}:  # A pipeline's own.
-        return [Checkpoint.from_bytes(str(state["checkpoint"]).encode())], None
+def write_state(state: IteratorState) -> dict[str, Any]:
+    assert state.progress is not None
+    texts = [checkpoint.to_bytes().decode("ascii") for checkpoint in state.checkpoints]
+    body = {_KEY: texts, "epochs": state.kind, "size": state.size} | state.progress._asdict()
+    return {_KEY: envelope.seal("iterator", STATE_VERSION, json.dumps(body).encode()).decode()}
+
+
+def read_state(state: Any) -> IteratorState:
     try:
-        if state["version"] > STATE_VERSION:
-            raise CheckpointVersionError(
-                "This iterator state has a newer format. Upgrade batonpipe."
-            )
-        checkpoints = [Checkpoint.from_bytes(text.encode()) for text in state["checkpoints"]]
-        counts = [options.at_least(0, name, state[name]) for name in Progress._fields]
-        if state["sha256"] != _digest(state):
-            raise CheckpointCorruptError("This iterator state is damaged. Restore an earlier one.")
-        return checkpoints, Progress(*counts) if state["epochs"] == kind else None
+        if state.keys() == {"checkpoint"}:  # This is a pipeline's own state.
+            return IteratorState(_parse([state["checkpoint"]]))
+        if state.keys() != {_KEY}:
+            return _of_fields(_check_version_1(state))
+        if isinstance(state[_KEY], list):
+            return IteratorState(_parse(state[_KEY]))
+        return _of_text(state[_KEY])
     except (TypeError, LookupError, ValueError, AttributeError) as error:
         message = "This is no iterator's state. Pass what its state_dict() returned."
         raise CheckpointError(message) from error
 
 
-def _digest(state: Mapping[str, Any]) -> str:
-    fields = [state[name] for name in ("checkpoints", "epochs", "size", *Progress._fields)]
-    return hashlib.sha256(json.dumps(fields).encode()).hexdigest()
+def _of_text(text: str) -> IteratorState:
+    try:
+        version, body = envelope.unseal("iterator", text.encode())
+    except envelope.DamageError as problem:
+        raise CheckpointCorruptError(
+            f"This iterator state {problem}. Restore an earlier one."
+        ) from None
+    _check_not_newer(version)
+    return _of_fields(json.loads(body))
+
+
+def _check_not_newer(version: int) -> None:
+    if version > STATE_VERSION:
+        problem = envelope.too_new(version, STATE_VERSION)
+        raise CheckpointVersionError(f"This iterator state {problem}")
+
+
+def _check_version_1(state: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Version 1 had each field under a key of its own, and a digest of them all."""
+    _check_not_newer(state["version"])
+    fields = [state[name] for name in (_KEY, "epochs", "size", *Progress._fields)]
+    if state["sha256"] != hashlib.sha256(json.dumps(fields).encode()).hexdigest():
+        raise CheckpointCorruptError("This iterator state is damaged. Restore an earlier one.")
+    return state
+
+
+def _of_fields(fields: Mapping[str, Any]) -> IteratorState:
+    counts = [options.at_least(0, name, fields[name]) for name in Progress._fields]
+    return IteratorState(_parse(fields[_KEY]), Progress(*counts), fields["epochs"], fields["size"])
+
+
+def _parse(texts: list[str]) -> list[Checkpoint]:
+    if not texts:
+        raise ValueError("it has no checkpoint")
+    return [Checkpoint.from_bytes(text.encode()) for text in texts]

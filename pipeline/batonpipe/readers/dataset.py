@@ -7,13 +7,14 @@ from typing import Any
 
 from batonpipe_executor.arguments import Shared, Unrecorded
 from batonpipe_executor.batch import Sample
+from batonpipe_executor.evidence import Evidence
 from batonpipe_executor.settings import Settings
 
 from .. import options, scope
 from ..operators import front_of, reader
 from ..processes.pool import Pool
 from ..sources.arrays import host_sample
-from . import traits
+from . import contents, traits
 
 
 @dataclass(frozen=True)
@@ -86,6 +87,11 @@ class _DatasetReader:
         if self._fingerprint is None:
             return traits.fingerprint(self._items.dataset)
         return hashlib.sha256(self._fingerprint.encode()).hexdigest()
+
+    def evidence(self) -> Evidence:
+        dataset = self._items.dataset
+        has_own = self._fingerprint is not None or callable(getattr(dataset, "fingerprint", None))
+        return Evidence() if has_own else contents.evidence(dataset)
 
     def close(self) -> None:
         if self._pool:

@@ -10,6 +10,7 @@ from typing import Any
 
 from batonpipe_executor.arguments import Unrecorded, Weights
 from batonpipe_executor.cursors import Ordering
+from batonpipe_executor.evidence import Evidence
 from batonpipe_executor.fingerprint import describe_constants
 from batonpipe_executor.graph import Node, Port
 from batonpipe_executor.operator import Dataset, Kind
@@ -98,6 +99,14 @@ class _Mix:
             for (node, chosen), each in zip(self._parts, self._datasets, strict=True)
         ]
         return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+
+    def evidence(self) -> Evidence:
+        digests, sizes = dict[str, str](), dict[str, Any]()
+        for part, dataset in enumerate(self._datasets):
+            own = getattr(dataset, "evidence", Evidence)()
+            digests |= {f"{label}#{part}": value for label, value in own.digests.items()}
+            sizes |= {f"{label} in its reader {part}": value for label, value in own.sizes.items()}
+        return Evidence(digests, sizes)
 
     def close(self) -> None:
         for dataset in self._datasets:

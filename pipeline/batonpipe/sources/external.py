@@ -7,6 +7,7 @@ from batonpipe_executor.arguments import Shared, Unrecorded
 from batonpipe_executor.batch import DType
 from batonpipe_executor.settings import Settings
 from batonpipe_executor.source import Source
+from batonpipe_executor.topology import Shard
 
 from .. import options, scope, types
 from ..operators import front_of, source
@@ -24,7 +25,16 @@ def _count(arguments: Mapping[str, Any]) -> int:
     return int(arguments.get("num_outputs") or 1)
 
 
-@source(name="external_source", outputs=_count)
+def _declared_shard(arguments: Mapping[str, Any]) -> tuple[int, int] | None:
+    if "num_shards" not in arguments:
+        return None
+    return arguments.get("shard_id", 0), arguments["num_shards"]
+
+
+_TRAITS: Any = {"declared_shard": _declared_shard}
+
+
+@source(name="external_source", outputs=_count, **_TRAITS)
 def _external_source(
     settings: Settings,
     function: Shared[Any] = None,
@@ -42,6 +52,8 @@ def _external_source(
     repeat_last: Unrecorded[bool] = False,
     parallel: Unrecorded[bool] = False,
     prefetch_queue_depth: Unrecorded[int] = 1,
+    shard_id: Unrecorded[int] = 0,
+    num_shards: Unrecorded[int | None] = None,
 ) -> Source:
     promises = tuple(
         Promise(layout[n] if layout else "", dtype[n] if dtype else None, ndim[n] if ndim else None)
@@ -58,13 +70,14 @@ def _external_source(
         inner = Supply(function, False, cycle)
         if takes_index or rng:
             inner = Indexed(function, shaper, takes_index, batch_info, rng, skips)
+            inner.shard = Shard(shard_id, num_shards or 1)
     made: Source
     if (owner := state_owner(iterable if function is None else function)) is not None:
         if parallel and isinstance(inner, Indexed):
             raise ValueError("each worker would have its own state. Drop parallel, or the state.")
         made = Captured(owner, inner, shaper, settings.keeps_checkpoints)
     elif isinstance(inner, Supply):
-        made = Replayed(inner, shaper)
+        made = Replayed(inner, shaper, keeps_last=settings.on_error != "raise")
     elif parallel:
         timed = settings.timeout is not None
         return ParallelIndexed(inner, settings.processes, prefetch_queue_depth, timed)
@@ -103,6 +116,8 @@ def external_source(
     no_copy: bool | None = None,
     prefetch_queue_depth: int | None = None,
     batch_info: bool | None = None,
+    shard_id: int | None = None,
+    num_shards: int | None = None,
     **more: Any,
 ) -> Any:
     """Take batches from Python. docs/sources.md says how each kind of source resumes.
@@ -122,6 +137,9 @@ def external_source(
         parallel: Run it in `py_num_workers` processes, `prefetch_queue_depth` batches ahead.
         no_copy: A promise that the arrays stay unchanged until their batch is delivered.
         batch_info: Give a batch function a `BatchInfo` in place of the number.
+        shard_id, num_shards: Which part of the data the source gives by itself. Shards get
+            different random values, and checkpoints know whose they are. Without these, the source
+            is taken to be sharded like the readers, or else by the rank of the process.
     """
     with scope.blaming("external_source"):
         if not isinstance(cycle, str | bool | None) or cycle not in _CYCLES:
@@ -134,6 +152,7 @@ def external_source(
             options.at_least(1, "prefetch_queue_depth", prefetch_queue_depth)
             if not parallel:
                 raise ValueError("prefetch_queue_depth needs parallel=True.")
+        _check_shard(shard_id, num_shards)
         if unknown := sorted(more.keys() & _external_source.operator.arguments.keys()):
             raise TypeError(f'batonpipe has no argument "{unknown[0]}" for this operator.')
         dtypes = [None if each is types.NO_TYPE else each for each in spread("dtype", dtype, count)]
@@ -154,11 +173,20 @@ def external_source(
         repeat_last=repeat_last,
         parallel=parallel,
         prefetch_queue_depth=prefetch_queue_depth,
+        shard_id=shard_id,
+        num_shards=num_shards,
         name=name,
         device=device,
         **more,
     )
     return [nodes] if num_outputs == 1 else nodes
+
+
+def _check_shard(shard_id: int | None, num_shards: int | None) -> None:
+    if shard_id is None and num_shards in (None, 1):
+        return
+    if options.at_least(0, "shard_id", shard_id) >= options.at_least(1, "num_shards", num_shards):
+        raise ValueError(f"shard_id={shard_id} is no shard of num_shards={num_shards}.")
 
 
 def _sort(source: Any, cycle: str, parallel: bool, fed: bool) -> dict[str, Any]:

@@ -84,7 +84,7 @@ def feed_on_demand(executor: Executor, function: Callable[[], None]) -> bool:
     inboxes = [source for source in executor.state.sources.values() if isinstance(source, Fed)]
     demand = _Demand(function, inboxes)
     for inbox in inboxes:
-        inbox.demand = demand
+        inbox.demand, inbox.is_fed_on_demand = demand, True
     return bool(inboxes)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from batonpipe_executor.batch import Batch
 from batonpipe_executor.random import Random, mix, sample_words
 from batonpipe_executor.source import Pulled, Request, SourceState
+from batonpipe_executor.topology import Shard
 
 from ..types import BatchInfo, SampleInfo
 from .callables import RngKind, rng_argument
@@ -26,7 +27,8 @@ class Indexed:
     """Whether the other samples are still wanted after one has failed."""
     sample: int | None = None
     is_indexed = True
-    has_epochs = is_closed = False
+    has_epochs = loads_state = is_closed = False
+    shard = Shard()
 
     def __post_init__(self) -> None:
         self.first_state: SourceState = {"form": "an indexed function"}
@@ -45,7 +47,8 @@ class Indexed:
         size, per_sample = self.shaper.batch_size, self.shaper.per_sample
         keys = np.zeros(size, np.uint64)
         if self.rng_kind:
-            words = sample_words(np.full(size, epoch), step * size + np.arange(size))
+            positions = (step * size + np.arange(size)) * self.shard.of + self.shard.id
+            words = sample_words(np.full(size, epoch), positions)
             keys = mix(words ^ np.uint64(stream))
         items: list[Any] = []
         for row in rows:

@@ -16,7 +16,7 @@ class ParallelIndexed:
     """All workers share each batch of a per-sample function, or take turns with whole batches."""
 
     is_indexed = True
-    has_epochs = False
+    has_epochs = loads_state = False
 
     def __init__(self, source: Indexed, workers: int, ahead: int, one_by_one: bool) -> None:
         self.first_state = source.first_state
@@ -84,7 +84,7 @@ class ParallelSequential:
 
     def __init__(self, source: Source, ahead: int) -> None:
         self.first_state = source.first_state
-        self.has_epochs = source.has_epochs
+        self.has_epochs, self.loads_state = source.has_epochs, source.loads_state
         self._pool = Pool(_Runner(source), 1)
         self._ahead = ahead
         self._pending: deque[Future[Any]] = deque()

@@ -1,10 +1,13 @@
 """Sources that can only give their next item: iterables, generators and plain functions."""
 
+import contextlib
+import copy
 import inspect
 import zlib
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -17,6 +20,7 @@ from .indexed import Indexed
 from .shaper import Shaper
 
 _ENDED = "ended"
+_WITNESSED_ITEMS = 64
 _OFFER_A_STATE = "Seed it, give it state_dict and load_state_dict, or make it an indexed function."
 
 
@@ -34,6 +38,23 @@ class Supply:
         if self.is_iterable:
             take = iter(self.given() if is_generator_function(self.given) else self.given).__next__
         return take
+
+    @property
+    def may_change(self) -> bool:
+        """Whether going through it again may give other items, now or later."""
+        return type(self.given) not in (list, tuple, range, np.ndarray)
+
+    @property
+    def may_count_passes(self) -> bool:
+        """Whether it is an object, whose later passes may differ although its first ones agree."""
+        return self.may_change and not inspect.isfunction(self.given)
+
+    def copied(self) -> "Supply | None":
+        """A supply that can be run without changing the user's object, if it can be copied."""
+        with contextlib.suppress(Exception):
+            if (twin := copy.deepcopy(self.given)) is not self.given:
+                return replace(self, given=twin)
+        return None
 
     @property
     def is_own_iterator(self) -> bool:
@@ -54,7 +75,7 @@ def is_generator_function(given: Any) -> bool:
 
 
 class _Sequential(ABC):
-    is_indexed = _is_closed = False
+    is_indexed = loads_state = _is_closed = False
     first_state: SourceState
 
     def __init__(self, has_epochs: bool) -> None:
@@ -130,6 +151,8 @@ class _Run:
         self._shaper = shaper
         self._take: Callable[[], Any] | None = None
         self.tally = _Tally()
+        self.witness = _Tally()
+        """The tally after its first few items, by which a second run can be told to differ."""
         self.is_sound = True
 
     def take(self) -> Any:
@@ -147,14 +170,21 @@ class _Run:
         else:
             tally.digest = _checksum(item, tally.digest)
             tally.taken, tally.total = tally.taken + 1, tally.total + 1
+            if not tally.passes and tally.total <= _WITNESSED_ITEMS:
+                self.witness = replace(tally)
         self.is_sound = True
         return item
 
-    def forward(self, goal: _Tally) -> None:
-        tally = self.tally
+    def forward(self, goal: _Tally, keep: int = 0) -> list[Any]:
+        """Run on to the goal, and return the last `keep` items on the way."""
+        tally, last = self.tally, deque[Any](maxlen=keep)
+        may_skip_passes = goal.alike and not self._supply.may_count_passes
         while (tally.passes, tally.taken) < (goal.passes, goal.taken) and tally.total <= goal.total:
-            if self.take() is None and tally.passes == 1 < goal.passes and goal.alike:
+            if (item := self.take()) is not None:
+                last.append(item)
+            elif tally.passes == 1 < goal.passes and may_skip_passes:
                 tally.passes, tally.total = goal.passes, tally.total * goal.passes
+        return list(last)
 
 
 def _checksum(item: Any, value: int) -> int:
@@ -170,12 +200,15 @@ def _checksum(item: Any, value: int) -> int:
 class Replayed(_Sequential):
     """It continues by being run from its beginning, and must give the same items on the way."""
 
-    def __init__(self, supply: Supply, shaper: Shaper) -> None:
+    def __init__(self, supply: Supply, shaper: Shaper, keeps_last: bool) -> None:
         self._supply = supply
         self._shaper = shaper
         self._run = _Run(supply, shaper)
-        self.may_change = not isinstance(supply.given, list | tuple | range | np.ndarray)
-        """Whether going through it again may give other items, now or later."""
+        self._kept = keeps_last * (shaper.batch_size if shaper.per_sample else 1)
+        self._is_spoilt = False
+        self.may_change = supply.may_change
+        self.last_batches: list[Batch] | None = None
+        """After a seek, the batch that came before, which can stand in for a wholly bad one."""
         self.first_state = self._state(self._run)
         super().__init__(supply.cycle == "raise")
 
@@ -189,9 +222,16 @@ class Replayed(_Sequential):
     def _go_to(self, state: SourceState, strict: bool) -> SourceState:
         goal = _Tally(**{name: state[name] for name in asdict(_Tally())})
         run, supply = self._run, self._supply
+        if strict and self._is_spoilt:
+            raise ValueError(
+                "it was started again for a restore, and proved not to be reproducible. Create a "
+                "new pipeline, with a new source, from this one's checkpoint()."
+            )
         if not (run.is_sound and run.tally in (goal, _Tally())):
             is_behind = (run.tally.passes, run.tally.taken) <= (goal.passes, goal.taken)
             if not supply.is_one_shot:
+                if strict and supply.may_change and run.witness.total:
+                    self._try_again()
                 run.is_sound &= not supply.is_own_iterator
                 run = _Run(supply, self._shaper)
             elif not (run.is_sound and is_behind):
@@ -199,19 +239,41 @@ class Replayed(_Sequential):
                     f"it has {'given more items' if run.is_sound else 'failed'} since, and cannot "
                     "start again. Create a new pipeline, with a new source, from the checkpoint."
                 )
-        run.forward(goal)
-        if strict and run.tally != goal:
-            had = "fewer items" if run.tally.total < goal.total else "other items"
-            raise ValueError(
-                f"it gives {had} than the {goal.total:,} that it gave before, so it is not "
-                f"reproducible. {_OFFER_A_STATE}"
-            )
-        self._run = run
+        last = run.forward(goal, self._kept)
+        if strict:
+            _check_reached(run, goal)
+        self._run, self._is_spoilt = run, False
+        self.last_batches = self._shaper.collate(last) if last else None
         return self._state(run)
+
+    def _try_again(self) -> None:
+        """Check that a source which has run gives the same first items when it starts again.
+
+        The goal alone would not tell, as it may lie before any item. The trial runs on a copy where
+        it can, because an object that reshuffles itself would not go on as before after a refusal.
+        """
+        twin = self._supply.copied()
+        trial = _Run(twin or self._supply, self._shaper)
+        trial.forward(self._run.witness)
+        if twin is None:
+            self._run.is_sound &= not self._supply.is_own_iterator
+            self._is_spoilt = trial.tally != self._run.witness
+        _check_reached(trial, self._run.witness)
+
+
+def _check_reached(run: _Run, goal: _Tally) -> None:
+    if run.tally != goal:
+        had = "fewer items" if run.tally.total < goal.total else "other items"
+        raise ValueError(
+            f"it gives {had} than the {goal.total:,} that it gave before, so it is not "
+            f"reproducible. {_OFFER_A_STATE}"
+        )
 
 
 class Captured(_Sequential):
     """It continues from what its `state_dict()` said after the batch before."""
+
+    loads_state = True
 
     def __init__(self, owner: Any, inner: Supply | Indexed, shaper: Shaper, record: bool) -> None:
         self._owner = owner

@@ -61,6 +61,15 @@ class Storage:
         size = len(self.read(path)) if info.get("size") is None else int(info["size"])
         return Stat(size, str(next((info[name] for name in _VERSIONS if name in info), "")))
 
+    def size_if_known(self, path: str) -> int | None:
+        """Unlike the other methods, it asks only once and never raises."""
+        if is_url(path):
+            return self._remote.size_if_known(path)
+        try:
+            return os.stat(path).st_size
+        except (OSError, ValueError):
+            return None
+
     def is_file(self, url: str) -> bool:
         try:
             return self._remote.info(url).get("type") == "file"

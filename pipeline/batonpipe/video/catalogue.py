@@ -13,9 +13,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from batonpipe_executor import urls
+from batonpipe_executor.evidence import Evidence
 from batonpipe_executor.settings import Settings
 from batonpipe_executor.skipping import is_samples_fault
 
+from ..readers.files.evidence import file_evidence
 from ..readers.files.folders import scan_folder
 from ..readers.files.labels import given_labels
 from ..readers.files.names import digest, to_bytes
@@ -160,3 +162,6 @@ class Catalogue:
         names = tuple(f"/{rest}" if rest else first for first, _, rest in places)
         spans = self.spans.astype("<i8").tobytes()
         return hashlib.sha256(digest(names, self.labels).encode() + spans).hexdigest()
+
+    def evidence(self) -> Evidence:
+        return file_evidence(tuple(self.names), self._directory, self.storage)

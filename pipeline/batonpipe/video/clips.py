@@ -9,6 +9,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from batonpipe_executor.batch import Array, DType, Sample
+from batonpipe_executor.evidence import Evidence
 
 from ..types import RGB, DALIImageType, YCbCr
 from .catalogue import Catalogue
@@ -160,6 +161,9 @@ class Clips:
 
     def fingerprint(self) -> str:
         return self._catalogue.fingerprint()
+
+    def evidence(self) -> Evidence:
+        return self._catalogue.evidence()
 
     def close(self) -> None:
         self._library.close()

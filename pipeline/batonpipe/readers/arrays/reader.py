@@ -9,6 +9,7 @@ import numpy as np
 
 from batonpipe_executor.arguments import Location, PerSample, Unrecorded
 from batonpipe_executor.batch import Array
+from batonpipe_executor.evidence import Evidence
 from batonpipe_executor.urls import absolute, is_url, join, parent, shown
 
 from ...operators import reader
@@ -17,6 +18,7 @@ from ...storage.files import Storage, read_open
 from ...storage.opening import open_regular
 from ...tensor.windows import Floats, Ints
 from ..files.documents import read_text, unreadable_sample
+from ..files.evidence import file_evidence
 from ..files.folders import lister, matcher
 from ..files.lines import EXPECTED, LineError, LineParser
 from ..files.names import Names, PackedNames, digest, path_in
@@ -135,6 +137,9 @@ class NumpyReader(Fetching):
 
     def fingerprint(self) -> str:
         return digest(self._names, np.empty(0, np.int32))
+
+    def evidence(self) -> Evidence:
+        return file_evidence(self._names, self._directory, self.storage)
 
 
 def _own(values: tuple[Any, ...]) -> regions.Given:

@@ -153,7 +153,7 @@ class CocoReader:
             storage_options=storage_options,
         )
         self.expect, self.forget = self._files.expect, self._files.forget
-        self.close = self._files.close
+        self.close, self.evidence = self._files.close, self._files.evidence
         self.class_names = table.class_names or None
 
     def __len__(self) -> int:

@@ -9,6 +9,7 @@ import numpy as np
 from batonpipe_executor import urls
 from batonpipe_executor.arguments import Location, Unrecorded
 from batonpipe_executor.batch import Array
+from batonpipe_executor.evidence import Evidence
 from batonpipe_executor.skipping import SKIP_HINT
 
 from ...operators import reader
@@ -16,6 +17,7 @@ from ...storage.ahead import Fetching, Span
 from ...storage.files import Storage, read_open
 from ...storage.opening import open_regular
 from .documents import unreadable_sample
+from .evidence import file_evidence
 from .folders import DEFAULT_FILTERS, scan_folder
 from .labels import given_labels
 from .lists import read_list
@@ -134,6 +136,9 @@ class FileReader(Fetching):
 
     def fingerprint(self) -> str:
         return digest(self._names, self.labels)
+
+    def evidence(self) -> Evidence:
+        return file_evidence(self._names, self._directory, self.storage)
 
 
 def _encoded(path: str) -> bytes:

@@ -17,7 +17,7 @@ import numpy as np
 
 from batonpipe_executor import envelope
 from batonpipe_executor.batch import Array
-from batonpipe_executor.urls import is_url, shown
+from batonpipe_executor.urls import is_signature_parameter, is_url, parameters, shown
 
 from ...storage.files import Stat
 from ..arrays import npy
@@ -36,7 +36,13 @@ class IndexCache:
     def entry(self, path: str, stat: Stat) -> Path | None:
         """None if nothing would tell that the shard has changed."""
         # Copying and unpacking can set a file's date, but not the time of its last change.
-        place = [shown(path)] if is_url(path) else [os.path.realpath(path), _changed(path)]
+        if is_url(path):
+            query = [
+                each for each in parameters(path).items() if not is_signature_parameter(each[0])
+            ]
+            place = [shown(path), *map("=".join, query)]
+        else:
+            place = [os.path.realpath(path), _changed(path)]
         key = json.dumps([_VERSION, self._kind, *place, *stat])
         return self.folder / hashlib.sha256(key.encode()).hexdigest()[:40] if stat.version else None
 
