@@ -248,6 +248,14 @@ def test_packets_that_the_demuxer_passes_over_are_missed(name, head):
         decoded(data)
 
 
+@pytest.mark.parametrize("kind", ["mkv", "mp4", "avi"])
+def test_metadata_that_is_not_utf_8_changes_no_frame(kind):
+    sound = film(kind, "mpeg4", 4, title="Cafe Central")
+    assert sound.count(b"Cafe Central") == 2
+    latin = sound.replace(b"Cafe Central", "Café Central".encode("latin-1"))
+    np.testing.assert_array_equal(decoded(latin), in_order(sound)[0])
+
+
 def test_a_change_of_size_within_a_clip_raises():
     data = b"".join(film("ts", "libx264", 4, size=(16, width)) for width in (16, 32))
     with pytest.raises(OperatorError, match=r"change from \(16, 16\) to \(16, 32\)"):

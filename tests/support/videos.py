@@ -29,6 +29,7 @@ def film(
     first=0,
     muxing=None,
     alter=None,
+    title=None,
 ):
     """The file's bytes. `times` are in 25ths of a second, and `alter` may change the packets."""
     av, file = pytest.importorskip("av"), io.BytesIO()
@@ -37,6 +38,8 @@ def film(
         stream = container.add_stream(codec, 25, {"g": "8", **quick, **(options or {})})
         stream.height, stream.width, stream.pix_fmt = *size, pixels
         stream.codec_context.thread_count = 1
+        if title:
+            container.metadata["title"] = stream.metadata["title"] = title
         packets = []
         for number, time in enumerate(range(count) if times is None else times):
             frame = av.VideoFrame.from_ndarray(scene(first + number, *size))

@@ -99,10 +99,10 @@ class Video:
         if self.container is not None:
             self.container.close()
         self._guard.seek(0)
+        # PyAV 18 must be told to accept metadata that is not UTF-8. Later versions always do.
+        tolerance = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
         try:
-            self.container = av.open(
-                self._guard, "r", container_options=_OPTIONS, metadata_errors="replace"
-            )
+            self.container = av.open(self._guard, "r", container_options=_OPTIONS, **tolerance)
         except av.FFmpegError as error:
             if isinstance(error, MemoryError):
                 raise
