@@ -6,6 +6,7 @@
 The weights in run/final.pt are then those of an unbroken run, bit for bit.
 """
 
+import argparse
 import os
 
 import torch
@@ -13,9 +14,7 @@ import torch.distributed as dist
 from classifier import log_step, loss_of, make_loader, make_model, parse_arguments
 
 
-def main() -> None:
-    arguments = parse_arguments(__doc__)
-    dist.init_process_group("gloo")
+def train(arguments: argparse.Namespace) -> None:
     loader, classes = make_loader(arguments.photos)
     model = make_model(classes)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.9)
@@ -40,6 +39,15 @@ def main() -> None:
     if dist.get_rank() == 0:
         torch.save(model.state_dict(), arguments.run / "final.pt")
         print(f"Trained for {arguments.epochs} epochs; the weights are in {arguments.run}/final.pt")
+
+
+def main() -> None:
+    arguments = parse_arguments(__doc__)
+    dist.init_process_group("gloo")
+    # The DDP wrapper must be freed before the group is destroyed, so it lives in a function of its
+    # own. As the group's last owner, it would wait for gloo's threads while holding the GIL, which
+    # they may need, and the process would hang.
+    train(arguments)
     dist.destroy_process_group()
 
 

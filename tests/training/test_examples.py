@@ -1,5 +1,6 @@
 """The training examples, killed with SIGKILL, end where unbroken runs do."""
 
+import gc
 import json
 import multiprocessing
 import os
@@ -108,6 +109,23 @@ def test_torchrun_resumes_to_the_same_weights_and_on_one_rank_to_the_same_batche
     rest = {step: samples for step, samples in take_batches(whole).items() if step > 4}
     assert sorted(rest) == list(range(5, 12))
     assert take_batches(broken) == take_batches(alone) == rest
+
+
+def test_torchrun_frees_its_wrapper_before_the_group(dataset, tmp_path, run_here, monkeypatch):
+    """In the other order, a rank hangs at its end now and then."""
+    wrappers, destroy = [], torch.distributed.destroy_process_group
+
+    def count_and_destroy():
+        kinds = [type(each) for each in gc.get_objects()]
+        wrappers.append(kinds.count(torch.nn.parallel.DistributedDataParallel))
+        destroy()
+
+    monkeypatch.setattr(torch.distributed, "destroy_process_group", count_and_destroy)
+    world = {"RANK": "0", "WORLD_SIZE": "1", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "0"}
+    for name, value in world.items():
+        monkeypatch.setenv(name, value)
+    run_here("train_torchrun.py", dataset, tmp_path, "--epochs=1")
+    assert wrappers == [0]
 
 
 @pytest.mark.filterwarnings("ignore")
