@@ -48,7 +48,8 @@ def write_video(
     )
     with av.open(str(path), "w") as container:
         stream = container.add_stream(codec, 25, {"g": str(key_every), "crf": "28", **speed})
-        stream.height, stream.width, stream.bit_rate = height, width, 0
+        encoder = stream.codec_context
+        encoder.height, encoder.width, encoder.bit_rate = height, width, 0
         for n in range(frames):
             pixels = np.roll(ground, (-n * way[0], -n * way[1]), (0, 1))[:height, :width].copy()
             top, left = (height / 2 + 2 * n * way[0]) % height, (width / 2 + 2 * n * way[1]) % width

@@ -36,8 +36,8 @@ def film(
     quick = {"cpu-used": "8", "deadline": "realtime"} if "vpx" in codec else {}
     with av.open(file, "w", FORMATS.get(kind, kind), options=muxing or {}) as container:
         stream = container.add_stream(codec, 25, {"g": "8", **quick, **(options or {})})
-        stream.height, stream.width, stream.pix_fmt = *size, pixels
-        stream.codec_context.thread_count = 1
+        encoder = stream.codec_context
+        encoder.height, encoder.width, encoder.pix_fmt, encoder.thread_count = *size, pixels, 1
         if title:
             container.metadata["title"] = stream.metadata["title"] = title
         packets = []
