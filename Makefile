@@ -2,42 +2,58 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# tests/conftest.py groups the tests for the processes, and puts the slow groups first.
+PYTEST := pytest -q -n auto --maxprocesses 4 --dist loadgroup --no-loadscope-reorder
 # On Linux every package can be installed, so a test must not skip for the lack of one.
-PYTEST := $(BIN)/pytest -q $(if $(filter Linux,$(shell uname)),--require-imports)
+PYTEST += $(if $(filter Linux,$(shell uname)),--require-imports)
 # The install compiles no module, so those that are used must be cached when they are first imported.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test generate benchmark gpu-check
+.PHONY: demo test test-quick test-newest test-lowest lint format generate benchmark gpu-check
 
 demo: $(VENV)/.examples
 	$(BIN)/python examples/kill_and_resume.py $(if $(DATA),"$(DATA)")
 
-# These compile most kernels, once, for the tests after them. A file in neither list runs with the rest.
-FIRST_TESTS := $(patsubst %,tests/engine/test_%.py,serialization resume bad_samples lifetime) \
-	$(patsubst %,tests/operators/test_%.py,fusion cache bad_images lists)
-# The tests that need torch, JAX or Lightning share one process, which imports them once.
-TORCH_TESTS := tests/training tests/engine/test_checkpoint_format.py tests/product/test_docs.py \
-	$(patsubst %,tests/sources/test_%.py,datasets external_source python_function)
+# The tests run whatever lint finds, and the target fails if either has failed.
+test: $(VENV)/.dev
+	@$(MAKE) --no-print-directory lint; lint=$$?; \
+	$(BIN)/$(PYTEST); tests=$$?; \
+	[ $$lint = 0 ] || echo "Lint has failed. Its findings stand above the tests' output."; \
+	[ $$lint = 0 ] && [ $$tests = 0 ]
 
-.PHONY: lint test-first test-torch test-rest
-test:
-	@$(MAKE) --no-print-directory --jobs $(if $(filter output-sync,$(.FEATURES)),--output-sync=line) \
-		test-first test-torch test-rest
+test-quick: $(VENV)/.test
+	$(BIN)/$(PYTEST) --without-frameworks -m "not slow"
 
-lint: $(VENV)/.dev
-	$(BIN)/ruff check .
-	$(BIN)/ruff format --check .
-	$(BIN)/mypy
+lint: $(VENV)/.test
+	@status=0; \
+	$(BIN)/ruff check . || status=1; \
+	$(BIN)/ruff format --check . || status=1; \
+	$(BIN)/mypy || status=1; \
+	exit $$status
 
-test-first: $(VENV)/.dev
-	$(PYTEST) $(FIRST_TESTS)
+format: $(VENV)/.test
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
 
-test-torch: lint
-	$(PYTEST) $(TORCH_TESTS)
+# The next two targets need micromamba. Each makes its environment anew and installs the package
+# as a user would, so it shares no compiled kernel with another version of Numba.
+test-newest: $(BIN)/uv
+	$(call create,$(VENV)/newest,python)
+	$(call install,$(VENV)/newest)
+	$(VENV)/newest/bin/$(PYTEST) --without-frameworks
 
-test-rest: test-first
-	$(PYTEST) -n auto --maxprocesses 4 --dist loadfile \
-		$(addprefix --ignore=,$(FIRST_TESTS) $(TORCH_TESTS))
+# Only the libraries that users get are held at their lower bounds, and not the tests' tools.
+test-lowest: $(BIN)/uv
+	$(call create,$(VENV)/lowest,python=$(LOWEST_PYTHON))
+	$(BIN)/uv pip compile pyproject.toml --python $(VENV)/lowest/bin/python \
+		$(addprefix --extra=,audio examples s3 video) --resolution lowest-direct \
+		--no-deps --no-header --no-annotate --output-file $(VENV)/lowest/versions.txt
+	$(call install,$(VENV)/lowest) --constraints $(VENV)/lowest/versions.txt
+	$(VENV)/lowest/bin/$(PYTEST) --without-frameworks
+
+LOWEST_PYTHON = $(shell sed -n 's/^requires-python = ">=\(.*\)"/\1/p' pyproject.toml)
+create = rm -rf $(1) && micromamba create --quiet --yes --prefix $(abspath $(1)) --channel conda-forge $(2)
+install = $(BIN)/uv pip install --quiet --python $(1)/bin/python --reinstall-package batonpipe ".[test]"
 
 # The stubs, the operator reference and the list of what DALI has beyond it.
 generate: $(VENV)/.dev
@@ -60,11 +76,21 @@ $(VENV)/.examples: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --no-compile --editable ".[examples]"
 	@touch $@
 
+$(BIN)/uv: | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --no-compile uv
+
 # uv is several times as fast as pip. But it ignores pip's settings, which may offer a smaller build of
 # torch or the only index that can be reached.
-$(VENV)/.dev: pyproject.toml | $(BIN)/python
-	@echo "Installing batonpipe[dev] into $(VENV) ..."
-	$(BIN)/python -m pip install --quiet --no-compile --no-deps uv $$(grep -o 'torch==[0-9.]*' $<)
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable ".[dev]" || \
-		$(BIN)/python -m pip install --quiet --no-compile --editable ".[dev]"
+install_extra = $(BIN)/uv pip install --quiet --python $(BIN)/python --editable ".[$(1)]" || \
+	$(BIN)/python -m pip install --quiet --no-compile --editable ".[$(1)]"
+
+$(VENV)/.test: pyproject.toml | $(BIN)/uv
+	@echo "Installing batonpipe[test] into $(VENV) ..."
+	$(call install_extra,test)
 	@touch $@
+
+$(VENV)/.dev: pyproject.toml | $(BIN)/uv
+	@echo "Installing batonpipe[dev] into $(VENV) ..."
+	$(BIN)/python -m pip install --quiet --no-compile --no-deps $$(grep -o 'torch==[0-9.]*' $<)
+	$(call install_extra,dev)
+	@touch $@ $(VENV)/.test

@@ -1,5 +1,6 @@
 """Fixtures: generated photos, the optional real ones, and a real or simulated GPU."""
 
+import functools
 import gc
 import importlib
 import os
@@ -24,6 +25,10 @@ else:
         "seeded", derandomize=True, deadline=None, database=None, max_examples=40
     )
     settings.load_profile("seeded")
+
+# A test declares that it needs one of these by importing it with `pytest.importorskip`.
+TRAINING_FRAMEWORKS = {"jax", "lightning", "pytorch", "torch"}
+FRAMEWORKS = TRAINING_FRAMEWORKS | {"cupy", "nvidia", "ray"}
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -66,8 +71,15 @@ def simulate(monkeypatch):
 def pytest_configure(config):
     # Numba's compiler makes so many objects that the collector would take a tenth of its time.
     gc.set_threshold(50_000)
-    if config.getoption("--require-imports"):
-        pytest.importorskip = importlib.import_module
+    is_required = config.getoption("--require-imports")
+    load = importlib.import_module if is_required else pytest.importorskip
+
+    def import_or_skip(name):
+        if config.getoption("--without-frameworks") and FRAMEWORKS.intersection(name.split(".")):
+            pytest.skip(f"needs {name}", allow_module_level=True)
+        return load(name)
+
+    pytest.importorskip = import_or_skip
 
 
 def pytest_collection_finish():
@@ -79,6 +91,11 @@ def pytest_collection_finish():
 def pytest_addoption(parser):
     parser.addoption(
         "--require-imports", action="store_true", help="fail, not skip, where a package is missing"
+    )
+    parser.addoption(
+        "--without-frameworks",
+        action="store_true",
+        help="skip the tests that need DALI, CUDA's libraries, torch, Lightning, JAX or Ray",
     )
     parser.addoption(
         "--real-gpu", action="store_true", help="run only the GPU tests, on a real card"
@@ -116,7 +133,31 @@ def pytest_ignore_collect(collection_path, config):
     return None
 
 
+@functools.cache
+def imports_a_training_framework(path):
+    names = re.findall(r'importorskip\("([\w.]+)', path.read_text("utf-8"))
+    return any(TRAINING_FRAMEWORKS.intersection(name.split(".")) for name in names)
+
+
+def group_for_processes(items):
+    """Keep each file in one process, and all files that train in the same one.
+
+    So a module's fixtures are made once, and the frameworks warm up once. The long groups come
+    first, so that no process is left alone with one at the end.
+    """
+    for item in items:
+        trains = imports_a_training_framework(item.path)
+        item.add_marker(pytest.mark.xdist_group("training" if trains else item.path.stem))
+    slow = {item.path for item in items if item.get_closest_marker("slow")}
+    items.sort(
+        key=lambda item: (not imports_a_training_framework(item.path), item.path not in slow)
+    )
+
+
+@pytest.hookimpl(tryfirst=True)  # xdist reads the groups in this hook too.
 def pytest_collection_modifyitems(config, items):
+    if config.pluginmanager.hasplugin("xdist"):
+        group_for_processes(items)
     if config.getoption("--real-gpu"):
         part, parts = map(int, config.getoption("--gpu-shard").split("/"))
         items[:] = [item for item in items if "card" in item.fixturenames][part::parts]

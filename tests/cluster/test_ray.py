@@ -28,6 +28,8 @@ from batonpipe.cluster.worker import Worker  # noqa: E402
 from batonpipe.plugin import ray as plugin  # noqa: E402
 from batonpipe.plugin.ray import RayWorkers, worker_rank  # noqa: E402
 
+pytestmark = pytest.mark.slow
+
 cloudpickle.register_pickle_by_value(sys.modules[__name__])
 
 

@@ -16,6 +16,8 @@ from batonpipe_executor.flight import Flight
 from support.graphs import ours
 from support.numbers import numbered, play, sourced, values
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def gate():

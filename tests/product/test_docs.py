@@ -11,6 +11,8 @@ import pytest
 from batonpipe import compatibility
 from support.pictures import write_photos
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 
 

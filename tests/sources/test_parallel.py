@@ -17,6 +17,8 @@ from batonpipe.testing import assert_pipelines_equal, assert_restores_exactly
 from support.graphs import ours
 from support.numbers import play, sourced, values
 
+pytestmark = pytest.mark.slow
+
 TWO = {"py_num_workers": 2}
 
 

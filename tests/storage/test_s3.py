@@ -23,6 +23,8 @@ from support import s3
 from support.coco import write_coco
 from support.graphs import content, take
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def server(photos):
