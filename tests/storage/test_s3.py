@@ -129,9 +129,14 @@ def test_a_lasting_fault_raises_and_is_no_bad_sample(bucket, photos, fault, reme
 @pytest.mark.parametrize("is_refused", [False, True])
 def test_reads_use_signed_urls_unless_the_server_refuses_them(bucket, photos, is_refused):
     bucket.fault = lambda _, path: 403 if is_refused and "Signature" in path else None
-    with remote_photos(bucket) as pipe:
+    # Reads that are under way when a pipeline closes end unsigned. So the test has a folder that
+    # no earlier pipeline has read, and looks at the requests before its own pipeline closes.
+    folder = f"data/refused-{is_refused}"
+    bucket.files.put(str(photos), folder, recursive=True)
+    with files(file_root=f"s3://{folder}", storage_options=bucket.options) as pipe:
         assert take(pipe, 3) == take(files(file_root=photos), 3)
-    signed = {"X-Amz-Signature" in path for _, path, _ in bucket.requests if ".jpg" in path}
+        paths = [path for _, path, _ in bucket.requests if folder in path and ".jpg" in path]
+    signed = {"X-Amz-Signature" in path for path in paths}
     assert signed == {True, not is_refused}
 
 
