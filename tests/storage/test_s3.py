@@ -31,6 +31,8 @@ from support import s3
 from support.coco import write_coco
 from support.graphs import content, take
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def server(photos):
@@ -134,14 +136,16 @@ def test_a_lasting_fault_raises_and_is_no_bad_sample(bucket, photos, fault, reme
 
 @pytest.mark.parametrize("is_refused", [False, True])
 def test_reads_use_signed_urls_unless_the_server_refuses_them(bucket, photos, is_refused):
-    s3.wait_until(lambda: not any("batonpipe-fetch" in t.name for t in threading.enumerate()))
-    bucket.reset()
     bucket.fault = lambda _, path: 403 if is_refused and "Signature" in path else None
-    with remote_photos(bucket) as pipe:
+    # Reads that are under way when a pipeline closes end unsigned. So the test has a folder that
+    # no earlier pipeline has read, and looks at the requests before its own pipeline closes.
+    folder = f"data/refused-{is_refused}"
+    bucket.files.put(str(photos), folder, recursive=True)
+    with files(file_root=f"s3://{folder}", storage_options=bucket.options) as pipe:
         assert take(pipe, 3) == take(files(file_root=photos), 3)
-        # Fetches that are under way when a pipeline closes go through s3fs.
-        reads = [path for method, path, _ in bucket.requests if method == "GET" and ".jpg" in path]
-    signed = {"X-Amz-Signature" in path for path in reads}
+        reads = [path for method, path, _ in bucket.requests if method == "GET"]
+        paths = [path for path in reads if folder in path and ".jpg" in path]
+    signed = {"X-Amz-Signature" in path for path in paths}
     assert signed == {True, not is_refused}
 
 
