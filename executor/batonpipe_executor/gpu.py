@@ -7,7 +7,6 @@
 4. A buffer that the user had is written again only behind the work that the user queued on it.
 """
 
-import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -18,6 +17,7 @@ import numpy as np
 
 from .batch import Array, Batch, DType, Shape
 from .device import Device, Event, Kernel, Stream
+from .locks import Lock
 from .memory import Block, Buffer, Pool
 from .settings import Settings
 from .trace import DeviceSpan, Record
@@ -41,7 +41,7 @@ class Gpu:
         """Of delivered iterations, the last event and what must stay until then."""
         self._depth = settings.depth
         self._attached: dict[Callable[[Gpu], Any], Any] = {}
-        self._lock = threading.Lock()
+        self._lock = Lock()
 
     def new_stream(self) -> Stream:
         self._streams.append(stream := self.device.new_stream())

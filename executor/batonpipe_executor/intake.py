@@ -10,13 +10,13 @@ import itertools
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import Future, wait
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 from .errors import CheckpointMismatchError, OperatorError, explain
 from .graph import Node
+from .locks import Future, start_thread
 from .settings import Settings
 from .source import Inbox, Pulled, Request, Source
 
@@ -177,23 +177,23 @@ class Intake:
             return call()
 
         def finish() -> None:
-            if key in self._calls and not wait([self._calls[key]], timeout).done:
+            if key in self._calls and not self._calls[key].wait(timeout):
                 raise TimeoutError(
                     f"it has not returned within timeout={timeout:g} seconds. "
                     "Run again to keep waiting, or raise the timeout."
                 )
 
-        def run(future: Future[Any]) -> None:
-            try:
-                future.set_result(call())
-            except BaseException as error:
-                future.set_exception(error)
-
         finish()
         future: Future[Any] = Future()
-        thread = threading.Thread(target=run, args=[future], name="batonpipe-source", daemon=True)
-        thread.start()
-        self._calls[key] = future
+        thread = threading.Thread(
+            target=future.run, args=[call], name="batonpipe-source", daemon=True
+        )
+        try:
+            self._calls[key] = future
+            start_thread(thread)
+        except BaseException:
+            future.cancel()  # The next call waits for this one only if it has begun.
+            raise
         finish()
         thread.join()
         return self._calls.pop(key).result()

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -12,6 +11,7 @@ import numpy as np
 
 from .batch import Array, Batch, DType, Shape, read_only
 from .device import Allocation, Stream
+from .locks import Lock
 
 _SMALLEST = 1 << 16
 
@@ -62,7 +62,7 @@ class Pool:
         self._allocate = allocate
         self._patience = patience
         """For how many iterations it keeps an idle block."""
-        self._lock = threading.Lock()
+        self._lock = Lock()
         self._free: dict[int, list[Block]] = {}
         self._returned: deque[Block] = deque()
         self._loaned: dict[int, Block] = {}

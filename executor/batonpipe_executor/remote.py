@@ -8,11 +8,11 @@ import contextlib
 import errno
 import glob
 import random
-import threading
 import time
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from .locks import Lock, Waiters
 from .urls import scrubbed, shown
 
 if TYPE_CHECKING:
@@ -42,12 +42,13 @@ class Remote:
         self._options = dict(options or {})
         self._systems: dict[str, Any] = {}
         self._signed: dict[str, SignedReads] = {}
-        self._lock = threading.Lock()
-        self._closed = threading.Event()
+        self._lock = Lock()
+        self._is_closed, self._pausing = False, Waiters()
 
     def close(self) -> None:
         """End the waits between attempts, and drop idle connections."""
-        self._closed.set()
+        self._is_closed = True
+        self._pausing.wake()
         for each in list(self._signed.values()):
             each.close()
 
@@ -65,10 +66,13 @@ class Remote:
                 is_missing, remedy = _is_missing(error), _lasting(error)
             if is_missing:
                 raise FileNotFoundError(errno.ENOENT, "there is no such object", shown(url))
-            if remedy or pause is None or self._closed.wait(pause * _jitter.uniform(0.5, 1)):
+            if remedy or pause is None or self._closes_within(pause * _jitter.uniform(0.5, 1)):
                 remedy = remedy or f"It was tried {attempt} times. Check the network and run again."
                 break
         raise StorageError(f"{shown(url)} cannot be {verb} ({why.rstrip('.')}). {remedy}")
+
+    def _closes_within(self, seconds: float) -> bool:
+        return self._pausing.wait_until(lambda: self._is_closed, seconds)
 
     def _locate(self, url: str) -> tuple[Any, str]:
         import fsspec

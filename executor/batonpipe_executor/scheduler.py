@@ -27,6 +27,8 @@ from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
+from .locks import Lock, start_thread
+
 Task: TypeAlias = Callable[[], bool | None]
 
 Turn: TypeAlias = tuple[str, float, float]
@@ -173,12 +175,12 @@ class InlineScheduler:
 class ThreadScheduler:
     """The workers refer to this object but not to the pipeline, which can thus be dropped.
 
-    The consumer locks and waits through objects written in C, which Ctrl-C cannot leave half done.
+    The consumer only notifies the conditions. It waits on a queue, which is safe against Ctrl-C.
     """
 
     def __init__(self, threads: int) -> None:
         self._board = Board()
-        self._lock = threading.RLock()  # A finaliser can call `stop` in a thread that holds it.
+        self._lock = Lock()  # A finaliser can call `stop` in a thread that holds it.
         self._work = {waits: threading.Condition(self._lock) for waits in (False, True)}
         self._progress: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._stopped = False
@@ -202,7 +204,7 @@ class ThreadScheduler:
                 name = f"batonpipe-{'storage-' * waits}{number}"
                 thread = threading.Thread(target=self._serve, args=[waits], name=name, daemon=True)
                 try:
-                    thread.start()
+                    start_thread(thread)
                 except RuntimeError:
                     if waits:
                         break  # The process may have no more threads, and can do without these.
@@ -237,6 +239,8 @@ class ThreadScheduler:
         with self._lock:
             self._board.jobs.clear()
             self._cancelling = False
+            # An interrupted `notify` leaves a spent waiter, which would swallow the next one.
+            self._work[False].notify_all()
         return True
 
     def stop(self) -> None:

@@ -1,11 +1,11 @@
 """The contract for Python sources of batches, and the one that the user feeds by hand."""
 
-import threading
 from collections import deque
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from .batch import Batch
+from .locks import Lock, Waiters
 
 SourceState: TypeAlias = dict[str, Any]
 """JSON values that are never changed in place. `form` says in words what kind of source it is."""
@@ -64,13 +64,13 @@ class Inbox:
         self._batches: deque[Sequence[Batch]] = deque()
         self.delivered = 0
         self._last: Sequence[Batch] | None = None
-        self._arrival = threading.Condition()
+        self._lock, self._arrival = Lock(), Waiters()
         self.is_closed = False
 
     def put(self, batches: Sequence[Batch]) -> None:
-        with self._arrival:
+        with self._lock:
             self._batches.append(batches)
-            self._arrival.notify()
+        self._arrival.wake()
 
     def has(self, state: SourceState, is_due: bool, timeout: float | None) -> bool:
         """Whether `pull` can answer. Only a batch that is due is waited for, or repeated."""
@@ -78,13 +78,12 @@ class Inbox:
         def arrived() -> bool:
             return bool(state["taken"] - self.delivered < len(self._batches))
 
-        with self._arrival:
-            if is_due and not arrived():
-                if self._repeat_last and self._last is not None:
-                    self._batches.append(self._last)
-                elif self._blocking:
-                    self._arrival.wait_for(lambda: arrived() or self.is_closed, timeout)
-            return arrived()
+        with self._lock:
+            if is_due and not arrived() and self._repeat_last and self._last is not None:
+                self._batches.append(self._last)
+        if is_due and self._blocking:
+            self._arrival.wait_until(lambda: arrived() or self.is_closed, timeout)
+        return arrived()
 
     def pull(self, request: Request, state: SourceState) -> Pulled:
         taken = state["taken"]
@@ -96,7 +95,7 @@ class Inbox:
             del self._batches[0]
 
     def drop(self) -> None:
-        with self._arrival:
+        with self._lock:
             if self._batches:
                 self._batches.popleft()
 
@@ -105,12 +104,11 @@ class Inbox:
 
     def rebase(self, state: SourceState) -> None:
         """After a jump, what was fed to follow the old place would be the wrong data."""
-        with self._arrival:
+        with self._lock:
             if self.delivered != state["taken"] and self._last is not None:
                 self._batches.clear()
             self.delivered = state["taken"]
 
     def close(self) -> None:
-        with self._arrival:
-            self.is_closed = True
-            self._arrival.notify_all()
+        self.is_closed = True
+        self._arrival.wake()

@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import threading
 import time
 import uuid
 import weakref
@@ -17,6 +16,7 @@ import ray
 from ray.exceptions import RayError, RayTaskError
 
 from batonpipe_executor.handover import Answer, Order
+from batonpipe_executor.locks import Lock
 
 from .brief import versions
 from .roster import Member
@@ -53,7 +53,7 @@ class RayCrew:
     def __init__(self, roster: Any, rank_of: Callable[[int], int | None], brief: bytes) -> None:
         self._roster, self._rank_of = roster, rank_of
         self._token, self._brief = uuid.uuid4().hex, ray.put(brief)
-        self._lock = threading.Lock()
+        self._lock = Lock()
         self._hands: dict[int, _Hand] = {}
         self._busy: dict[Any, _Hand] = {}
         """By the awaited answer, also of orders that have been given up."""

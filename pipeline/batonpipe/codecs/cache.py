@@ -6,13 +6,13 @@ the score policy, the count's bits are a float32 without its sign.
 """
 
 import itertools
-import threading
 from collections.abc import Hashable, Sequence
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from batonpipe_executor.batch import Array
+from batonpipe_executor.locks import Lock
 
 Policy: TypeAlias = Literal["score", "lru", "count"]
 
@@ -35,7 +35,7 @@ class Cache:
         self.budget = budget
         self.bytes = 0
         self._policy = policy
-        self._lock = threading.Lock()
+        self._lock = Lock()
         self._slots: dict[Hashable, int] = {}
         self._keys: list[Hashable] = [None]
         self._arrays: list[Any] = [None]

@@ -5,7 +5,6 @@ The decoders round differently, so which one takes a file must depend on that fi
 
 import io
 import logging
-import threading
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -15,6 +14,7 @@ import numpy as np
 from batonpipe_executor.batch import Array
 from batonpipe_executor.device import Stream
 from batonpipe_executor.gpu import DeviceSpace, Gpu
+from batonpipe_executor.locks import Lock
 
 from . import nvjpeg
 
@@ -50,7 +50,7 @@ class Placed(NamedTuple):
 class _Lane(NamedTuple):
     engine: nvjpeg.Engine
     stream: Stream
-    lock: threading.Lock
+    lock: Lock
 
 
 class Card:
@@ -94,7 +94,7 @@ class Card:
         placed = Placed(*np.zeros((3, 1), np.int64))
         with space.active():
             engine = nvjpeg.open_engine(gpu.device, _BACKENDS[decoder], gpu.threads or 1)
-            self._lanes[decoder] = _Lane(engine, gpu.new_stream(), threading.Lock())
+            self._lanes[decoder] = _Lane(engine, gpu.new_stream(), Lock())
             try:
                 self._run(space, decoder, jpegs, np.arange(1), placed)
             finally:

@@ -10,6 +10,8 @@ import sys
 import threading
 from collections.abc import Callable
 
+from batonpipe_executor.locks import start_thread
+
 _SCRIPT = "from {0.__module__} import {0.__name__}; {0.__name__}{1}"
 _PATIENCE_SECONDS = 60
 _started: dict[tuple[str, ...], threading.Thread] = {}
@@ -24,7 +26,7 @@ def start(work: Callable[..., object], *types: str) -> None:
             target=_run, args=[script], name="batonpipe-compiler", daemon=True
         )
         with contextlib.suppress(RuntimeError):  # Without a thread, this process compiles it.
-            thread.start()
+            start_thread(thread)
             _started[types] = thread
 
 

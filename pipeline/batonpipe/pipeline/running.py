@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import threading
 import warnings
 import weakref
 from collections.abc import Callable, Iterator, Mapping
@@ -14,6 +13,7 @@ from batonpipe_executor.errors import CheckpointError
 from batonpipe_executor.executor import Executor
 from batonpipe_executor.graph import Graph, Node, Port
 from batonpipe_executor.iteration import IterationData
+from batonpipe_executor.locks import Lock
 from batonpipe_executor.plan import Plan
 from batonpipe_executor.state import State
 
@@ -59,7 +59,7 @@ class Pipeline(Looking):
         self._at_entry: list[tuple[list[DataNode], int]] = []
         self._closed = self._must_call_setup = False
         self._scheduled = 0
-        self._building = threading.RLock()  # A define_graph() that builds gets an error, no hang.
+        self._building = Lock()  # A define_graph() that builds gets an error, no hang.
         self.last_iteration: IterationData | None = None
         """The iteration behind the last `run()` or loop step."""
 

@@ -1,13 +1,14 @@
 """Iterators that yield a dict of JAX arrays, on one device or laid out over several."""
 
 import functools
-import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import numpy as np
+
+from batonpipe_executor.locks import Lock
 
 from ..pipeline import Pipeline, pipeline_def
 from ..tensors import TensorGPU, TensorListCPU
@@ -106,7 +107,7 @@ def _import(batch: Any) -> Any:
 
 
 _copying: deque[tuple[TensorGPU, Any]] = deque()
-_lock = threading.Lock()
+_lock = Lock()
 
 
 def _copy_on_device(tensor: TensorGPU) -> Any:

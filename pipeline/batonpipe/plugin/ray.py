@@ -2,7 +2,6 @@
 
 import copy
 import logging
-import threading
 import time
 import uuid
 from collections.abc import Callable, Mapping
@@ -14,6 +13,7 @@ except ImportError as error:
     raise ImportError('batonpipe.plugin.ray needs Ray: pip install ".[ray]".') from error
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from batonpipe_executor.locks import Lock
 from batonpipe_executor.plan import Plan
 from batonpipe_executor.settings import Settings
 from batonpipe_executor.state import State
@@ -29,7 +29,7 @@ __all__ = ["RayWorkers", "worker_rank"]
 T = TypeVar("T")
 
 _log = logging.getLogger("batonpipe")
-_starting = threading.Lock()
+_starting = Lock()
 _own_nodes: set[str] = set()
 """Of the local clusters that were started here. They have no other work to leave CPUs for."""
 _named: list[Any] = []

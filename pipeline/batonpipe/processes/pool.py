@@ -11,17 +11,18 @@ import subprocess
 import sys
 import threading
 import weakref
-from concurrent.futures import Future
 from typing import Any, TypeAlias
 
 import cloudpickle
+
+from batonpipe_executor.locks import Future, Lock, start_thread
 
 from .channel import Channel, shared_file
 
 _Job: TypeAlias = tuple[Future[Any], str, tuple[Any, ...]]
 # Or each worker's libraries would start a thread for every core.
 _ONE_THREAD = {f"{name}_NUM_THREADS": "1" for name in ("OMP", "OPENBLAS", "MKL")}
-_pickling = threading.Lock()
+_pickling = Lock()
 
 
 class Pool:
@@ -79,7 +80,7 @@ class _Worker:
         self._process: subprocess.Popen[bytes] | None = None
         self._killed = False
         self.thread = threading.Thread(target=self._serve, name="batonpipe-process", daemon=True)
-        self.thread.start()
+        start_thread(self.thread)
 
     def kill(self) -> None:
         self._killed = True
@@ -91,15 +92,14 @@ class _Worker:
             self._start()
         while job := self._jobs.get():
             future, method, arguments = job
-            if future.set_running_or_notify_cancel():
-                try:
-                    if self._process is None:
-                        self._start()
-                    future.set_result(self._call(method, arguments))
-                except Exception as error:
-                    future.set_exception(error)
+            future.run(self._start_and_call, method, arguments)
             del job, future
         self._stop()
+
+    def _start_and_call(self, method: str, arguments: tuple[Any, ...]) -> Any:
+        if self._process is None:
+            self._start()
+        return self._call(method, arguments)
 
     def _start(self) -> None:
         if self._killed:

@@ -1,11 +1,11 @@
 """Finds the connected objects of a mask, and remembers them by its content."""
 
-import threading
 from collections.abc import Hashable
 
 import numpy as np
 
 from batonpipe_executor.batch import Array
+from batonpipe_executor.locks import Lock
 
 from ..kernels.convert import contiguous
 
@@ -45,7 +45,7 @@ class _Known:
 
     def __init__(self) -> None:
         self._objects: dict[Hashable, tuple[Array, Array]] = {}
-        self._bytes, self._lock = 0, threading.Lock()
+        self._bytes, self._lock = 0, Lock()
 
     def find(self, mask: Array, background: int) -> tuple[Array, Array]:
         """As `find_objects`. The results must not be changed."""

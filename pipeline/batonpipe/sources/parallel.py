@@ -1,9 +1,9 @@
 """External sources that run in worker processes, some batches ahead of the pipeline."""
 
 from collections import deque
-from concurrent.futures import Future
 from typing import Any
 
+from batonpipe_executor.locks import Future
 from batonpipe_executor.source import Pulled, Request, Source, SourceState
 
 from ..processes.pool import Pool

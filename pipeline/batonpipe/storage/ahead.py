@@ -11,13 +11,13 @@ import time
 import weakref
 from collections import deque
 from collections.abc import Iterator, Sequence
-from concurrent.futures import CancelledError, Future
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
 from batonpipe_executor.batch import Array
+from batonpipe_executor.locks import Future, Lock, start_thread
 from batonpipe_executor.urls import is_url
 
 from .files import Storage
@@ -39,7 +39,7 @@ class Span(NamedTuple):
 @dataclass(eq=False)
 class _Request:
     span: Span
-    result: "Future[bytes]" = field(default_factory=Future)
+    result: Future[bytes] = field(default_factory=Future)
 
 
 class Fetching:
@@ -48,7 +48,7 @@ class Fetching:
     def __init__(self, storage: Storage, is_remote: bool) -> None:
         self.storage, self.is_remote = storage, is_remote
         self._expected: dict[int, deque[tuple[_Request, Span]]] = {}
-        self._lock = threading.Lock()
+        self._lock = Lock()
         self._requests: queue.SimpleQueue[_Request | None] = queue.SimpleQueue()
         self._threads = 0
         self._seconds, self._bytes = 0.0, 0.0
@@ -74,7 +74,8 @@ class Fetching:
         if found is not None:
             request, span = found
             # After a fault, which may have passed by now, the item is asked for again.
-            if not _has_failed(request.result):
+            request.result.wait()
+            if request.result.error is None:
                 data = np.frombuffer(request.result.result(), np.uint8)
                 data = data[span.offset - request.span.offset :][: span.length]
         if data is None:
@@ -116,7 +117,7 @@ class Fetching:
     def _hire(self) -> None:
         name, arguments = f"batonpipe-fetch-{self._threads}", (self.storage, self._requests)
         try:
-            threading.Thread(target=_serve, args=arguments, name=name, daemon=True).start()
+            start_thread(threading.Thread(target=_serve, args=arguments, name=name, daemon=True))
         except RuntimeError:
             if not self._threads:
                 raise
@@ -159,20 +160,9 @@ def _runs(spans: list[tuple[Span, int]]) -> Iterator[list[tuple[Span, int]]]:
         yield run
 
 
-def _has_failed(result: "Future[bytes]") -> bool:
-    try:
-        return result.exception() is not None
-    except CancelledError:
-        return True
-
-
 def _serve(storage: Storage, requests: "queue.SimpleQueue[_Request | None]") -> None:
     while request := requests.get():
-        if request.result.set_running_or_notify_cancel():
-            try:
-                request.result.set_result(storage.read(*request.span))
-            except Exception as error:
-                request.result.set_exception(error)
+        request.result.run(storage.read, *request.span)
         del request
     requests.put(None)
 

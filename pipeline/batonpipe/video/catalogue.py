@@ -6,7 +6,6 @@ import math
 import os
 import sys
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, replace
 
@@ -14,6 +13,7 @@ import numpy as np
 
 from batonpipe_executor import urls
 from batonpipe_executor.evidence import Evidence
+from batonpipe_executor.locks import ThreadPool
 from batonpipe_executor.settings import Settings
 from batonpipe_executor.skipping import is_samples_fault
 
@@ -108,8 +108,9 @@ class Catalogue:
 
         _log.info("Counting the frames of %d videos.", len(entries))
         threads = _REQUESTS if self.is_remote else settings.threads
-        with ThreadPoolExecutor(max(threads, 1), "batonpipe-listing") as pool:
-            list(pool.map(survey, entries))
+        with closing(ThreadPool(max(threads, 1), "batonpipe-listing")) as pool:
+            for future in [pool.submit(survey, name) for name in entries]:
+                future.result()
 
     def _find(
         self,

@@ -1,11 +1,11 @@
 """Reads clips on many threads, and goes on from where an earlier clip ended."""
 
 import os
-import threading
 from collections.abc import Callable, Sequence
 from contextlib import closing
 
 from batonpipe_executor.batch import Array
+from batonpipe_executor.locks import Lock
 from batonpipe_executor.skipping import is_samples_fault
 
 from .catalogue import Catalogue
@@ -23,10 +23,10 @@ class Library:
         self._catalogue = catalogue
         self._idle: list[tuple[tuple[int, str], Seeker]] = []
         """By process and name, since a fork shares the files' positions. The oldest comes first."""
-        self._lock = threading.Lock()
+        self._lock = Lock()
         self._most_idle = _IDLE
         self._faults: dict[str, str] = {}
-        self._turns: dict[tuple[int, str], threading.Lock] = {}
+        self._turns: dict[tuple[int, str], Lock] = {}
 
     def read(
         self, name: str, wanted: Sequence[int], use: Callable[[Frames], Array], stays: bool
@@ -57,7 +57,7 @@ class Library:
         except DisorderError:
             pass
         # All threads meet the same disorder at once, and one decoding of the file serves them.
-        with self._turns.setdefault((os.getpid(), name), threading.Lock()):
+        with self._turns.setdefault((os.getpid(), name), Lock()):
             index = self._confirmed(name)
         return run(Seeker(self._catalogue.open(name), index))
 

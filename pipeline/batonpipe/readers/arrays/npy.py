@@ -4,12 +4,12 @@ import functools
 import io
 import math
 import re
-import threading
 from typing import NamedTuple
 
 import numpy as np
 
 from batonpipe_executor.batch import Array, DType, Shape
+from batonpipe_executor.locks import Lock
 from batonpipe_executor.skipping import SKIP_HINT
 
 HEAD_BYTES = 10_240
@@ -19,7 +19,7 @@ _USUAL = re.compile(
     rb"\{'descr': '([<>|=][biuf][1248])', 'fortran_order': (True|False), "
     rb"'shape': \((|\d+,|\d+(?:, \d+)+)\), \} *\n"
 )
-_parsing = threading.Lock()
+_parsing = Lock()
 
 
 class Header(NamedTuple):

@@ -1,10 +1,11 @@
 """Evidence of a list of files that their names alone do not give: sizes, and URLs' queries."""
 
 import hashlib
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 from batonpipe_executor import urls
 from batonpipe_executor.evidence import Evidence
+from batonpipe_executor.locks import ThreadPool
 
 from ...storage.files import Storage
 from .names import Names, has_urls, to_bytes
@@ -17,8 +18,9 @@ def file_evidence(names: Names, directory: str, storage: Storage) -> Evidence:
     places = sorted({(len(names) - 1) * n // (_PROBED_FILES - 1) for n in range(_PROBED_FILES)})
     paths = list(dict.fromkeys(urls.join(directory, names[place]) for place in places))
     if any(map(urls.is_url, paths)):
-        with ThreadPoolExecutor(len(paths), "batonpipe-sizes") as pool:
-            sizes = list(pool.map(storage.size_if_known, paths))
+        with closing(ThreadPool(len(paths), "batonpipe-sizes")) as pool:
+            answers = [pool.submit(storage.size_if_known, path) for path in paths]
+            sizes = [answer.result() for answer in answers]
     else:
         sizes = list(map(storage.size_if_known, paths))
     digests = {"queries in its URLs": _digest_queries(names)} if has_urls(names) else {}

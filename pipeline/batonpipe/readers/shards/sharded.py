@@ -10,13 +10,13 @@ import hashlib
 import itertools
 import random
 from collections.abc import Callable, Sequence, Sized
-from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from functools import partial
 from typing import Any, BinaryIO, Generic, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
 from batonpipe_executor.batch import Array
+from batonpipe_executor.locks import ThreadPool
 from batonpipe_executor.skipping import SKIP_HINT
 from batonpipe_executor.urls import absolute, is_url, shown
 
@@ -84,13 +84,16 @@ class Sharded(Fetching, Generic[S]):
 
     def _open_all(self) -> list[S]:
         count, done = len(self.paths), 0
-        progress, pool = Progress(count), ThreadPoolExecutor(_THREADS, "batonpipe-index")
+        progress, pool = Progress(count), ThreadPool(_THREADS, "batonpipe-index")
         # Ranks that start together take the shards in other orders, and find each other's indexes.
         order = random.Random().sample(range(count), count)
         try:
             futures = {number: pool.submit(self._open, number, progress) for number in order}
             while done < count:
-                finished = wait(futures.values(), 0.25, FIRST_EXCEPTION).done
+                last = next((each for each in reversed(futures.values()) if not each.is_done), None)
+                if last is not None:
+                    last.wait(0.25)
+                finished = [future for future in futures.values() if future.is_done]
                 for future in finished:
                     future.result()
                 if (done := len(finished)) < count:
@@ -100,7 +103,7 @@ class Sharded(Fetching, Generic[S]):
             self.close()
             raise
         finally:
-            pool.shutdown(cancel_futures=True)
+            pool.close()
             progress.finish(done)
         return [futures[number].result() for number in range(count)]
 
