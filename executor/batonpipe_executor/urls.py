@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -113,6 +113,13 @@ def parent(path: str) -> str:
         return os.path.dirname(path) or "."
     base, query = without_query(path)
     return base.rpartition("/")[0] + query
+
+
+def shared_folder(paths: Sequence[str]) -> str:
+    """The folder that all paths begin with, spelt as they spell it, with its separator."""
+    first, last = min(paths, default=""), max(paths, default="")
+    length = next((n for n, letter in enumerate(first) if letter != last[n]), len(first))
+    return first[: max(first.rfind("/", 0, length), first.rfind(os.sep, 0, length)) + 1]
 
 
 def absolute(path: str) -> str:

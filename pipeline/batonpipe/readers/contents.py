@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from batonpipe_executor.evidence import Evidence
-from batonpipe_executor.urls import shown
+from batonpipe_executor.urls import shared_folder, shown
 
 _MOST_LEVELS, _MOST_OBJECTS, _MOST_FIELDS = 3, 256, 8
 
@@ -91,7 +91,7 @@ def _names(column: Sequence[Any]) -> list[bytes]:
     if not all(isinstance(each, str | os.PathLike) for each in column):
         return []
     names = [shown(each).replace(os.sep, "/") for each in column]
-    root = os.path.commonprefix(names).rfind("/") + 1  # noqa: RUF071 - it is cut back to a folder
+    root = len(shared_folder(names))
     return [name[root:].encode(errors="backslashreplace") for name in names]
 
 

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from batonpipe_executor.fingerprint import canonical_text
+from batonpipe_executor.urls import shared_folder
 
 _PROBED = 256
 """Of a list or array that holds the data itself, this many items are digested, evenly spaced."""
@@ -55,8 +56,7 @@ def _rootless(value: Any) -> Any:
         return path
 
     _map_paths(value, note)
-    shared = os.path.commonprefix(paths)  # noqa: RUF071 - it is cut back to a folder below
-    root = max(shared.rfind("/"), shared.rfind(os.sep)) + 1
+    root = len(shared_folder(paths))
     return _map_paths(value, lambda path: path[root:]) if root else value
 
 

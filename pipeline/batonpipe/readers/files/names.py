@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from batonpipe_executor.urls import is_url, join, shown
+from batonpipe_executor.urls import is_url, join, shared_folder, shown
 
 _BLOCK = 4096  # Names handled at a time, so that no step copies them all.
 _ENCODING, _ERRORS = sys.getfilesystemencoding(), sys.getfilesystemencodeerrors()
@@ -78,7 +78,9 @@ def digest(names: Names, labels: np.ndarray) -> str:
     if has_urls(names):
         names = tuple(shown(names[index]) for index in range(len(names)))
     is_absolute = os.path.isabs(names[0]) or is_url(names[0])
-    root = _shared_folder(names) if is_absolute else ""  # The root may move.
+    root = ""  # An absolute root may move, so it is left out.
+    if is_absolute:
+        root = shared_folder([shared_folder(block.split("\0")) for block in _blocks(names)])
     sha, separator = hashlib.sha256(), b""
     for block in _blocks(names):
         if root:
@@ -99,9 +101,3 @@ def _blocks(names: Names) -> Iterator[str]:
         yield (
             "\0".join(names[start:stop]) if isinstance(names, tuple) else names.joined(start, stop)
         )
-
-
-def _shared_folder(names: Names) -> str:
-    prefix = os.path.commonprefix  # Unlike commonpath, it leaves the spelling of paths alone.
-    shared = prefix([prefix(block.split("\0")) for block in _blocks(names)])
-    return shared[: max(shared.rfind("/"), shared.rfind(os.sep)) + 1]
