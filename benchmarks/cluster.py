@@ -14,7 +14,7 @@ from typing import Any
 from workloads import WORKLOADS, pipeline
 
 from batonpipe.plugin.ray import RayWorkers
-from batonpipe_executor.handover import Parcel
+from batonpipe_executor.runtime.rpc import SerializedBatch
 
 
 def measure(pipe: Any, seconds: float) -> tuple[float, float]:
@@ -31,12 +31,12 @@ def measure(pipe: Any, seconds: float) -> tuple[float, float]:
 
 def bytes_per_image(pipe: Any) -> float:
     """Of the arrays that come back from the workers."""
-    sizes, unwatched = [], Parcel.open
-    Parcel.open = lambda self: sizes.append(self.data.nbytes) or unwatched(self)  # type: ignore
+    sizes, unwatched = [], SerializedBatch.open
+    SerializedBatch.open = lambda self: sizes.append(self.data.nbytes) or unwatched(self)  # type: ignore
     for _ in range(20):
         pipe.run()
     time.sleep(0.5)
-    Parcel.open = unwatched  # type: ignore[method-assign]
+    SerializedBatch.open = unwatched  # type: ignore[method-assign]
     return sum(sizes) / (sizes.count(max(sizes)) * pipe.batch_size)
 
 

@@ -120,7 +120,7 @@ def decode_floor(root: str, batch_size: int, threads: int) -> Callable[[], Any]:
 
     from batonpipe.codecs import jpeg, libjpeg
     from batonpipe.image.windows import DEFAULT_AREA, DEFAULT_RATIO, random_window
-    from batonpipe_executor.random import Random
+    from batonpipe_executor.data.rng import Random
 
     files = [
         np.fromfile(path, np.uint8)

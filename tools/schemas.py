@@ -12,9 +12,9 @@ import numpy as np
 import batonpipe
 from batonpipe import compatibility, namespaces
 from batonpipe.operators import _signature
-from batonpipe_executor.arguments import Location, OutputType, Weights, unwrap
-from batonpipe_executor.cursors import Ordering
-from batonpipe_executor.operator import Kind
+from batonpipe_executor.graph.arguments import Location, OutputType, Weights, unwrap
+from batonpipe_executor.graph.dataset import Ordering
+from batonpipe_executor.graph.operator import Kind
 
 COMMON = {"seed": "int", "name": "str", "device": "str", "preserve": "bool"}
 ORDERING = [field.name for field in fields(Ordering)]

@@ -1,6 +1,13 @@
-"""The exceptions that a running or restoring pipeline raises."""
+"""Keeps names that come from files as text, wherever they are shown."""
 
-from .escaping import printable
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+def printable(value: object, keep: str = "") -> str:
+    """With an escape for each character that a terminal might act on, but those in `keep`."""
+    return "".join(c if c.isprintable() or c in keep else ascii(c)[1:-1] for c in str(value))
 
 
 class OperatorError(RuntimeError):
@@ -44,3 +51,14 @@ def explain(error: BaseException) -> str:
     if (is_ours or has_advice) and str(error):
         return str(error)
     return f"{type(error).__name__}: {error}"
+
+
+class SampleError(Exception):
+    """Lets a batch operator say which sample is at fault. The reason is the `__cause__`."""
+
+    def __init__(self, sample: int) -> None:
+        self.sample = sample
+
+
+class StorageError(ConnectionError):
+    """The storage cannot be reached, or refuses."""

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from .checkpoint import Checkpoint
-from .cursors import Draw
+from .sampling.cursors import BatchIndices
 from .skipping import SkippedSample
 from .trace import Trace
 
@@ -33,15 +33,15 @@ class IterationData:
     outputs: tuple[Any, ...]
     trace: Trace = field(repr=False)
     checkpoint: Checkpoint | None
-    _draw: Draw = field(repr=False)
+    _indices: BatchIndices = field(repr=False)
     _rows: Sequence[int] = field(repr=False)
     """The samples' places in the batch as it was drawn, before any dropped out."""
     _source: Callable[[int], str | None] = field(repr=False)
     skipped: tuple[SkippedSample, ...] = field(repr=False)
 
     def __repr__(self) -> str:
-        parts = [f"index={self.index}", f"epoch={self.epoch}", f"samples={len(self._draw)}"]
-        counts = {"padding": int(self._draw.padding.sum()), "skipped": len(self.skipped)}
+        parts = [f"index={self.index}", f"epoch={self.epoch}", f"samples={len(self._indices)}"]
+        counts = {"padding": int(self._indices.padding.sum()), "skipped": len(self.skipped)}
         parts += [f"{name}={count}" for name, count in counts.items() if count]
         parts += [f"outputs={self.outputs!r}", f"checkpoint={self.checkpoint!r}"]
         return f"IterationData({', '.join(parts)})"
@@ -49,8 +49,10 @@ class IterationData:
     @cached_property
     def samples(self) -> tuple[SampleRecord, ...]:
         """The samples as the graph's first reader drew them."""
-        draw = self._draw
-        rows = zip(draw.indices.tolist(), draw.epochs.tolist(), draw.padding.tolist(), strict=True)
+        drawn = self._indices
+        rows = zip(
+            drawn.indices.tolist(), drawn.epochs.tolist(), drawn.padding.tolist(), strict=True
+        )
         return tuple(
             SampleRecord(index, epoch, self._source(index), padding)
             for index, epoch, padding in rows

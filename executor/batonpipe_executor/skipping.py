@@ -29,7 +29,7 @@ _NO_MEMORY = re.compile(
 SKIP_HINT = 'Pass on_error="skip" to leave such files out.'
 """The end of an operator's message, which is left off where the user has done so."""
 
-PATIENCE = 64
+MOST_ATTEMPTS = 64
 """How many stand-ins, or further batches of a source, are tried after a wholly bad batch."""
 
 

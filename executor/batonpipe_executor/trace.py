@@ -1,21 +1,27 @@
 """What each operator did in one iteration. A trace holds no buffers."""
 
+import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
-from .batch import DType, Shape
-from .device import Device, Event
-from .escaping import printable
+from .data.batch import DType, Shape
+from .device.interface import DeviceSpan
+from .errors import printable
 
 T = TypeVar("T")
 
+TaskSpan: TypeAlias = tuple[str, float, float]
+"""The name of a thread, and the times at which it began and ended a task."""
 
-class DeviceSpan(NamedTuple):
-    device: Device
-    start: Event
-    end: Event
+
+class Span(NamedTuple):
+    """A piece of an operator's work. `seconds` is its own share of the time from start to end."""
+
+    start: float
+    end: float
+    seconds: float
 
 
 @dataclass(frozen=True)
@@ -52,7 +58,7 @@ class OperatorTrace:
 
 
 @dataclass(frozen=True)
-class Heading:
+class TraceHeader:
     """The part of an operator's trace that is the same in every iteration."""
 
     operator: str
@@ -61,8 +67,11 @@ class Heading:
     fused_with: tuple[str, ...]
 
 
-class Record:
-    """An operator's trace while it is written. Threads only append, or write their own samples."""
+class OperatorRecord:
+    """An operator's trace while it is being written.
+
+    It needs no lock, because threads only append to it or write the entries of their own samples.
+    """
 
     by_sample = False
     """Whether each of `values` is a list with an entry per sample."""
@@ -71,14 +80,40 @@ class Record:
 
     def __init__(self, memos: list[Any], key: str = "") -> None:
         self.key = key
-        self.spans: list[tuple[float, float, float]] = []  # start, end, own time
+        self._spans: list[tuple[float, float, float]] = []
         self.values: dict[str, Any] = {}
         self.by_row: dict[str, dict[int, Any]] = {}
         self.device_spans: list[DeviceSpan] = []
         self.counts: list[Mapping[str, int]] = []
-        """Amounts that add up to further values."""
+        """These amounts are added up by name, and appear among the trace's values."""
         self.memos = memos
-        """The same list in all iterations, for what the operator keeps between them."""
+        """All iterations share this list, in which the operator keeps things such as a cache."""
+
+    def add_span(
+        self, start: float, end: float | None = None, seconds: float | None = None
+    ) -> None:
+        """Record a piece of work, which by default ends now and took all the time since `start`.
+
+        This is the one way by which time on the host gets into a trace.
+        """
+        end = time.perf_counter() if end is None else end
+        self._spans.append((start, end, end - start if seconds is None else seconds))
+
+    @property
+    def has_spans(self) -> bool:
+        return bool(self._spans)
+
+    @property
+    def spans(self) -> list[Span]:
+        return list(map(Span._make, self._spans))
+
+    def results(self) -> dict[str, Any]:
+        """Return all that it knows apart from times, for another record to `adopt`."""
+        names = "shapes", "dtypes", "values", "by_row", "by_sample", "counts"
+        return {name: getattr(self, name) for name in names}
+
+    def adopt(self, results: Mapping[str, Any]) -> None:
+        vars(self).update(results)
 
     def note_rows(self, name: str, pairs: Iterable[tuple[int, Any]]) -> None:
         """Note values by row, for those who do not know the samples' present places."""
@@ -99,7 +134,9 @@ class Context:
     __slots__ = ("_names", "_record", "_sample", "batch_size", "xp")
     _names: Callable[[], list[str]]
 
-    def __init__(self, record: Record, batch_size: int, xp: Any, sample: int | None = None) -> None:
+    def __init__(
+        self, record: OperatorRecord, batch_size: int, xp: Any, sample: int | None = None
+    ) -> None:
         self._record = record
         self._sample = sample
         self.batch_size = batch_size
@@ -120,12 +157,12 @@ class Context:
 # Built-in operators do more through functions, which keeps that off the public class.
 
 
-def count(context: Context, **amounts: int) -> None:
+def add_counts(context: Context, **amounts: int) -> None:
     """Add to values in the trace."""
     context._record.counts.append(amounts)
 
 
-def sources(context: Context) -> list[str]:
+def sample_names(context: Context) -> list[str]:
     """For a batch operator, what the dataset calls each of its samples."""
     return context._names()
 
@@ -143,22 +180,25 @@ class Trace(Mapping[str, OperatorTrace]):
     """The operators of one iteration by key, in the order written."""
 
     def __init__(
-        self, headings: Mapping[str, Heading], records: Mapping[str, Record], rows: Sequence[int]
+        self,
+        trace_headers: Mapping[str, TraceHeader],
+        records: Mapping[str, OperatorRecord],
+        rows: Sequence[int],
     ) -> None:
         self._rows = rows
-        self._headings = headings
+        self._headers = trace_headers
         self._records = records
 
     def __getitem__(self, key: str) -> OperatorTrace:
-        if key not in self._headings:
+        if key not in self._headers:
             raise KeyError(f"{key!r} is no operator of this trace, which has {', '.join(self)}")
-        heading, record = self._headings[key], self._records[key]
+        header, record = self._headers[key], self._records[key]
         starts, ends, seconds = zip(*record.spans, strict=True)
         totals: Counter[str] = Counter()
         for amounts in record.counts:
             totals.update({name: int(amount) for name, amount in amounts.items()})
         return OperatorTrace(
-            **vars(heading),
+            **vars(header),
             start=min(starts),
             end=max(ends),
             seconds=sum(seconds),
@@ -171,16 +211,16 @@ class Trace(Mapping[str, OperatorTrace]):
         )
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._headings)
+        return iter(self._headers)
 
     def __len__(self) -> int:
-        return len(self._headings)
+        return len(self._headers)
 
     def __repr__(self) -> str:
         parts = (f"{printable(key)}: {entry.seconds * 1e3:.2f} ms" for key, entry in self.items())
         return f"Trace({', '.join(parts)})"
 
 
-def spans_of(trace: Trace, key: str) -> Sequence[tuple[float, float, float]]:
+def spans_of(trace: Trace, key: str) -> Sequence[Span]:
     """Each piece of the operator's work: its start, its end, and its own seconds between them."""
     return trace._records[key].spans

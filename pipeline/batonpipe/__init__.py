@@ -5,9 +5,9 @@ The public API is this module's `__all__`, and that of `fn`, `ops`, `math`, `typ
 modules are internal.
 """
 
-from batonpipe_executor.arguments import PerSample, Unrecorded, Varying
-from batonpipe_executor.batch import Batch, Sample
 from batonpipe_executor.checkpoint import Checkpoint
+from batonpipe_executor.data.batch import Batch, Sample
+from batonpipe_executor.data.rng import Random
 from batonpipe_executor.errors import (
     CheckpointCorruptError,
     CheckpointError,
@@ -15,8 +15,8 @@ from batonpipe_executor.errors import (
     CheckpointVersionError,
     OperatorError,
 )
+from batonpipe_executor.graph.arguments import PerSample, Unrecorded, Varying
 from batonpipe_executor.iteration import IterationData
-from batonpipe_executor.random import Random
 from batonpipe_executor.recording import Recording, RecordingError
 from batonpipe_executor.skipping import SkippedSample
 from batonpipe_executor.trace import Context

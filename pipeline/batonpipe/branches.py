@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from batonpipe_executor.arguments import HostSample, LazySample
-from batonpipe_executor.batch import Array, Batch, Sample, Shape
-from batonpipe_executor.branching import branches_disagree
-from batonpipe_executor.graph import Guard
+from batonpipe_executor.data.batch import Array, Batch, Sample, Shape, branches_disagree
+from batonpipe_executor.graph.arguments import HostSample, LazySample
+from batonpipe_executor.graph.graph import Guard
 
 from .data_node import DataNode
 from .operators import per_sample

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from batonpipe_executor.arguments import Converter, converter
+from batonpipe_executor.graph.arguments import Converter, converter
 
 from . import scope
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from batonpipe_executor import urls
+from batonpipe_executor.io import urls
 
 _HARMLESS_TEXTS = re.compile(
     "account_name|addressing_style|cache_storage|(default_)?cache_type|endpoint_url|host|mode|"

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-from batonpipe_executor.escaping import printable
-from batonpipe_executor.graph import Port
-from batonpipe_executor.operator import COPY
+from batonpipe_executor.errors import printable
+from batonpipe_executor.graph.graph import Port
+from batonpipe_executor.graph.operator import COPY
 
 from . import scope
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from batonpipe_executor.batch import Array
+from batonpipe_executor.data.batch import Array
 
 _BFLOAT = 4
 _TYPE_CODE_AT = {b"dltensor": 20, b"dltensor_versioned": 52}

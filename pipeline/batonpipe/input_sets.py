@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from batonpipe_executor.operator import Operator
-from batonpipe_executor.random import derive_key
+from batonpipe_executor.data.rng import derive_key
+from batonpipe_executor.graph.operator import Operator
 
 from . import scope
 from .data_node import DataNode

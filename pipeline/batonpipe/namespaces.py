@@ -8,7 +8,7 @@ from functools import partial
 from types import ModuleType
 from typing import Any
 
-from batonpipe_executor.operator import Operator
+from batonpipe_executor.graph.operator import Operator
 
 from .compatibility import OLD_NAMES
 

@@ -6,9 +6,9 @@ import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Protocol, TypedDict, TypeVar, Unpack, overload
 
-from batonpipe_executor.arguments import Mark, converter, snapshot
-from batonpipe_executor.graph import Port
-from batonpipe_executor.operator import REQUIRED, Kind, Operator, describe
+from batonpipe_executor.graph.arguments import Mark, converter, snapshot
+from batonpipe_executor.graph.graph import Port
+from batonpipe_executor.graph.operator import REQUIRED, Kind, Operator, describe_operator
 
 from . import compatibility, input_sets, scope, types
 from .data_node import DataNode
@@ -44,7 +44,7 @@ class OperatorFunction:
             raise TypeError("independent= is an option of @per_batch alone.")
         traits = {name: value for name, value in options.items() if name != "exclusive"}
         traits["is_built_in"] = is_built_in
-        self.operator = describe(implementation, kind, options=options, **traits)
+        self.operator = describe_operator(implementation, kind, options=options, **traits)
         functools.update_wrapper(self, implementation, updated=())
         self.__signature__ = _signature(self.operator)
         if is_built_in:

@@ -9,8 +9,8 @@ from dataclasses import replace
 from types import FrameType
 from typing import Any
 
-from batonpipe_executor.graph import Guard, Node, Port, check_visible
-from batonpipe_executor.operator import COPY
+from batonpipe_executor.graph.graph import Guard, Node, Port, check_visible
+from batonpipe_executor.graph.operator import COPY
 
 _OURS = ("batonpipe", "contextlib")
 

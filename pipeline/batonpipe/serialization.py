@@ -15,12 +15,16 @@ from typing import Any
 import cloudpickle
 
 import batonpipe
-from batonpipe_executor import envelope
-from batonpipe_executor.arguments import Mark
-from batonpipe_executor.graph import Graph, Guard, Node, Port
-from batonpipe_executor.operator import COPY, Kind, Operator
+from batonpipe_executor.graph.arguments import Mark
+from batonpipe_executor.graph.graph import Graph, Guard, Node, Port
+from batonpipe_executor.graph.operator import COPY, Kind, Operator
+from batonpipe_executor.io import envelope
 
-from . import branches, credentials, operators  # noqa: F401 - it has operators that stored pipelines name
+from . import (
+    branches,  # noqa: F401 - it has operators that stored pipelines name
+    credentials,
+    operators,
+)
 
 FORMAT_VERSION = 1
 _PYTHON = "{}.{}".format(*sys.version_info)

@@ -10,11 +10,11 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from batonpipe_executor.batch import Array, Shape
-from batonpipe_executor.delivery import Output
-from batonpipe_executor.device import Device
-from batonpipe_executor.escaping import printable
-from batonpipe_executor.memory import Block, Buffer
+from batonpipe_executor.data.batch import Array, Shape
+from batonpipe_executor.data.buffers import Block, Buffer
+from batonpipe_executor.device.interface import Device
+from batonpipe_executor.errors import printable
+from batonpipe_executor.runtime.output import Output
 
 from . import dlpack
 from .types import DALIDataType, to_dali_type

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from batonpipe_executor.batch import Array
+from batonpipe_executor.data.batch import Array
 from batonpipe_executor.errors import CheckpointError, CheckpointMismatchError
 from batonpipe_executor.iteration import IterationData
 

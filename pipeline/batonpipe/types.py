@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from batonpipe_executor.batch import DType
+from batonpipe_executor.data.batch import DType
 
 if TYPE_CHECKING:
     from .data_node import DataNode

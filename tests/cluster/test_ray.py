@@ -16,14 +16,14 @@ import numpy as np
 import pytest
 
 from batonpipe import Batch, Mesh, OperatorError, Sample, fn, per_sample, pipeline_def, stateful
-from batonpipe_executor.handover import Parcel
+from batonpipe_executor.runtime.rpc import SerializedBatch
 from support.graphs import content, take
 from support.s3 import wait_until
 
 ray = pytest.importorskip("ray")
 from ray.cluster_utils import Cluster  # noqa: E402
 
-from batonpipe.cluster import crew  # noqa: E402
+from batonpipe.cluster import workers as crew  # noqa: E402
 from batonpipe.cluster.worker import Worker  # noqa: E402
 from batonpipe.plugin import ray as plugin  # noqa: E402
 from batonpipe.plugin.ray import RayWorkers, worker_rank  # noqa: E402
@@ -120,8 +120,10 @@ def placed():
 @pytest.fixture
 def sent(monkeypatch):
     """The arrays that have come from the workers."""
-    found, open_ = [], Parcel.open
-    monkeypatch.setattr(Parcel, "open", lambda self: (found.append(self.data), open_(self))[1])
+    found, open_ = [], SerializedBatch.open
+    monkeypatch.setattr(
+        SerializedBatch, "open", lambda self: (found.append(self.data), open_(self))[1]
+    )
     return found
 
 

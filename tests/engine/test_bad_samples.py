@@ -129,7 +129,7 @@ def test_ranks_stay_in_step_whatever_is_bad(data, batch_size, shards, on_error):
             assert on_error == "skip" or len(indices) == batch_size
             seen += [sample.index for sample in it.samples if not sample.padding]
             skipped += [sample.index for sample in it.skipped]
-        skipped += [sample.index for sample in pipe._built().place.unreported]
+        skipped += [sample.index for sample in pipe._built().position.unreported]
     assert steps == {-(-9 // (batch_size * shards))} or (shards, on_error) == (1, "skip")
     assert (sorted(seen + skipped), set(skipped)) == (list(range(9)), first | second)
 

@@ -23,7 +23,8 @@ from batonpipe import (
     Pipeline,
 )
 from batonpipe_executor import checkpoint as module
-from batonpipe_executor import envelope, plain
+from batonpipe_executor.checkpoint import state_encoding
+from batonpipe_executor.io import envelope
 from support.golden import continuation, golden_pipeline, iterate, short_epochs, write_picture
 from support.pictures import training
 
@@ -100,7 +101,9 @@ def test_state_of_every_allowed_type_comes_back_as_it_was():
         "ordered": OrderedDict(b=1, a=2),
         "dict": {"tuple": (np.float16(1.5), np.arange(6, dtype=">u2").reshape(2, 3))},
     }
-    assert repr(plain.decode(json.loads(json.dumps(plain.encode(state))))) == repr(state)
+    assert repr(
+        state_encoding.decode_state(json.loads(json.dumps(state_encoding.encode_state(state))))
+    ) == repr(state)
 
 
 @pytest.mark.parametrize("path", sorted(GOLDEN.glob("*.ckpt")), ids=lambda path: path.stem)
@@ -116,22 +119,25 @@ def test_the_current_format_has_golden_files():
 
 def test_state_that_would_come_back_as_another_type_is_refused():
     with pytest.raises(TypeError, match="Counter"):
-        plain.encode({"seen": Counter()})
+        state_encoding.encode_state({"seen": Counter()})
 
 
 def test_torch_tensors_in_a_state_come_back():
     torch = pytest.importorskip("torch")
     state = torch.Generator().manual_seed(3).get_state()
-    assert torch.equal(plain.decode(json.loads(json.dumps(plain.encode(state)))), state)
+    assert torch.equal(
+        state_encoding.decode_state(json.loads(json.dumps(state_encoding.encode_state(state)))),
+        state,
+    )
 
 
 def test_size_and_nesting_have_limits(stored, tmp_path, monkeypatch):
     nested = []
-    for _ in range(plain.MAX_DEPTH):
+    for _ in range(state_encoding.MAX_DEPTH):
         nested = [nested]
-    assert plain.decode(plain.encode(nested)) == nested
+    assert state_encoding.decode_state(state_encoding.encode_state(nested)) == nested
     with pytest.raises(ValueError, match="nested 64 levels"):
-        plain.encode([nested])
+        state_encoding.encode_state([nested])
     body = json.loads(stored.split(b"\n")[1]) | {"states": {"deep": [nested]}}
     for text in (json.dumps(body), "[" * 100_000):
         with pytest.raises(CheckpointCorruptError, match="malformed"):

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 from batonpipe import Batch, Context, OperatorError, Pipeline, Sample, fn, per_batch, per_sample
-from batonpipe_executor.scheduler import Board, Wave
+from batonpipe_executor.runtime.scheduler import RunQueue, TaskGroup
 from support.graphs import content, ours, take
 from support.pictures import training, write_photos
 
@@ -83,14 +83,14 @@ def test_no_threads_means_the_callers_thread_and_no_work_ahead():
 
 def test_the_board_serves_the_oldest_job_and_keeps_ordered_waves_in_turn():
     def job(name):
-        yield Wave([lambda: log.append(f"{name} ordered")], ordered=True)
-        yield Wave([lambda: log.append(f"{name} free")])
+        yield TaskGroup([lambda: log.append(f"{name} ordered")], ordered=True)
+        yield TaskGroup([lambda: log.append(f"{name} free")])
 
     def run(claimed):
         claimed[1]()
         board.finish(claimed[0], None)
 
-    log, board = [], Board()
+    log, board = [], RunQueue()
     board.add(job("old"), []), board.add(job("new"), [])
     slow_start = board.claim()
     run(board.claim())

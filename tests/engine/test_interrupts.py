@@ -135,4 +135,4 @@ def test_no_module_takes_the_standard_librarys_locks():
     paths = [path for folder in folders for path in folder.rglob("*.py")]
     found = [path.name for path in paths if unsafe.search(path.read_text("utf-8"))]
     # These two use their thread pools only on workers, which take no interrupts.
-    assert sorted(found) == ["gpu.py", "worker.py"]
+    assert sorted(found) == ["streams.py", "worker.py"]

@@ -12,7 +12,7 @@ import weakref
 import pytest
 
 from batonpipe import Checkpoint, OperatorError, fn
-from batonpipe_executor.flight import Flight
+from batonpipe_executor.runtime.iteration_state import IterationState
 from support.graphs import ours
 from support.numbers import numbered, play, sourced, values
 
@@ -203,10 +203,10 @@ def test_a_batch_with_a_bad_sample_is_freed_without_the_collector():
     try:
         pipe, before = (
             ours(graph, on_error="skip"),
-            sum(type(o) is Flight for o in gc.get_objects()),
+            sum(type(o) is IterationState for o in gc.get_objects()),
         )
         play(pipe, "r" * 20)
-        assert sum(type(each) is Flight for each in gc.get_objects()) - before < 3
+        assert sum(type(each) is IterationState for each in gc.get_objects()) - before < 3
     finally:
         gc.enable()
 

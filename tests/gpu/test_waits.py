@@ -19,7 +19,7 @@ GUARD = re.compile(
 
 # By module and function, the scenario that notices the loss of each of its guards, in their order.
 NOTICED_BY = {
-    "batonpipe_executor.gpu": {
+    "batonpipe_executor.device.streams": {
         "Gpu.make_room": [rules.a_host_that_runs_ahead],
         "Gpu.drain": [rules.a_restore_behind_an_unfinished_batch],
         "DeviceSpace.empty": [
@@ -34,9 +34,9 @@ NOTICED_BY = {
             rules.a_lagging_consumer_on_its_own_stream,
         ],
     },
-    "batonpipe_executor.delivery": {"deliver": [rules.a_host_that_runs_ahead]},
-    "batonpipe_executor.airspace": {
-        "Airspace.discard": [rules.a_seek_after_a_failure_with_work_queued],
+    "batonpipe_executor.runtime.output": {"deliver": [rules.a_host_that_runs_ahead]},
+    "batonpipe_executor.runtime.prefetch": {
+        "PrefetchQueue.discard": [rules.a_seek_after_a_failure_with_work_queued],
         "_abandon": [rules.a_batch_that_outlives_its_dropped_pipeline],
     },
     "batonpipe_executor.trace": {

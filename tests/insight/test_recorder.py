@@ -25,7 +25,7 @@ from batonpipe import (
     stateful,
     types,
 )
-from batonpipe_executor import envelope
+from batonpipe_executor.io import envelope
 from batonpipe_executor.recording import body_of
 from support.graphs import arrays, content, ours, take
 
@@ -79,7 +79,7 @@ def test_it_keeps_the_last_iterations_and_none_of_their_buffers(photos, tmp_path
 
 
 def test_large_states_shorten_it(monkeypatch, tmp_path):
-    monkeypatch.setattr("batonpipe_executor.recorder._STATE_BYTES", 60_000)
+    monkeypatch.setattr("batonpipe_executor.recording.recorder._STATE_BYTES", 60_000)
     take(pipe := plain(10_000), 9)
     assert Recording.load(pipe.dump_recording(tmp_path)).iterations == [5, 6, 7, 8]
 

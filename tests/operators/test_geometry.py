@@ -10,8 +10,8 @@ import pytest
 from batonpipe import OperatorError, fn, types
 from batonpipe.kernels import geometry_jobs
 from batonpipe.kernels.warped import Warped
-from batonpipe_executor.deferred import Renderer
-from batonpipe_executor.workspace import HostSpace
+from batonpipe_executor.data.buffers import HostSpace
+from batonpipe_executor.lazy import Renderer
 from support.cases import JPEGS, RGB, Case, images, numbers, varying
 from support.graphs import Feed, compute, content, ours
 from support.nvrtc import compile_for_hopper

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from batonpipe_executor.permutation import permute
-from batonpipe_executor.random import Random
+from batonpipe_executor.data.rng import Random
+from batonpipe_executor.sampling.permutation import permute
 from support.graphs import Feed, arrays, compute, dalis, ours
 from support.pictures import encode
 

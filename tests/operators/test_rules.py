@@ -20,7 +20,7 @@ from batonpipe.kernels.batch_windows import random_windows
 from batonpipe.kernels.files import read_files
 from batonpipe.readers.files import file
 from batonpipe.testing import assert_pipelines_equal
-from batonpipe_executor.random import Random
+from batonpipe_executor.data.rng import Random
 from support.graphs import Feed, compute, content, ours, take
 from support.pictures import MEAN, STD, encode, picture, training
 

@@ -15,7 +15,7 @@ from batonpipe.readers.shards.patterns import expand
 from batonpipe.storage.files import Storage
 from batonpipe.testing import assert_restores_exactly, assert_survives_resharding
 from batonpipe.tfrecord import FixedLenFeature, string
-from batonpipe_executor.remote import StorageError
+from batonpipe_executor.errors import StorageError
 from support.graphs import arrays, ours, take
 from support.shards import dalis_index, epoch, example, in_memory, reading, write_records, write_tar
 

@@ -14,7 +14,8 @@ from batonpipe.storage.files import Storage
 from batonpipe.tensors import TensorListGPU
 from batonpipe.testing import assert_restores_exactly
 from batonpipe.video.lists import read_list
-from batonpipe_executor import remote
+from batonpipe_executor.errors import StorageError
+from batonpipe_executor.io import filesystem
 from support.graphs import Feed, arrays, compute, content, dalis, ours, take
 from support.videos import film, number_of, scene
 
@@ -245,19 +246,19 @@ def test_a_list_and_its_videos_may_be_urls(bucket):
 @pytest.mark.parametrize("sound_reads", range(0, 42, 7))
 def test_a_fault_of_the_network_is_no_bad_sample(bucket, monkeypatch, sound_reads):
     """From the listing to the last clip, with a request for every few packets."""
-    reads, read = iter(range(sound_reads)), remote.Remote.read
+    reads, read = iter(range(sound_reads)), filesystem.RemoteFiles.read
 
     def failing(self, url, offset, length):
         if next(reads, None) is None:
-            raise remote.StorageError("the network is down")
+            raise StorageError("the network is down")
         return read(self, url, offset, min(length, 400))
 
-    monkeypatch.setattr(remote.Remote, "read", failing)
+    monkeypatch.setattr(filesystem.RemoteFiles, "read", failing)
     graph = classic(filenames=f"{bucket}/a.webm", sequence_length=2, step=1)
     with pytest.raises(OperatorError, match="the network is down") as caught:
         compute(graph, batch_size=19, on_error="skip")
     cause = caught.value
-    while not isinstance(cause, remote.StorageError):
+    while not isinstance(cause, StorageError):
         cause = cause.__cause__
         assert cause is not None
 

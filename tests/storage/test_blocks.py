@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from batonpipe import CheckpointMismatchError, OperatorError, fn, pipeline_def
 from batonpipe.readers.files.lists import read_list
 from batonpipe.testing import assert_restores_exactly
-from batonpipe_executor.permutation import Blocks
+from batonpipe_executor.sampling.permutation import BlockShuffle
 from support.graphs import take
 
 
@@ -26,13 +26,13 @@ def items(pipe, count):
 
 @given(st.integers(1, 3000), st.integers(1, 400), st.integers(1, 70), st.integers(0, 5))
 def test_every_item_comes_once(size, length, streams, epoch):
-    order = Blocks(length, streams).at(np.arange(size), size, 7, epoch)
+    order = BlockShuffle(length, streams).at(np.arange(size), size, 7, epoch)
     assert sorted(order.tolist()) == list(range(size))
 
 
 def test_the_order_is_pinned():
     assert items(numbers(), 1) == [102, 142, 92, 192, 103, 143, 93, 193]
-    assert Blocks(1000, 64).at(np.array([0, 1, 10**9]), 2 * 10**9, 3, 1).tolist() == [
+    assert BlockShuffle(1000, 64).at(np.array([0, 1, 10**9]), 2 * 10**9, 3, 1).tolist() == [
         608140706,
         1400362706,
         1749805706,
@@ -73,7 +73,7 @@ def test_an_order_that_cannot_be_kept_is_refused(order, message):
 
 
 def test_reading_a_list_asks_no_host_that_it_names(tmp_path, monkeypatch):
-    monkeypatch.setattr("batonpipe_executor.remote.Remote.call", None)
+    monkeypatch.setattr("batonpipe_executor.io.filesystem.RemoteFiles.call", None)
     urls = ["memory://a/my cat.jpg", "memory://a/b.jpg?sig=1", "memory://a/c.png"]
     (path := tmp_path / "list").write_text("".join(f"{url} {n}\n" for n, url in enumerate(urls)))
     names, labels = read_list(path, tmp_path)

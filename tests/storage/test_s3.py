@@ -25,7 +25,7 @@ from batonpipe import (
     pipeline_def,
 )
 from batonpipe.storage.files import Storage
-from batonpipe_executor import remote, urls
+from batonpipe_executor.io import filesystem, urls
 from batonpipe_executor.recording import body_of
 from support import s3
 from support.coco import write_coco
@@ -43,7 +43,7 @@ def server(photos):
 
 @pytest.fixture
 def bucket(server, monkeypatch, tmp_path):
-    monkeypatch.setattr(remote, "PAUSES", (0.001,) * 4)
+    monkeypatch.setattr(filesystem, "PAUSES", (0.001,) * 4)
     monkeypatch.setattr(sys.modules["s3fs"].S3FileSystem, "retries", 1)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     server.reset()
@@ -228,7 +228,7 @@ def test_the_shards_example_resumes_from_a_bucket(bucket, photos, monkeypatch, c
 
 def test_a_urls_password_and_query_appear_nowhere(photos, monkeypatch):
     pytest.importorskip("aiohttp")
-    monkeypatch.setattr(remote, "PAUSES", (0.001,))
+    monkeypatch.setattr(filesystem, "PAUSES", (0.001,))
     handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=photos)
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as web:
         threading.Thread(target=web.serve_forever, args=[0.02], daemon=True).start()

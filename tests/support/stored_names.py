@@ -261,7 +261,7 @@ def write_pipeline(name, pipe):
 
 def write_pipelines():
     """Returns the built-in operators that they use."""
-    from batonpipe_executor.arguments import Mark
+    from batonpipe_executor.graph.arguments import Mark
 
     marks = {f"Mark.{mark.name}": mark for mark in Mark}
     write_pipeline("values", carrying(public_values() | public_names() | marks))

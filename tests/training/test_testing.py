@@ -15,7 +15,7 @@ from batonpipe.testing import (
     assert_restores_exactly,
     assert_survives_resharding,
 )
-from batonpipe_executor.cursors import Cursor
+from batonpipe_executor.sampling.cursors import Cursor
 from support.graphs import ours
 from support.numbers import numbered, sourced
 from support.pictures import training

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from batonpipe_executor.arguments import Varying
-from batonpipe_executor.batch import Array, DType, Sample
-from batonpipe_executor.deferred import Deferred, Renderer
+from batonpipe_executor.data.batch import Array, DType, Sample
+from batonpipe_executor.graph.arguments import Varying
+from batonpipe_executor.lazy import LazyArray, Renderer
 
 from ..codecs import sndfile
 from ..kernels.mapped import FLOAT32
@@ -75,7 +75,7 @@ vars(audio)["__signature__"] = _audio.__signature__
 
 
 @dataclass(slots=True, eq=False)
-class Widened(Deferred):
+class Widened(LazyArray):
     """16-bit sound in any of the types, as libsndfile scales it, written straight to its batch."""
 
     source: Array

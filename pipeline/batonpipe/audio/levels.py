@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from batonpipe_executor.batch import DType, Sample
+from batonpipe_executor.data.batch import DType, Sample
 
 from ..kernels.gather import Arrangement
 from ..kernels.mapped import FLOAT32

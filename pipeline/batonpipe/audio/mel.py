@@ -6,8 +6,8 @@ from typing import Literal
 
 import numpy as np
 
-from batonpipe_executor.arguments import LazySample
-from batonpipe_executor.batch import Array, Sample
+from batonpipe_executor.data.batch import Array, Sample
+from batonpipe_executor.graph.arguments import LazySample
 
 from ..kernels.speech import as_bands, weighed
 from ..kernels.stft import Spectrogram

@@ -2,8 +2,8 @@
 
 import math
 
-from batonpipe_executor.arguments import Varying
-from batonpipe_executor.batch import DType, Sample
+from batonpipe_executor.data.batch import DType, Sample
+from batonpipe_executor.graph.arguments import Varying
 
 from ..kernels.convert import single
 from ..kernels.mapped import FLOAT32

@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from batonpipe_executor.batch import Sample
+from batonpipe_executor.data.batch import Sample
 from batonpipe_executor.skipping import SKIP_HINT
 
 from ..kernels.mapped import FLOAT32

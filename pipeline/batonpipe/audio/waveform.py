@@ -5,8 +5,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from batonpipe_executor.arguments import Varying
-from batonpipe_executor.batch import Array, DType, Sample
+from batonpipe_executor.data.batch import Array, DType, Sample
+from batonpipe_executor.graph.arguments import Varying
 
 from ..kernels.convert import contiguous
 from ..kernels.mapped import FLOAT32, converted

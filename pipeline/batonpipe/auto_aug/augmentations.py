@@ -9,13 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from batonpipe_executor.batch import Array
+from batonpipe_executor.data.batch import Array
 
 from ..data_node import DataNode
 from ..operators import as_node
 from ..types import DALIInterpType
-from .magnitudes import Augmentation
-from .magnitudes import augmentation as augmentation
+from .magnitudes import Augmentation, augmentation
 from .pixels import KINDS, augment
 
 __all__ = [

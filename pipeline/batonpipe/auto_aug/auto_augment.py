@@ -7,7 +7,7 @@ from ..types import DALIInterpType
 from . import augmentations as a
 from . import drawing, found
 from .magnitudes import Augmentation
-from .policy import Policy as Policy
+from .policy import Policy
 from .suites import Limit, Shape, extras, factors, translations
 
 __all__ = [

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from batonpipe_executor.batch import Array, Batch
-from batonpipe_executor.flight import SampleError
+from batonpipe_executor.data.batch import Array, Batch
+from batonpipe_executor.errors import SampleError
 
 from .. import branches
 from ..conditionals import converted

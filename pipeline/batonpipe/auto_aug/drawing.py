@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from batonpipe_executor.batch import Batch
-from batonpipe_executor.random import Random
+from batonpipe_executor.data.batch import Batch
+from batonpipe_executor.data.rng import Random
 
 from ..data_node import DataNode
 from ..operators import as_node, per_batch

@@ -10,7 +10,7 @@ from typing import Any, overload
 
 import numpy as np
 
-from batonpipe_executor.batch import Array
+from batonpipe_executor.data.batch import Array
 
 from .. import types
 from ..conditionals import converted

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from batonpipe_executor.arguments import HostSample
-from batonpipe_executor.batch import Array, Sample
+from batonpipe_executor.data.batch import Array, Sample
+from batonpipe_executor.graph.arguments import HostSample
 
 from .. import types
 from ..image import colour, filters, warp

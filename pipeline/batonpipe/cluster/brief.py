@@ -14,15 +14,16 @@ from typing import Any, NamedTuple
 
 import batonpipe
 import batonpipe_executor
-from batonpipe_executor.arguments import unchanged
-from batonpipe_executor.flight import Runtime
-from batonpipe_executor.graph import Graph, Node, Port
-from batonpipe_executor.operator import Dataset, Kind, Operator, Parameter
-from batonpipe_executor.plan import Plan
+from batonpipe_executor.checkpoint.state import PipelineState
+from batonpipe_executor.data.buffers import HostSpace
+from batonpipe_executor.graph.arguments import unchanged
+from batonpipe_executor.graph.dataset import Dataset
+from batonpipe_executor.graph.graph import Graph, Node, Port
+from batonpipe_executor.graph.operator import Kind, Operator, Parameter
+from batonpipe_executor.planner.plan import Plan
+from batonpipe_executor.runtime.iteration_state import Runtime
 from batonpipe_executor.settings import Settings
 from batonpipe_executor.skipping import SKIP_HINT
-from batonpipe_executor.state import State
-from batonpipe_executor.workspace import HostSpace
 
 from ..serialization import Pickler
 
@@ -35,7 +36,7 @@ class Brief(NamedTuple):
     outputs: list[tuple[Node, int]]
     settings: Settings
     use_device: bool
-    home: set[str]
+    local_keys: set[str]
     stages: list[list[str]]
     folder: str
     datasets: Mapping[str, tuple[str, list[int]]]
@@ -56,25 +57,28 @@ def versions() -> dict[str, str]:
     return found
 
 
-def write(plan: Plan, state: State, settings: Settings) -> bytes:
-    graph, away = plan.graph, {key for leg in plan.legs.values() for key in leg.keys}
+def write(plan: Plan, state: PipelineState, settings: Settings) -> bytes:
+    graph, remote_stages = (
+        plan.graph,
+        {key for segment in plan.remote_segments.values() for key in segment.keys},
+    )
     datasets = {
         key: (state.identity["datasets"][key]["sha256"], _readable(dataset))
         for key, dataset in state.datasets.items()
-        if key in away
+        if key in remote_stages
     }
     brief = Brief(
         sorted(graph.keys, key=lambda node: node.serial),
         [(port.node, port.output) for port in graph.outputs],
         settings,
         plan.use_device,
-        set(plan.home or ()),
+        set(plan.local_keys or ()),
         _stages(plan),
         os.getcwd(),
         datasets,
     )
     pickler = _Pickler(file := io.BytesIO(), protocol=5)
-    pickler.at_home = {node for node, key in graph.keys.items() if key not in away}
+    pickler.local_nodes = {node for node, key in graph.keys.items() if key not in remote_stages}
     try:
         pickler.dump(brief)
     except Exception as error:
@@ -101,11 +105,11 @@ def _stages(plan: Plan) -> list[list[str]]:
 class _Pickler(Pickler):
     """The user's objects that stay at home may be large, or impossible to pickle."""
 
-    at_home: set[Node]
+    local_nodes: set[Node]
 
     def reducer_override(self, value: Any) -> Any:
         reduced = super().reducer_override(value)
-        if isinstance(value, Node) and value in self.at_home:
+        if isinstance(value, Node) and value in self.local_nodes:
             operator = value.operator
             is_users = value.in_order or operator.may_block or operator.kind is Kind.SOURCE
             if is_users and operator.kind not in (Kind.READER, Kind.COPY):
@@ -151,12 +155,12 @@ def read(data: bytes, threads: int) -> Runtime:
         os.chdir(brief.folder)  # Relative paths mean what they do for the trainer.
     graph = Graph([Port(*pair) for pair in brief.outputs], brief.nodes)
     settings = replace(brief.settings, threads=threads)
-    plan = Plan(graph, brief.use_device, settings.optimize, home=brief.home)
+    plan = Plan(graph, brief.use_device, settings.optimize, local_keys=brief.local_keys)
     if _stages(plan) != brief.stages:
         raise ValueError("it plans the graph in another way than the trainer does.")
     remedy = "Mount the data at the same path on every node, or read it from object storage."
     try:
-        state = State(graph, settings)
+        state = PipelineState(graph, settings)
     except RuntimeError as error:
         raise ValueError(f"it cannot see the data: {error} {remedy}") from error
     for key, (fingerprint, items) in brief.datasets.items():

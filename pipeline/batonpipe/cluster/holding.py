@@ -4,8 +4,8 @@ from collections import defaultdict
 
 import numpy as np
 
-from batonpipe_executor.graph import Graph, Node
-from batonpipe_executor.operator import Kind
+from batonpipe_executor.graph.graph import Graph, Node
+from batonpipe_executor.graph.operator import Kind
 
 _TO_FLOAT = {"crop_mirror_normalize", "normalize"}
 _MOVES = {"transpose", "reshape", "permute_batch", "erase"}

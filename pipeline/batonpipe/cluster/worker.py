@@ -1,21 +1,19 @@
 """The actor that runs legs of iterations. It remembers nothing that a result depends on."""
 
-import contextlib
 import socket
 import threading
-import time
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
+from functools import partial
 from typing import Any
 
 import cloudpickle
 
-from batonpipe_executor.errors import OperatorError, explain
-from batonpipe_executor.flight import Runtime
-from batonpipe_executor.handover import Answer, Order, hand_back, take_over
-from batonpipe_executor.scheduler import WAITING_THREADS, Task, Wave
-from batonpipe_executor.skipping import NothingLeftError
-from batonpipe_executor.stages import run_stage
+from batonpipe_executor.errors import explain
+from batonpipe_executor.runtime.iteration_state import Runtime
+from batonpipe_executor.runtime.rpc import Request, Response
+from batonpipe_executor.runtime.run_stage import serve_request
+from batonpipe_executor.runtime.scheduler import WAITING_THREADS, Task, TaskGroup
 
 from . import brief
 
@@ -62,29 +60,17 @@ class Worker:
         addressed.rank = rank
         return function()
 
-    def run(self, token: str, rank: int, order: Order) -> Answer | None:
-        """None if the pipeline has closed while the order was on its way."""
+    def run(self, token: str, rank: int, request: Request) -> Response | None:
+        """Return None if the pipeline has closed while the request was on its way."""
         if (runtime := self._runtimes.get(token)) is None:
             return None
-        start, error = time.perf_counter(), None
         addressed.rank = rank
-        flight, leg = take_over(runtime, order), runtime.plan.legs[order.leg]
-        for key in runtime.state.foresights.keys() & leg.keys:
-            fetching: Any = runtime.state.datasets[key]
-            fetching.expect(flight.draws[key].indices.tolist())
-        try:
-            with contextlib.suppress(NothingLeftError):
-                for number in leg.stages:
-                    self._ride(run_stage(flight, runtime.plan.stages[number]), rank)
-        except OperatorError as raised:
-            error = raised
-        runtime.host.pool.tick()
-        return hand_back(flight, order, start, error, cloudpickle.dumps)
+        return serve_request(runtime, request, partial(self._run_groups, rank), cloudpickle.dumps)
 
-    def _ride(self, waves: Iterable[Wave], rank: int) -> None:
-        for wave in waves:
-            pool = self._pools[wave.waits]
-            wait(futures := [pool.submit(_finish, rank, task) for task in wave.tasks])
+    def _run_groups(self, rank: int, groups: Iterable[TaskGroup]) -> None:
+        for group in groups:
+            pool = self._pools[group.waits]
+            wait(futures := [pool.submit(_finish, rank, task) for task in group.tasks])
             for future in futures:
                 future.result()
 

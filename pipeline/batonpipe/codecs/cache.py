@@ -11,7 +11,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from batonpipe_executor.batch import Array
+from batonpipe_executor.data.batch import Array
 from batonpipe_executor.locks import Lock
 
 Policy: TypeAlias = Literal["score", "lru", "count"]

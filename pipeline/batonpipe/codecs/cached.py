@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from batonpipe_executor.batch import Array, Shape, read_only
-from batonpipe_executor.deferred import Renderer, RenderError
-from batonpipe_executor.trace import Context, count, memo
+from batonpipe_executor.data.batch import Array, Shape, read_only
+from batonpipe_executor.lazy import Renderer, RenderError
+from batonpipe_executor.trace import Context, add_counts, memo
 
 from ..kernels.resampled import Croppable
 from .cache import Cache, Policy
@@ -74,7 +74,9 @@ def open_cached(
     data = np.ascontiguousarray(data)
     (key,) = digests(np.array([(data.ctypes.data, len(data))], np.int64))
     pixels = cache.get(key)
-    count(context, cache_hits=pixels is not None, cache_misses=pixels is None, cache_evictions=0)
+    add_counts(
+        context, cache_hits=pixels is not None, cache_misses=pixels is None, cache_evictions=0
+    )
     if pixels is not None:
         return pixels
     image = open_image(data, *how)
@@ -83,6 +85,6 @@ def open_cached(
         return image
 
     def keep(pixels: Array, seconds: float, address: int) -> None:
-        count(context, cache_evictions=cache.put(key, pixels, seconds, kind, address))
+        add_counts(context, cache_evictions=cache.put(key, pixels, seconds, kind, address))
 
     return _ToKeep(image.shape, image.dtype, image, image, keep)

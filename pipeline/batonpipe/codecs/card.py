@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from batonpipe_executor.batch import Array
-from batonpipe_executor.device import Stream
-from batonpipe_executor.gpu import DeviceSpace, Gpu
+from batonpipe_executor.data.batch import Array
+from batonpipe_executor.device.interface import Stream
+from batonpipe_executor.device.streams import DeviceSpace, Gpu
 from batonpipe_executor.locks import Lock
 
 from . import nvjpeg

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from batonpipe_executor.batch import Array, DType
+from batonpipe_executor.data.batch import Array, DType
 
 from ..kernels.convert import saturate
 from ..types import BGR, DALIImageType, YCbCr

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from batonpipe_executor.batch import Array
+from batonpipe_executor.data.batch import Array
 
 from . import jpeg2000
 from .errors import damaged, lacking

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from batonpipe_executor.batch import Array, DType, Shape
-from batonpipe_executor.deferred import Renderer, RenderError
+from batonpipe_executor.data.batch import Array, DType, Shape
+from batonpipe_executor.lazy import Renderer, RenderError
 
 from ..kernels.resampled import Croppable
 from ..types import ANY_DATA, BGR, GRAY, RGB, DALIImageType

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from batonpipe_executor.batch import Array
+from batonpipe_executor.data.batch import Array
 
 from .sound_files import SoundError, damaged
 

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from batonpipe_executor.batch import Array
+from batonpipe_executor.data.batch import Array
 
 
 class Header(NamedTuple):

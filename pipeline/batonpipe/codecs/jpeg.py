@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from batonpipe_executor.batch import Array
+from batonpipe_executor.data.batch import Array
 
 from ..kernels.jit import brief_jit, inner_jit, jit
 from ..kernels.simd import pointer_to

@@ -16,7 +16,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from batonpipe_executor.batch import Array
+from batonpipe_executor.data.batch import Array
 
 from ..kernels.jit import CFunction, inner_jit, intrinsic
 from ..kernels.simd import call_c_int as _call

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from batonpipe_executor.batch import Array
-from batonpipe_executor.deferred import RenderError
-from batonpipe_executor.gpu import DeviceSpace
+from batonpipe_executor.data.batch import Array
+from batonpipe_executor.device.streams import DeviceSpace
+from batonpipe_executor.lazy import RenderError
 
 from ..kernels.gather import Arrangement, gather_on_device
 from ..types import BGR, RGB
@@ -39,7 +39,7 @@ def decode_on_device(items: Sequence[Encoded], into: Sequence[Array], space: Dev
     copy_windows(pixels, into, space)
     for item, name in zip(items, NAMES[decoders], strict=True):
         if item.origin is not None:
-            item.origin.record.note_rows("decoder", [(item.origin.sample, name)])
+            item.origin.record.note_rows("decoder", [(item.origin.row, name)])
 
 
 def copy_windows(windows: Sequence[Array], into: Sequence[Array], space: DeviceSpace) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from batonpipe_executor.batch import Array
+from batonpipe_executor.data.batch import Array
 
 # Smooth chroma is what the CPU gives. With it, a region's outermost pixels may be wrong in an older
 # nvJPEG, which therefore wants to be asked; they lie in the margin that is never read.

@@ -3,7 +3,7 @@
 import struct
 from typing import NamedTuple
 
-from batonpipe_executor.batch import Array
+from batonpipe_executor.data.batch import Array
 
 
 class Window(NamedTuple):

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from batonpipe_executor.batch import Array
+from batonpipe_executor.data.batch import Array
 
 from . import depth, jpeg2000, png, webp
 from .bmp import BmpFile

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from batonpipe_executor.batch import Array, Batch
-from batonpipe_executor.trace import Record
+from batonpipe_executor.data.batch import Array, Batch
+from batonpipe_executor.trace import OperatorRecord
 
 from .encoded import codec
 from .header import reductions
@@ -26,7 +26,9 @@ class Sources:
     kept: list[Array | None] | None = None
 
     @classmethod
-    def open(cls, batch: Batch, arguments: Mapping[str, Any], record: Record) -> "Sources | None":
+    def open(
+        cls, batch: Batch, arguments: Mapping[str, Any], record: OperatorRecord
+    ) -> "Sources | None":
         files, places = batch.arrays, getattr(batch, "places", None)
         if batch.dtype != np.uint8 or codec("libjpeg").load() is None:
             return None

@@ -9,13 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from batonpipe_executor.batch import Array, DType, Shape
-from batonpipe_executor.columns import Column, Tabular
-from batonpipe_executor.deferred import Deferred, Origin, Renderer
-from batonpipe_executor.memory import Buffer
-from batonpipe_executor.scheduler import Task
-from batonpipe_executor.trace import Record
-from batonpipe_executor.workspace import HostSpace
+from batonpipe_executor.data.batch import Array, DType, Shape
+from batonpipe_executor.data.buffers import Buffer, HostSpace
+from batonpipe_executor.lazy import LazyArray, LazyList, Origin, Renderer, TableBatch
+from batonpipe_executor.runtime.scheduler import Task
+from batonpipe_executor.trace import OperatorRecord
 
 from ..kernels.resampled import run_tables
 from ..types import BGR
@@ -40,8 +38,8 @@ class Tables(NamedTuple):
     affine: Array
     rows: Sequence[int]
     """Of the flight, by index."""
-    decoder: Record
-    resampler: Record
+    decoder: OperatorRecord
+    resampler: OperatorRecord
     comes_late: bool
     """Whether the next batch's files may arrive while this one is being decoded."""
 
@@ -84,7 +82,7 @@ class Tables(NamedTuple):
 
 
 @dataclass(slots=True, eq=False)
-class Row(Deferred):
+class Row(LazyArray):
     """One sample of `Rows` alone, which is needed only around bad files."""
 
     tables: Tables
@@ -102,7 +100,7 @@ class Row(Deferred):
             run_tables(jobs, axes.reshape(-1), tables.affine, _UINT8, into[0].dtype, renderer)
 
 
-class Rows(Tabular):
+class Rows(TableBatch):
     __slots__ = ("_tables",)
 
     def __init__(
@@ -118,7 +116,7 @@ class Rows(Tabular):
             number = int(tables.indices.searchsorted(index))
             return Row(shapes[index], dtype, tables, number, origin=origin(index))
 
-        super().__init__(Column(len(shapes), row), shapes, dtype, layout, xp)
+        super().__init__(LazyList(len(shapes), row), shapes, dtype, layout, xp)
         self._tables = tables
 
     def prepare(
@@ -174,8 +172,8 @@ class _Turns:
         while (outcome := relay.relay.call(ctypes.addressof(turn))) > 0:
             self._grow(outcome)
         end = time.perf_counter()
-        tables.decoder.spans.append((start, end, turn.decoding * 1e-9))
-        tables.resampler.spans.append((start, end, turn.resampling * 1e-9))
+        tables.decoder.add_span(start, end, turn.decoding * 1e-9)
+        tables.resampler.add_span(start, end, turn.resampling * 1e-9)
         if outcome == relay.FINISHED:
             self._alive.clear()
             return False

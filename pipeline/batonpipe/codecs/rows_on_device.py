@@ -6,10 +6,9 @@ from functools import partial
 
 import numpy as np
 
-from batonpipe_executor.batch import Array, DType
-from batonpipe_executor.columns import Column
-from batonpipe_executor.deferred import Renderer
-from batonpipe_executor.gpu import DeviceSpace
+from batonpipe_executor.data.batch import Array, DType
+from batonpipe_executor.device.streams import DeviceSpace
+from batonpipe_executor.lazy import LazyList, Renderer
 
 from ..kernels.resampled import run_tables
 from ..types import BGR
@@ -47,7 +46,7 @@ def _decode(tables: Tables, decodes: Array, space: DeviceSpace) -> None:
     chosen, decoders = np.flatnonzero(decodes["reduction"] == 1), np.full(len(jobs), CPU)
     indices = tables.indices[chosen]
     jpegs = Jpegs(
-        Column(len(indices), lambda number: sources.files[indices.item(number)]),
+        LazyList(len(indices), lambda number: sources.files[indices.item(number)]),
         *(sources.places[indices, 1], sources.sizes[indices], tables.windows[chosen]),
         *(sources.is_progressive[indices], given["output_type"] is BGR),
     )

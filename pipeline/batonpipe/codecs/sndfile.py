@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from batonpipe_executor.batch import Array, DType
+from batonpipe_executor.data.batch import Array, DType
 
 from . import flac
 from .sound_files import SoundError, damaged, inspect

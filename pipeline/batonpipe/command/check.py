@@ -10,8 +10,8 @@ from typing import Any
 
 import click
 
-from batonpipe_executor import urls
-from batonpipe_executor.graph import Node, Port
+from batonpipe_executor.graph.graph import Node, Port
+from batonpipe_executor.io import urls
 
 from .. import fn
 from ..data_node import DataNode

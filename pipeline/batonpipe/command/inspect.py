@@ -9,9 +9,10 @@ from typing import Any
 import click
 import numpy as np
 
-from batonpipe_executor import plain, urls
 from batonpipe_executor.checkpoint import Checkpoint, contents
-from batonpipe_executor.state import NO_READER
+from batonpipe_executor.checkpoint.state import NO_READER
+from batonpipe_executor.checkpoint.state_encoding import peek_state
+from batonpipe_executor.io import urls
 
 from . import saved
 from .terminal import BadInput, table, text
@@ -89,7 +90,7 @@ def _source(state: dict[str, Any]) -> dict[str, Any]:
 
 
 def _readable(stored: Any) -> Any:
-    return _as_json(plain.peek(stored))
+    return _as_json(peek_state(stored))
 
 
 def _as_json(value: Any) -> Any:

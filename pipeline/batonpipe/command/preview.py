@@ -62,11 +62,15 @@ def preview(
             # A checkpoint at the end of a source's epoch is followed by the next epoch.
             if (iteration := next(iter(pipe), None) or next(iter(pipe), None)) is None:
                 raise BadInput("The pipeline's source has no batch to give.")
-            drawn = cards.of_iteration(pipe, iteration, samples, size, boxes)
-        sheet = layout.arrange(drawn.cards, letters, heading=drawn.heading())
+            indices_by_reader = cards.of_iteration(pipe, iteration, samples, size, boxes)
+        sheet = layout.arrange(
+            indices_by_reader.cards, letters, heading=indices_by_reader.heading()
+        )
     try:
         sheet.save(output)
     except (OSError, ValueError) as error:
         raise BadInput(f"{output} cannot be written: {error}.") from error
-    click.echo(table(drawn.legend, ["output", "type", "shape", "values", "shown as"]))
-    click.echo(f"\nSaved {counted(len(drawn.cards), 'sample')} of {drawn.place} to {text(output)}.")
+    click.echo(table(indices_by_reader.legend, ["output", "type", "shape", "values", "shown as"]))
+    click.echo(
+        f"\nSaved {counted(len(indices_by_reader.cards), 'sample')} of {indices_by_reader.place} to {text(output)}."
+    )

@@ -3,8 +3,8 @@
 import os
 from collections.abc import Sequence
 
+from batonpipe_executor.io.urls import is_url, join, shown
 from batonpipe_executor.recording import Recording, RecordingError
-from batonpipe_executor.urls import is_url, join, shown
 
 from ..storage.files import Storage
 from .terminal import BadInput

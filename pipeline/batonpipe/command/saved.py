@@ -8,9 +8,9 @@ import zlib
 from collections.abc import Iterator
 from typing import Any, NamedTuple, TypeGuard
 
-from batonpipe_executor import envelope, urls
 from batonpipe_executor.checkpoint import MAX_BYTES, Checkpoint
 from batonpipe_executor.errors import CheckpointError
+from batonpipe_executor.io import envelope, urls
 
 from ..plugin.states import PREFIX, IteratorState, read_state
 from .terminal import BadInput

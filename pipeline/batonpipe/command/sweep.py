@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from dataclasses import fields, replace
 from typing import NamedTuple
 
-from batonpipe_executor.cursors import Ordering
 from batonpipe_executor.errors import explain
-from batonpipe_executor.flight import Flight
-from batonpipe_executor.graph import Graph, Node, Port
-from batonpipe_executor.operator import Kind
+from batonpipe_executor.graph.dataset import Ordering
+from batonpipe_executor.graph.graph import Graph, Node, Port
+from batonpipe_executor.graph.operator import Kind
+from batonpipe_executor.runtime.iteration_state import IterationState
 from batonpipe_executor.skipping import SKIP_HINT
 
 from ..data_node import DataNode
@@ -31,8 +31,8 @@ class Bad(NamedTuple):
 
 
 class _WhollyBadError(Exception):
-    def __init__(self, flight: Flight) -> None:
-        self.flight = flight
+    def __init__(self, iteration: IterationState) -> None:
+        self.iteration = iteration
 
 
 class Sweep:
@@ -50,7 +50,7 @@ class Sweep:
         self.checked = 0
         self.bad: dict[tuple[str, int], Bad] = {}
         # A run gives up where a batch and its stand-ins are all bad, and names only the last file.
-        self._executor.surveyor = self._note
+        self._executor.on_finished = self._note
         _log.addFilter(_is_news)
 
     def __iter__(self) -> Iterator[int]:
@@ -60,7 +60,7 @@ class Sweep:
             try:
                 executor.next()
             except _WhollyBadError as error:
-                executor.pass_over(error.flight.pull, 0, [])
+                executor.drop(error.iteration.source_batch, [])
             except StopIteration:
                 if not executor.state.datasets:
                     return
@@ -70,20 +70,24 @@ class Sweep:
             has_ended = self.checked == before
             yield self.checked - before
 
-    def _note(self, flight: Flight) -> None:
+    def _note(self, iteration: IterationState) -> None:
         state, graph = self._executor.state, self._executor.plan.graph
         # The last batch is filled up with items from the start.
-        count = min(flight.full_size, self.total - self.checked)
-        for row, error in sorted(flight.failures.items()):
+        count = min(iteration.full_size, self.total - self.checked)
+        for row, error in sorted(iteration.failures.items()):
             if row < count:
                 key = error.operator or ""
-                reader = next(iter(graph.readers_of(state.nodes[key])), state.leader)
-                index = int(flight.drawn[reader].indices[row]) if reader else self.checked + row
+                reader = next(iter(graph.readers_of(state.nodes[key])), state.primary_reader)
+                index = (
+                    int(iteration.indices_by_reader[reader].indices[row])
+                    if reader
+                    else self.checked + row
+                )
                 reason = explain(error.__cause__ or error).removesuffix(f" {SKIP_HINT}")
                 self.bad.setdefault((reader, index), Bad(error.source, index, key, reason))
         self.checked += count
-        if not flight.rows:
-            raise _WhollyBadError(flight)
+        if not iteration.rows:
+            raise _WhollyBadError(iteration)
 
     def close(self) -> None:
         _log.removeFilter(_is_news)

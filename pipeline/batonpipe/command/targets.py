@@ -17,7 +17,7 @@ from typing import Any
 import click
 
 from batonpipe_executor.errors import CheckpointError, OperatorError, explain
-from batonpipe_executor.urls import is_url
+from batonpipe_executor.io.urls import is_url
 
 from ..conditionals import converted
 from ..pipeline import Pipeline

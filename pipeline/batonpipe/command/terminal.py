@@ -12,7 +12,7 @@ from typing import Any
 import click
 from tabulate import tabulate
 
-from batonpipe_executor.escaping import printable
+from batonpipe_executor.errors import printable
 
 INTERRUPTED = 130
 """The exit status after Ctrl-C. click's own, 1, would read as a finding."""

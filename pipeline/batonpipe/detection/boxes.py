@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from batonpipe_executor.batch import Array, Batch, Shape
-from batonpipe_executor.flight import SampleError
-from batonpipe_executor.memory import Buffer, PackedBatch
+from batonpipe_executor.data.batch import Array, Batch, Shape
+from batonpipe_executor.data.buffers import Buffer, PackedBatch
+from batonpipe_executor.errors import SampleError
 
 
 def count_boxes(boxes: Batch, width: int = 4) -> list[int]:

@@ -7,10 +7,10 @@ from typing import Any, Literal
 
 import numpy as np
 
-from batonpipe_executor.arguments import PerSample, Unrecorded
-from batonpipe_executor.batch import Batch
-from batonpipe_executor.flight import SampleError
-from batonpipe_executor.random import Random
+from batonpipe_executor.data.batch import Batch
+from batonpipe_executor.data.rng import Random
+from batonpipe_executor.errors import SampleError
+from batonpipe_executor.graph.arguments import PerSample, Unrecorded
 
 from ..operators import front_of, per_batch
 from ..tensor.windows import Floats, Ints

@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from batonpipe_executor.batch import Array, Batch
+from batonpipe_executor.data.batch import Array, Batch
 
 from ..identity import Same
 from ..kernels.boxes import EncodedBoxes, EncodedLabels, Encoding

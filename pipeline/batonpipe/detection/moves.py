@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from batonpipe_executor.arguments import PerSample
-from batonpipe_executor.batch import Batch
-from batonpipe_executor.flight import SampleError
+from batonpipe_executor.data.batch import Batch
+from batonpipe_executor.errors import SampleError
+from batonpipe_executor.graph.arguments import PerSample
 
 from ..kernels.boxes import Flipped
 from ..operators import per_batch

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from batonpipe_executor.batch import Array, Batch
-from batonpipe_executor.flight import SampleError
-from batonpipe_executor.random import Random
+from batonpipe_executor.data.batch import Array, Batch
+from batonpipe_executor.data.rng import Random
+from batonpipe_executor.errors import SampleError
 
 from ..tensor.windows import Floats
 from .boxes import check_labels, count_boxes, joined, parted

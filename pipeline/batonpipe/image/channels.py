@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Sequence
 
-from batonpipe_executor.batch import DType, Sample
+from batonpipe_executor.data.batch import DType, Sample
 
 CHANNELS_LAST = ("HWC", "FHWC", "DHWC")
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from batonpipe_executor.arguments import Varying
-from batonpipe_executor.batch import Array, Batch, DType, Sample
-from batonpipe_executor.flight import SampleError
+from batonpipe_executor.data.batch import Array, Batch, DType, Sample
+from batonpipe_executor.errors import SampleError
+from batonpipe_executor.graph.arguments import Varying
 
 from ..kernels.colour import mixed, repeated, scaled, swapped
 from ..kernels.mapped import UINT8

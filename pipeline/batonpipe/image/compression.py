@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from batonpipe_executor.arguments import Varying
-from batonpipe_executor.batch import Array, Sample
-from batonpipe_executor.deferred import Deferred, Renderer
+from batonpipe_executor.data.batch import Array, Sample
+from batonpipe_executor.graph.arguments import Varying
+from batonpipe_executor.lazy import LazyArray, Renderer
 
 from ..codecs.encoded import open_image
 from ..operators import per_sample
@@ -21,7 +21,7 @@ _LONGEST_SIDE = 65500
 
 
 @dataclass(slots=True, eq=False)
-class _Compressed(Deferred):
+class _Compressed(LazyArray):
     source: Array
     quality: int
 
@@ -36,7 +36,7 @@ class _Compressed(Deferred):
         renderer.fill(files, targets)
 
 
-def _encoded(pixels: Array, quality: int) -> Deferred:
+def _encoded(pixels: Array, quality: int) -> LazyArray:
     from ..codecs.private_pillow import Image
 
     height, width, _ = pixels.shape

@@ -4,8 +4,8 @@ import functools
 
 import numpy as np
 
-from batonpipe_executor.arguments import LazySample, OutputType, Varying
-from batonpipe_executor.batch import DType, Sample, Shape
+from batonpipe_executor.data.batch import DType, Sample, Shape
+from batonpipe_executor.graph.arguments import LazySample, OutputType, Varying
 
 from ..kernels.gather import Arrangement, Border
 from ..kernels.view import arrange

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from batonpipe_executor.arguments import HostSample, Unrecorded, Varying
-from batonpipe_executor.batch import DType, Sample
-from batonpipe_executor.random import Random
+from batonpipe_executor.data.batch import DType, Sample
+from batonpipe_executor.data.rng import Random
+from batonpipe_executor.graph.arguments import HostSample, Unrecorded, Varying
 from batonpipe_executor.trace import Context
 
 from ..codecs import card
@@ -23,7 +23,7 @@ from .express import express
 from .peeking import peek_together
 from .windows import CROP_RULE, DEFAULT_AREA, DEFAULT_RATIO, Rounding, crop_window, random_window
 
-_TRAITS: Any = {"devices": ("cpu", "mixed"), "on_card": card.report}
+_TRAITS: Any = {"devices": ("cpu", "mixed"), "describe_on_device": card.report}
 _PEEKS: Any = {"shortcut": peek_together}
 _UINT8, _INT64 = np.dtype(np.uint8), np.dtype(np.int64)
 

@@ -14,14 +14,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from batonpipe_executor.batch import Array, Sample, Shape
-from batonpipe_executor.columns import rows_of
-from batonpipe_executor.deferred import Origin
-from batonpipe_executor.flight import Flight
-from batonpipe_executor.random import Random
-from batonpipe_executor.scheduler import Wave
-from batonpipe_executor.steps import Done, Step
-from batonpipe_executor.trace import Context, Record, count
+from batonpipe_executor.data.batch import Array, Sample, Shape
+from batonpipe_executor.data.rng import Random
+from batonpipe_executor.lazy import Origin, rows_of
+from batonpipe_executor.planner.stages import Shortcut, ShortcutContext, ShortcutResult, Step
+from batonpipe_executor.trace import Context, OperatorRecord, add_counts
 
 from ..codecs.orientation import Window
 from ..codecs.plain import Sources
@@ -118,7 +115,7 @@ def _fixed_size(step: Step) -> tuple[int, int] | None:
     return (int(size[0]), int(size[-1])) if is_whole else None
 
 
-class Express:
+class Express(Shortcut):
     name = "express"
 
     def __init__(self, steps: Sequence[Step]) -> None:
@@ -144,7 +141,10 @@ class Express:
                     if s is step
                 }
                 if step.node.operator.rng_parameter:  # Its window is replaced later.
-                    fixed = fixed | {"rng": Random(0), "context": Context(Record([]), 1, np)}
+                    fixed = fixed | {
+                        "rng": Random(0),
+                        "context": Context(OperatorRecord([]), 1, np),
+                    }
                 sample = step.node.operator.implementation(sample, **fixed | own)
                 samples.append(sample)
         except Exception:
@@ -170,18 +170,18 @@ class Express:
             (*samples,), (*shapes,), window, job_row, axes_rows, np.array(affine, "f4")
         )
 
-    def warm_up(self) -> None:
+    def precompile(self) -> None:
         """Start on the resampler if that has never been compiled."""
         template = self._template((1024 << _SIDE_BITS | 1024) << _FLAG_BITS)
         if template is not None and not self.steps[0].on_device:
             compile_ahead(_UINT8.name, template.samples[-1].dtype.name)
 
-    def __call__(self, flight: Flight) -> Generator[Wave, None, Done | None]:
+    def __call__(self, context: ShortcutContext) -> Generator[Any, None, ShortcutResult | None]:
         yield from ()
-        start, size, decoder = time.perf_counter(), flight.size, self.steps[0]
-        record, kinds = flight.records[decoder.key], np.zeros(size, np.int64)
+        start, size, decoder = time.perf_counter(), context.size, self.steps[0]
+        record, kinds = context.record(decoder), np.zeros(size, np.int64)
         for bit, (step, name) in enumerate(self._flags):
-            dense = flight.values[step.varying[name]].dense
+            dense = context.value(step.varying[name]).dense
             if dense is None or dense.dtype.kind not in "biu" or dense.size != size:
                 return None
             values = dense.ravel()
@@ -190,7 +190,7 @@ class Express:
             else:
                 values = values != 0
             kinds += values * (1 << 3 * bit)
-        sources = Sources.open(flight.values[decoder.inputs[0]], self._arguments[0], record)
+        sources = Sources.open(context.value(decoder.inputs[0]), self._arguments[0], record)
         if sources is None:
             return None
         from ..kernels.batch_windows import random_windows
@@ -200,7 +200,7 @@ class Express:
         np.maximum(sources.sizes, 1, out=windows[0][:, 2:])
         for step, drawn in zip(self.steps, self._drawn, strict=False):
             if drawn:
-                windows.append(random_windows(windows[-1], *drawn, flight.random_keys(step)))
+                windows.append(random_windows(windows[-1], *drawn, context.random_keys(step)))
             else:
                 windows.append(windows[-1] * _SIZE_ALONE)
         _, outer, inner = windows
@@ -217,34 +217,34 @@ class Express:
         chosen, templates = np.array(which), [each or first for each in found]
         is_taken = np.array(list(map(bool, found)))[chosen]
         indices = np.flatnonzero(is_taken)
-        tables = self._tables(sources, indices, templates, chosen, outer, inner, flight)
+        tables = self._tables(sources, indices, templates, chosen, outer, inner, context)
 
         if sources.kept is not None:
-            count(
+            add_counts(
                 Context(record, 0, np), cache_hits=len(indices), cache_misses=0, cache_evictions=0
             )
-        rows = flight.rows
+        rows = context.rows
         shapes: list[Any] = [rows_of(outer, lambda window: (*window[2:], 3))]
         for by_kind in zip(*[each.shapes for each in templates], strict=True):
             shapes.append(list(map(by_kind.__getitem__, which)))
         dtypes = [_UINT8, *(sample.dtype for sample in first.samples)]
-        origin = lambda index: Origin(decoder.node, record, rows[index])  # noqa: E731
+        origin = lambda index: Origin(record, rows[index])  # noqa: E731
         batch = Rows(
             tables,
             shapes[-1],
             dtypes[-1],
             first.samples[-1].layout,
-            flight.space(decoder.on_device).xp,
+            context.array_module(decoder),
             origin,
         )
         end = time.perf_counter()
         for step, drawn, own in zip(self.steps, self._drawn, (outer, inner), strict=False):
             if drawn:
-                flight.records[step.key].note_all("window", rows_of(own, Window._make))
+                context.record(step).note_all("window", rows_of(own, Window._make))
         for step in self.steps:
-            flight.records[step.key].spans.append((start, end, (end - start) / len(self.steps)))
+            context.record(step).add_span(start, end, (end - start) / len(self.steps))
         slots = [step.outputs[0] for step in self.steps]
-        return Done(
+        return ShortcutResult(
             np.flatnonzero(~is_taken).tolist(),
             dict(zip(slots, shapes, strict=True)),
             dict(zip(slots, dtypes, strict=True)),
@@ -259,9 +259,9 @@ class Express:
         chosen: Array,
         outer: Array,
         inner: Array,
-        flight: Flight,
+        context: ShortcutContext,
     ) -> Tables:
-        if len(indices) < flight.size:
+        if len(indices) < context.size:
             chosen, outer, inner = chosen[indices], outer[indices], inner[indices]
         _, _, *parts, affines = zip(*templates, strict=True)
         windows, jobs, axes = (
@@ -277,7 +277,6 @@ class Express:
         axes["shift"], windows[:, 2:] = reaches(axes, windows[:, 2:])
         axes["extent"] = windows[:, 2:]
         windows[:, :2] += outer[:, :2] + axes["shift"]
-        records = [flight.records[step.key] for step in (self.steps[0], self._heaviest)]
-        is_late = any(getattr(d, "is_slow", False) for d in flight.runtime.state.datasets.values())
-        rest = jobs, axes, affines[0], flight.rows, records[0], records[1], is_late
+        records = [context.record(step) for step in (self.steps[0], self._heaviest)]
+        rest = jobs, axes, affines[0], context.rows, records[0], records[1], context.is_storage_slow
         return Tables(sources, indices, windows, *rest)

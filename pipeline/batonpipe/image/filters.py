@@ -6,8 +6,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from batonpipe_executor.arguments import HostSample, Varying
-from batonpipe_executor.batch import Array, DType, Sample
+from batonpipe_executor.data.batch import Array, DType, Sample
+from batonpipe_executor.graph.arguments import HostSample, Varying
 
 from ..kernels.convert import single
 from ..kernels.correlated import filtered, separable

@@ -5,16 +5,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from batonpipe_executor.arguments import Converter
-from batonpipe_executor.batch import Array, Sample
-from batonpipe_executor.deferred import Deferred, Renderer
-from batonpipe_executor.operator import Kind
+from batonpipe_executor.data.batch import Array, Sample
+from batonpipe_executor.graph.arguments import Converter
+from batonpipe_executor.graph.operator import Kind
+from batonpipe_executor.lazy import LazyArray, Renderer
 
 from ..operators import OperatorFunction
 
 
 @dataclass(slots=True, eq=False)
-class _Stacked(Deferred):
+class _Stacked(LazyArray):
     """Its parts lie along a new first axis. All parts of a batch are rendered together."""
 
     parts: Sequence[Any]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from batonpipe_executor.batch import Array, Batch, DType, Sample
+from batonpipe_executor.data.batch import Array, Batch, DType, Sample
 
 from ..identity import Same
 from ..kernels.colour import Equalized, looked_up

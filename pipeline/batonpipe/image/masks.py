@@ -3,8 +3,8 @@
 import functools
 import math
 
-from batonpipe_executor.arguments import Varying
-from batonpipe_executor.batch import Sample
+from batonpipe_executor.data.batch import Sample
+from batonpipe_executor.graph.arguments import Varying
 
 from ..kernels.collage import Box, Collage, Fill, whole
 from ..kernels.convert import single

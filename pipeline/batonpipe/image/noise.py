@@ -4,9 +4,9 @@ import functools
 
 import numpy as np
 
-from batonpipe_executor.arguments import Varying
-from batonpipe_executor.batch import Array, DType, Sample
-from batonpipe_executor.random import Random
+from batonpipe_executor.data.batch import Array, DType, Sample
+from batonpipe_executor.data.rng import Random
+from batonpipe_executor.graph.arguments import Varying
 
 from ..kernels.convert import saturate
 from ..kernels.noise import speckled, with_gaussian_noise, with_shot_noise

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from batonpipe_executor.arguments import PerSample, Varying
-from batonpipe_executor.batch import Array, Batch, DType, Sample, Shape
-from batonpipe_executor.flight import SampleError
+from batonpipe_executor.data.batch import Array, Batch, DType, Sample, Shape
+from batonpipe_executor.errors import SampleError
+from batonpipe_executor.graph.arguments import PerSample, Varying
 
 from ..kernels.collage import Box, Collage, Fill, framed, whole
 from ..kernels.convert import single

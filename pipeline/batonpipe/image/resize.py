@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from batonpipe_executor.arguments import LazySample, Varying
-from batonpipe_executor.batch import Array, DType, Sample
-from batonpipe_executor.random import Random
+from batonpipe_executor.data.batch import Array, DType, Sample
+from batonpipe_executor.data.rng import Random
+from batonpipe_executor.graph.arguments import LazySample, Varying
 from batonpipe_executor.trace import Context
 
 from .. import types

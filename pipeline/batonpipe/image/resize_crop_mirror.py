@@ -1,7 +1,7 @@
 """The operator that resizes, crops and mirrors, under its two names."""
 
-from batonpipe_executor.arguments import LazySample, Varying
-from batonpipe_executor.batch import DType, Sample
+from batonpipe_executor.data.batch import DType, Sample
+from batonpipe_executor.graph.arguments import LazySample, Varying
 
 from .. import types
 from ..kernels.convert import single

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from batonpipe_executor.arguments import Framed, HostSample, Varying
-from batonpipe_executor.batch import Array, DType, Sample, Shape
+from batonpipe_executor.data.batch import Array, DType, Sample, Shape
+from batonpipe_executor.graph.arguments import Framed, HostSample, Varying
 
 from .. import types
 from ..kernels.convert import round_away, single

@@ -2,8 +2,8 @@
 
 from typing import Literal, TypeAlias
 
-from batonpipe_executor.batch import Shape
-from batonpipe_executor.random import Random
+from batonpipe_executor.data.batch import Shape
+from batonpipe_executor.data.rng import Random
 
 from ..codecs.orientation import Window
 from ..kernels.choice import choose_window

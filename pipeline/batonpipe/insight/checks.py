@@ -8,8 +8,8 @@ import reprlib
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from batonpipe_executor import plain
-from batonpipe_executor.evidence import contradictions
+from batonpipe_executor.checkpoint.state_encoding import peek_state
+from batonpipe_executor.graph.dataset import contradictions
 
 from .run import Run
 
@@ -216,4 +216,4 @@ def _clash(ours: dict[int, int], theirs: dict[int, int]) -> bool:
 
 
 def _state(encoded: Any) -> str:
-    return _SHORT.repr(plain.peek(encoded))
+    return _SHORT.repr(peek_state(encoded))

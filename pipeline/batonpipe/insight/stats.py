@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from batonpipe_executor.escaping import printable
+from batonpipe_executor.errors import printable
 from batonpipe_executor.recording import Recording, RecordingError, body_of
 
 _HARDLY_WAITS, _HARDLY_WORKS, _BUSY = 0.1, 0.1, 0.8

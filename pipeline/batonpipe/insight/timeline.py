@@ -4,10 +4,10 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from batonpipe_executor import envelope
 from batonpipe_executor.checkpoint import PathLike
+from batonpipe_executor.io import envelope
+from batonpipe_executor.io.urls import shown
 from batonpipe_executor.recording import Recording, RecordingError, body_of
-from batonpipe_executor.urls import shown
 
 _Slice = tuple[float, float, str, dict[str, Any]]
 

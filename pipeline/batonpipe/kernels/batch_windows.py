@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from batonpipe_executor.batch import Array
-from batonpipe_executor.random import Keys, Random
+from batonpipe_executor.data.batch import Array
+from batonpipe_executor.data.rng import Keys, Random
 
 from .choice import choose_window
 from .jit import brief_jit, inner_jit

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from batonpipe_executor.batch import Array
-from batonpipe_executor.deferred import Deferred, Renderer
-from batonpipe_executor.device import Kernel
+from batonpipe_executor.data.batch import Array
+from batonpipe_executor.device.interface import Kernel
+from batonpipe_executor.lazy import LazyArray, Renderer
 
 from . import launch
 from .convert import contiguous
@@ -32,7 +32,7 @@ def _kernel(name: str) -> Kernel:
 
 
 @dataclass(slots=True, eq=False)
-class Flipped(Deferred):
+class Flipped(LazyArray):
     """One sample's boxes on the device. `flags` are the last three fields of its job."""
 
     source: Array
@@ -65,7 +65,7 @@ class Encoding:
 
 
 @dataclass(slots=True, eq=False)
-class EncodedBoxes(Deferred):
+class EncodedBoxes(LazyArray):
     """A whole batch. Rendering it also gives the labels, which wait in `labels`."""
 
     encoding: Encoding
@@ -81,7 +81,7 @@ class EncodedBoxes(Deferred):
 
 
 @dataclass(slots=True, eq=False)
-class EncodedLabels(Deferred):
+class EncodedLabels(LazyArray):
     boxes: EncodedBoxes
 
     @classmethod

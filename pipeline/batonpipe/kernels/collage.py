@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from batonpipe_executor.batch import Array, DType, Shape
-from batonpipe_executor.deferred import Deferred, Renderer
+from batonpipe_executor.data.batch import Array, DType, Shape
+from batonpipe_executor.lazy import LazyArray, Renderer
 
 from . import launch
 from .convert import saturate
@@ -29,7 +29,7 @@ class Fill(NamedTuple):
 
 
 @dataclass(slots=True, eq=False)
-class Collage(Deferred):
+class Collage(LazyArray):
     """The pieces cover all of it. Their arrays have one type, and the shapes of their boxes."""
 
     pieces: Sequence[tuple[Box, Any]]

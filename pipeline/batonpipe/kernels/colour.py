@@ -8,20 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from batonpipe_executor.batch import Array, DType
-from batonpipe_executor.deferred import Deferred, Renderer
+from batonpipe_executor.data.batch import Array, DType
+from batonpipe_executor.lazy import LazyArray, Renderer
 
 from . import launch
-from .mapped import (
-    UINT8,
-    Mapped,
-    Program,
-    as_bits,
-    borrow,
-    converted,
-    job_type,
-    working_type,
-)
+from .mapped import UINT8, Mapped, Program, as_bits, borrow, converted, job_type, working_type
 from .places import place
 
 SCALE_JOB = job_type(("gain", "f4"), ("offset", "f4"))
@@ -99,7 +90,7 @@ class Rule(enum.IntEnum):
 
 
 @dataclass(slots=True, eq=False)
-class Equalized(Deferred):
+class Equalized(LazyArray):
     """Planes of `pixels` by `channels` bytes. Each channel of each plane has its own histogram."""
 
     source: Array

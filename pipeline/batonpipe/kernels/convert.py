@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from batonpipe_executor.batch import Array, DType
+from batonpipe_executor.data.batch import Array, DType
 
 _FLOAT32 = struct.Struct("f")
 

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from batonpipe_executor.batch import Array, DType, Shape
-from batonpipe_executor.deferred import Deferred, Renderer
+from batonpipe_executor.data.batch import Array, DType, Shape
+from batonpipe_executor.lazy import LazyArray, Renderer
 
 from . import launch
 from .gather import Border
@@ -40,7 +40,7 @@ class Pass(NamedTuple):
 
 
 @dataclass(slots=True, eq=False)
-class Correlated(Deferred):
+class Correlated(LazyArray):
     source: Any
     passes: Sequence[Pass]
 

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from batonpipe_executor.batch import Array, DType, Shape
-from batonpipe_executor.gpu import DeviceSpace
+from batonpipe_executor.data.batch import Array, DType, Shape
+from batonpipe_executor.device.streams import DeviceSpace
 
 from . import launch
 from .convert import saturate, saturate_into

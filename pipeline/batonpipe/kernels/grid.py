@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from batonpipe_executor.batch import Array
-from batonpipe_executor.deferred import Deferred, Renderer
+from batonpipe_executor.data.batch import Array
+from batonpipe_executor.lazy import LazyArray, Renderer
 
 from . import launch
 from .geometry_jobs import GRID_JOB
@@ -18,7 +18,7 @@ _BYTE = np.dtype(np.uint8)
 
 
 @dataclass(slots=True, eq=False)
-class Gridded(Deferred):
+class Gridded(LazyArray):
     """The grid lies along the axes `axis` and `axis + 1`. `grid` is the end of a `GRID_JOB`."""
 
     source: Any

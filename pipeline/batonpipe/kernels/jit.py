@@ -12,7 +12,7 @@ from typing import Any
 import numba
 import numpy as np
 
-from batonpipe_executor.batch import Array
+from batonpipe_executor.data.batch import Array
 
 from . import disk_cache
 from .tables import CALL, USUAL_SCRATCH

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from batonpipe_executor.batch import Array, Shape
-from batonpipe_executor.deferred import Deferred, Renderer
-from batonpipe_executor.gpu import DeviceSpace
+from batonpipe_executor.data.batch import Array, Shape
+from batonpipe_executor.device.streams import DeviceSpace
+from batonpipe_executor.lazy import LazyArray, Renderer
 
 from . import launch
 from .convert import LARGE, copy_into
@@ -21,7 +21,7 @@ JOIN_JOB = np.dtype(
 
 
 @dataclass(slots=True, eq=False)
-class Written(Deferred):
+class Written(LazyArray):
     """A host array that `write` fills in. That spares a temporary array, and a copy of it."""
 
     write: Callable[[Array], object]
@@ -33,7 +33,7 @@ class Written(Deferred):
 
 
 @dataclass(slots=True, eq=False)
-class Joined(Deferred):
+class Joined(LazyArray):
     """Each part is cut into `outer` runs, along its leading axes, and the parts take turns."""
 
     parts: Sequence[Array]

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from batonpipe_executor.batch import Array, DType
-from batonpipe_executor.device import Kernel
-from batonpipe_executor.gpu import DeviceSpace
+from batonpipe_executor.data.batch import Array, DType
+from batonpipe_executor.device.interface import Kernel
+from batonpipe_executor.device.streams import DeviceSpace
 
 C_TYPES = {
     "bool": "bool",

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from batonpipe_executor.batch import Array, DType
-from batonpipe_executor.deferred import Deferred, Renderer
+from batonpipe_executor.data.batch import Array, DType
+from batonpipe_executor.lazy import LazyArray, Renderer
 
 from . import launch
 from .gather import Arrangement
@@ -41,7 +41,7 @@ class Program:
 
 
 @dataclass(slots=True, eq=False)
-class Mapped(Deferred):
+class Mapped(LazyArray):
     source: Any
     program: Program
     fields: tuple[Any, ...]

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from batonpipe_executor.batch import Array
+from batonpipe_executor.data.batch import Array
 
 from .mapped import Mapped, Program, as_bits, converted, job_type, working_type
 

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from batonpipe_executor.batch import Array, Shape
-from batonpipe_executor.random import Random, reserve
+from batonpipe_executor.data.batch import Array, Shape
+from batonpipe_executor.data.rng import Random, reserve
 
 from .jit import jit
 from .noise_cpu import uniform_of, word_at

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from batonpipe_executor.batch import Array
-from batonpipe_executor.deferred import Renderer
+from batonpipe_executor.data.batch import Array
+from batonpipe_executor.lazy import Renderer
 
 from .convert import contiguous
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from batonpipe_executor.batch import Array, Batch, DType
-from batonpipe_executor.deferred import Deferred, Renderer
+from batonpipe_executor.data.batch import Array, Batch, DType
+from batonpipe_executor.lazy import LazyArray, Renderer
 
 from . import launch
 from .geometry_jobs import POINTS_JOB
@@ -18,7 +18,7 @@ _FEW_VALUES = 1 << 15
 
 
 @dataclass(slots=True, eq=False)
-class Mapped(Deferred):
+class Mapped(LazyArray):
     """The points of `source` fall into runs of equal length, one for each of the matrices."""
 
     source: Any

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from batonpipe_executor.batch import Array, DType
+from batonpipe_executor.data.batch import Array, DType
 
 from .jit import jit
 from .simd import pointer_to

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from batonpipe_executor.batch import Array, DType
+from batonpipe_executor.data.batch import Array, DType
 
 from . import ahead
 from .jit import CFunction, inner_jit

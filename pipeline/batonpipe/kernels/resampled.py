@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from batonpipe_executor.batch import Array, DType, Shape
-from batonpipe_executor.deferred import Deferred, Renderer
+from batonpipe_executor.data.batch import Array, DType, Shape
+from batonpipe_executor.lazy import LazyArray, Renderer
 
 from . import launch
 from .tables import AXIS, MOST_CHANNELS, NEAREST, RESAMPLE_JOB
@@ -38,7 +38,7 @@ class Axis(NamedTuple):
 
 
 @dataclass(slots=True, eq=False)
-class Croppable(Deferred):
+class Croppable(LazyArray):
     """A deferred array of which a window costs less than the whole."""
 
     def window(self, starts: Shape, shape: Shape) -> "Croppable | None":

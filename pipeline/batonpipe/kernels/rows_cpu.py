@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from batonpipe_executor.batch import Array
+from batonpipe_executor.data.batch import Array
 
 from .jit import jit
 from .narrow import copy_bytes

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from batonpipe_executor.batch import Array, Shape
-from batonpipe_executor.deferred import Renderer
+from batonpipe_executor.data.batch import Array, Shape
+from batonpipe_executor.lazy import Renderer
 
 from .mapped import FLOAT32, Mapped, Program, job_type
 from .places import address

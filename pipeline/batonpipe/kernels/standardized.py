@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from batonpipe_executor.batch import Array, DType, Shape
-from batonpipe_executor.deferred import Deferred, Renderer
-from batonpipe_executor.gpu import DeviceSpace
+from batonpipe_executor.data.batch import Array, DType, Shape
+from batonpipe_executor.device.streams import DeviceSpace
+from batonpipe_executor.lazy import LazyArray, Renderer
 
 from . import launch
 from .convert import contiguous, saturate_into
@@ -59,7 +59,7 @@ class Statistics:
 
 
 @dataclass(slots=True, eq=False)
-class Standardized(Deferred):
+class Standardized(LazyArray):
     """Items that share their statistics are rendered together, which finds those once."""
 
     source: Array

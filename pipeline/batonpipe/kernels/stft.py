@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from batonpipe_executor.batch import Array
-from batonpipe_executor.deferred import Deferred, Renderer
-from batonpipe_executor.gpu import DeviceSpace
+from batonpipe_executor.data.batch import Array
+from batonpipe_executor.device.streams import DeviceSpace
+from batonpipe_executor.lazy import LazyArray, Renderer
 
 from . import launch
 from .mapped import FLOAT32, job_type
@@ -55,7 +55,7 @@ class _Work(NamedTuple):
 
 
 @dataclass(slots=True, eq=False)
-class Spectrogram(Deferred):
+class Spectrogram(LazyArray):
     source: Array
     framing: Framing
     bands: Array | None = None

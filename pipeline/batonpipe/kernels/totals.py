@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from batonpipe_executor.batch import Array, DType, Shape
-from batonpipe_executor.deferred import Deferred, Renderer
-from batonpipe_executor.gpu import DeviceSpace
+from batonpipe_executor.data.batch import Array, DType, Shape
+from batonpipe_executor.device.streams import DeviceSpace
+from batonpipe_executor.lazy import LazyArray, Renderer
 
 from . import launch
 from .convert import contiguous, saturate
@@ -76,7 +76,7 @@ def group(shape: Shape, axes: Shape) -> Grouping:
 
 
 @dataclass(slots=True, eq=False)
-class Total(Deferred):
+class Total(LazyArray):
     """`centre` is float32, with one value or one per result. `is_large` picks the host's method."""
 
     source: Array

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from batonpipe_executor.batch import Array, DType
-from batonpipe_executor.deferred import Deferred, Renderer
+from batonpipe_executor.data.batch import Array, DType
+from batonpipe_executor.lazy import LazyArray, Renderer
 
 from .convert import LARGE, contiguous, saturate_into
 from .gather import Arrangement, Border, gather_on_device, gather_on_host
@@ -22,7 +22,7 @@ _LONGEST_AXIS = 1 << 15  # Its tables grow with an axis, and its float32 indices
 
 
 @dataclass(slots=True, eq=False)
-class View(Deferred):
+class View(LazyArray):
     source: Any
     how: Arrangement
 

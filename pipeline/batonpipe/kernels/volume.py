@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from batonpipe_executor.batch import Array, Shape
-from batonpipe_executor.deferred import Renderer
+from batonpipe_executor.data.batch import Array, Shape
+from batonpipe_executor.lazy import Renderer
 
 from .resampled import Axis, Croppable, Resampled, with_contiguous_rows
 from .tables import AXIS

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from batonpipe_executor.batch import Array
+from batonpipe_executor.data.batch import Array
 
 from .jit import inner_jit, jit
 from .narrow import copy_bytes

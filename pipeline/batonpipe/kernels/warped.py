@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from batonpipe_executor.batch import Array, DType, Shape
-from batonpipe_executor.deferred import Deferred, Renderer
+from batonpipe_executor.data.batch import Array, DType, Shape
+from batonpipe_executor.lazy import LazyArray, Renderer
 
 from . import launch
 from .convert import saturate
@@ -22,7 +22,7 @@ _LANES = 4
 
 
 @dataclass(slots=True, eq=False)
-class Warped(Deferred):
+class Warped(LazyArray):
     """`source` has the same type, and `ndim` spatial axes before its channels."""
 
     source: Any

@@ -5,7 +5,7 @@ The integers give the bytes of FFmpeg's accurate conversion, in a seventh of its
 
 import numpy as np
 
-from batonpipe_executor.batch import Array
+from batonpipe_executor.data.batch import Array
 
 from .jit import jit
 

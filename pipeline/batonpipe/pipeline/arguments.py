@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from batonpipe_executor.checkpoint import PathLike, Restorable, as_checkpoint
+from batonpipe_executor.io.urls import absolute, location
 from batonpipe_executor.settings import Settings
-from batonpipe_executor.urls import absolute, location
 
 from .. import options
 from ..operators import as_seed
@@ -76,7 +76,7 @@ class Arguments:
         }
         self._is_queue_split = isinstance(prefetch_queue_depth, Mapping)
         self._num_threads = num_threads
-        if workers is not None and not hasattr(workers, "_hire"):
+        if workers is not None and not hasattr(workers, "_connect"):
             raise TypeError(
                 f"workers is a batonpipe.plugin.ray.RayWorkers, not {workers!r:.40}. "
                 "For a number of threads, pass num_threads."

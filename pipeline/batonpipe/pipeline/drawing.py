@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from batonpipe_executor.arguments import Mark
-from batonpipe_executor.escaping import printable
-from batonpipe_executor.graph import Graph, Node, Port
+from batonpipe_executor.errors import printable
+from batonpipe_executor.graph.arguments import Mark
+from batonpipe_executor.graph.graph import Graph, Node, Port
 
 _COLOURS = {"cpu": "blue", "mixed": "cyan", "gpu": "green"}
 _MOST_ROWS, _ROW, _LETTER, _MARGIN = 60, 20, 7.3, 70

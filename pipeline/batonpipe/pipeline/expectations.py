@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from batonpipe_executor.delivery import Output
+from batonpipe_executor.runtime.output import Output
 
 from ..tensors import TensorListCPU, TensorListGPU
 

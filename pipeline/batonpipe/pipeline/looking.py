@@ -3,11 +3,13 @@
 import os
 from typing import Any
 
-from batonpipe_executor import envelope, recording, transcript, urls
+from batonpipe_executor import recording
 from batonpipe_executor.checkpoint import Checkpoint, PathLike, Restorable, as_checkpoint
-from batonpipe_executor.executor import Executor
+from batonpipe_executor.graph.dataset import HasClasses
+from batonpipe_executor.io import envelope, urls
 from batonpipe_executor.recording import Recording, RecordingError
-from batonpipe_executor.replay import Replay, replay
+from batonpipe_executor.runtime.executor import Executor
+from batonpipe_executor.runtime.replay import Replay, replay
 
 from .. import options
 from ..insight import stats, timeline
@@ -45,9 +47,9 @@ class Looking(Writing):
     def class_names(self, name: str | None = None) -> tuple[str, ...] | None:
         """By label, the class folders of the named or the first reader; None if it has none."""
         state = self._built().state
-        self.reader_meta(name := name or state.leader)
-        names: tuple[str, ...] | None = getattr(state.datasets[name], "class_names", None)
-        return names
+        self.reader_meta(name := name or state.primary_reader)
+        dataset = state.datasets[name]
+        return dataset.class_names if isinstance(dataset, HasClasses) else None
 
     def epoch_size(self, name: str | None = None) -> Any:
         """The samples per epoch over all shards, of the named reader or of each reader."""
@@ -72,7 +74,7 @@ class Looking(Writing):
         if target is None:
             raise ValueError("There is nowhere to write. Pass a path, or set recording_dir.")
         if path is None or os.path.isdir(target) or str(path).endswith("/"):
-            return transcript.dump_into(target, self._built().file_name, self._recording())
+            return self._built().recorder.save_into(target, self._recording())
         self._recording().save(target)
         return target
 
@@ -97,12 +99,14 @@ class Looking(Writing):
             if not (failure or found.iterations):
                 raise RecordingError("Nothing has run yet. Pass a recording or a checkpoint.")
             iteration = failure["index"] if failure else found.iterations[-1]
-        start, recorded = found.checkpoint(iteration), recording.entry(found, iteration)
+        start, recorded = (
+            found.checkpoint(iteration),
+            recording.recorded_iteration(found, iteration),
+        )
         return replay(self._built(), start, iteration, recorded)
 
     def _recording(self, in_full: bool = True) -> Recording:
-        executor = self._built()
-        return transcript.transcribe(executor.runtime, executor.recorder, in_full)
+        return self._built().export_recording(in_full)
 
 
 def _open(source: Recording | Restorable) -> Recording | Checkpoint:
@@ -110,9 +114,9 @@ def _open(source: Recording | Restorable) -> Recording | Checkpoint:
         return source
     if isinstance(source, str | os.PathLike):
         try:
-            data = envelope.read(source, recording.MAX_BYTES)
+            data = envelope.read(source, recording.MAX_RECORDING_BYTES)
         except (OSError, envelope.TooLargeError):
             data = b""  # Loading it as a checkpoint says what is wrong.
         if data.startswith(b"batonpipe-recording "):
-            return recording.parse(data, f"The recording {urls.shown(source)}")
+            return recording.parse_recording(data, f"The recording {urls.shown(source)}")
     return as_checkpoint(source)

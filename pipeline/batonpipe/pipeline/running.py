@@ -7,15 +7,15 @@ import weakref
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Self
 
-from batonpipe_executor import envelope
 from batonpipe_executor.checkpoint import PathLike, Restorable, as_checkpoint
+from batonpipe_executor.checkpoint.state import PipelineState
 from batonpipe_executor.errors import CheckpointError
-from batonpipe_executor.executor import Executor
-from batonpipe_executor.graph import Graph, Node, Port
+from batonpipe_executor.graph.graph import Graph, Node, Port
+from batonpipe_executor.io import envelope
 from batonpipe_executor.iteration import IterationData
 from batonpipe_executor.locks import Lock
-from batonpipe_executor.plan import Plan
-from batonpipe_executor.state import State
+from batonpipe_executor.planner.plan import Plan
+from batonpipe_executor.runtime.executor import Executor
 
 from .. import cuda, options, serialization
 from ..cluster.holding import widening_tail
@@ -78,7 +78,7 @@ class Pipeline(Looking):
         if outputs and outputs is self._outputs and (self._executor or nodes == len(self._written)):
             self.close()
         elif self._executor is not None:
-            self._executor.rest()
+            self._executor.pause()
 
     def build(self) -> None:
         """List the datasets, plan the graph and apply `checkpoint=`. Other methods call this."""
@@ -98,17 +98,17 @@ class Pipeline(Looking):
         device = cuda.device_for(graph, self._device_id, self._gpu_fallback)
         present = functools.partial(expectations.present, expected)
         settings, workers = self._settings, self._workers
-        home = None if workers is None else widening_tail(graph, device is not None)
+        local_keys = None if workers is None else widening_tail(graph, device is not None)
         plan, state = (
-            Plan(graph, device is not None, settings.optimize, home=home),
-            State(graph, settings),
+            Plan(graph, device is not None, settings.optimize, local_keys=local_keys),
+            PipelineState(graph, settings),
         )
         try:
-            crew = workers._hire(plan, state, settings) if workers is not None else None
+            workers = workers._connect(plan, state, settings) if workers is not None else None
         except BaseException:
             state.close()
             raise
-        executor = Executor(plan, state, settings, device, present, crew)
+        executor = Executor(plan, state, settings, device, present, workers)
         if getattr(self.iter_setup, "__func__", None) is not Pipeline.iter_setup:
             this = weakref.proxy(self)  # The executor must not keep its pipeline alive.
             self._must_call_setup = not feeding.feed_on_demand(executor, lambda: this.iter_setup())
@@ -257,7 +257,7 @@ class Pipeline(Looking):
 
     def checkpoint(self, filename: PathLike | None = None) -> bytes:
         """The bytes that continue after the last delivered batch, also saved if a file is named."""
-        current = self._built().place.checkpoint
+        current = self._built().position.checkpoint
         if current is None or not self._settings.checkpointing:
             raise CheckpointError(
                 "This pipeline keeps no checkpoints. Create it without enable_checkpointing=False."

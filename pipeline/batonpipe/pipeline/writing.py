@@ -5,10 +5,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from batonpipe_executor.batch import Batch
 from batonpipe_executor.checkpoint import PathLike
-from batonpipe_executor.executor import Executor
-from batonpipe_executor.graph import Graph, Node, Port
+from batonpipe_executor.data.batch import Batch
+from batonpipe_executor.graph.graph import Graph, Node, Port
+from batonpipe_executor.runtime.executor import Executor
 
 from ..data_node import DataNode
 from ..operators import as_node, per_batch
@@ -147,7 +147,9 @@ class Writing(Arguments):
             names = ", ".join(port_name(graph, port) for port in graph.outputs)
             parts += [f"operators={len(graph.nodes)}", f"outputs=[{cut(names, 200)}]"]
         if executor := self._executor:
-            parts.append(f"before iteration {executor.place.iteration} in epoch {executor.epoch}")
+            parts.append(
+                f"before iteration {executor.position.iteration} in epoch {executor.epoch}"
+            )
         parts += ["closed"] if vars(self).get("_closed") else ["not built"] * (not executor)
         return f"{type(self).__name__}({', '.join(parts)})"
 

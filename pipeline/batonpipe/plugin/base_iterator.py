@@ -7,14 +7,11 @@ from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 from batonpipe_executor.checkpoint import Checkpoint
-from batonpipe_executor.cursors import DealtCursor
-from batonpipe_executor.delivery import Output
-from batonpipe_executor.errors import (
-    CheckpointError,
-    CheckpointMismatchError,
-)
+from batonpipe_executor.data.buffers import Buffer
+from batonpipe_executor.errors import CheckpointError, CheckpointMismatchError
 from batonpipe_executor.iteration import IterationData
-from batonpipe_executor.memory import Buffer
+from batonpipe_executor.runtime.output import Output
+from batonpipe_executor.sampling.cursors import StridedCursor
 
 from .. import options
 from ..pipeline.running import Pipeline, report
@@ -100,12 +97,12 @@ class BaseIterator:
         if mask_name is not None:  # Samples that are masked must come again in their own epoch.
             self._make_epochs_whole()
         is_started = any(pipe.is_restored_from_checkpoint for pipe in pipes)
-        self._is_new = not is_started and self._team.place.iteration == 0
+        self._is_new = not is_started and self._team.position.iteration == 0
         """Whether nothing has said yet in which epoch it is to begin."""
 
     def _stand_at(self, progress: Progress, is_restored: bool = False) -> None:
         self._progress = progress
-        self._place = self._team.place
+        self._position = self._team.position
         self._before = self._now()
         """The moment before the last batch."""
         self._is_restored = is_restored
@@ -123,11 +120,11 @@ class BaseIterator:
 
     def _follow(self) -> None:
         """Notice if the pipelines were moved behind the iterator's back."""
-        if self._team.place is not self._place:
+        if self._team.position is not self._position:
             self._locate()
 
     def _now(self) -> _Moment:
-        return _Moment([place.checkpoint for place in self._team.places], self._progress)
+        return _Moment([position.checkpoint for position in self._team.positions], self._progress)
 
     def _finish_epoch(self) -> None:
         latest = self._latest
@@ -140,11 +137,11 @@ class BaseIterator:
         if name is not None and isinstance(self._epochs, CountedEpochs) and not self._progress.step:
             self._epochs = ReaderEpochs(self._team, name, self._policy)
             self._epochs.make_equal()
-            if self._team.place.cursors[name] != (self._progress.epoch, 0):
+            if self._team.position.cursors[name] != (self._progress.epoch, 0):
                 self._team.begin_epoch(name, self._progress.epoch)
             self._progress = self._epochs.locate()
         self._epochs.make_equal()
-        self._place = self._team.place
+        self._position = self._team.position
 
     # Looping
 
@@ -179,7 +176,7 @@ class BaseIterator:
         if self._is_new and loop.epoch:
             if self._team.first.state.obstacle_to_seeking():
                 self._team.begin_epoch(
-                    self._reader_name or self._team.first.state.leader, loop.epoch
+                    self._reader_name or self._team.first.state.primary_reader, loop.epoch
                 )
                 self._stand_at(Progress(loop.epoch))
             else:
@@ -192,14 +189,16 @@ class BaseIterator:
             self._policy = LastBatchPolicy.PARTIAL
         self._make_epochs_whole()
         state = self._team.first.state
-        name = self._reader_name or state.leader
+        name = self._reader_name or state.primary_reader
         if self._reader_name is not None:
             self._epochs = ReaderEpochs(self._team, name, self._policy)
         elif name not in state.datasets or not self._epochs.spans_one_epoch_of(state.cursors[name]):
             return
         is_shuffled = state.cursors[name].ordering.shuffled
         self._team.require_modes(name, "padded", *() if is_shuffled else ["sticky"])
-        if self._team.place.cursors[name][1]:  # An earlier loop has filled a batch from this epoch.
+        if self._team.position.cursors[name][
+            1
+        ]:  # An earlier loop has filled a batch from this epoch.
             self._team.begin_epoch(name, self._progress.epoch)
         self._stand_at(Progress(self._progress.epoch))
 
@@ -221,7 +220,10 @@ class BaseIterator:
                 self._finish_epoch()
                 self._has_ended = not self._auto_reset
                 raise
-            self._progress, self._place = self._epochs.advance(self._progress), self._team.place
+            self._progress, self._position = (
+                self._epochs.advance(self._progress),
+                self._team.position,
+            )
         self._before, self._is_restored, self._is_new = before, False, False
         self._yielded += 1
         self._earlier = _Step(self._latest.iterations) if self._loop else _Step()
@@ -301,7 +303,7 @@ class BaseIterator:
 
     def close(self) -> None:
         for executor in self._team.executors:
-            executor.halt()  # So that they wind down together.
+            executor.begin_closing()  # So that they wind down together.
         for pipe in self._team.pipelines:
             pipe.close()
 
@@ -346,7 +348,7 @@ class BaseIterator:
         if problems and strict:
             raise CheckpointMismatchError(f"{problems[0]}. Undo the change, or pass strict=False.")
         notes: list[str] = []
-        before = [executor.place.checkpoint for executor in self._team.executors]
+        before = [executor.position.checkpoint for executor in self._team.executors]
         for done, (pipe, checkpoint) in enumerate(zip(pipes, checkpoints, strict=True)):
             try:
                 notes += pipe.restore(checkpoint, strict)
@@ -354,7 +356,7 @@ class BaseIterator:
                 for other, own in zip(pipes[:done], before, strict=False):
                     if own is not None:
                         other.restore(own)
-                self._place = self._team.place
+                self._position = self._team.position
                 raise
         self._team.ahead = []
         if kind == ReaderEpochs.kind and isinstance(self._epochs, CountedEpochs):
@@ -372,12 +374,14 @@ def _cut(iteration: IterationData, count: int) -> IterationData:
     """A rank with no sample left keeps one as padding, so that it takes the step too."""
     outputs = tuple(first_samples(batch, max(count, 1)) for batch in iteration.outputs)
     rows = range(len(outputs[0]))
-    return replace(iteration, outputs=outputs, _draw=iteration._draw.select(rows, [not count]))
+    return replace(
+        iteration, outputs=outputs, _indices=iteration._indices.select(rows, [not count])
+    )
 
 
 def _mask(iteration: IterationData, count: int) -> TensorListCPU:
     """True for those of the first `count` samples that are no padding."""
-    flags = ~iteration._draw.padding
+    flags = ~iteration._indices.padding
     flags[count:] = False
     return TensorListCPU(Output(Buffer(flags, [()] * len(flags)), "", None, lambda _: ""))
 
@@ -411,7 +415,7 @@ def _choose_epochs(
         cursor = team.first.state.cursors[name]
         shards, ordering = cursor.ordering.num_shards, cursor.ordering
         size = -(-cursor.size // shards)
-        is_uneven = not isinstance(cursor, DealtCursor) and cursor.size % shards
+        is_uneven = not isinstance(cursor, StridedCursor) and cursor.size % shards
         # One unshuffled shard runs on after a cut batch, as in DALI, which loses nothing there.
         runs_on = shards == 1 and not ordering.shuffled
         if not cursor.pads and (is_uneven if fills else runs_on):

@@ -5,9 +5,9 @@ import enum
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from batonpipe_executor.cursors import Cursor, Mode
 from batonpipe_executor.iteration import IterationData
-from batonpipe_executor.place import Place
+from batonpipe_executor.runtime.executor import Position
+from batonpipe_executor.sampling.cursors import Cursor, CursorMode
 
 from ..pipeline import Pipeline
 
@@ -36,7 +36,7 @@ class Team:
         self.executors = [pipe._built() for pipe in pipelines]
         self.first = self.executors[0]
         self.ahead: list[IterationData] = []
-        self._before: list[Place] = []
+        self._before: list[Position] = []
         if len(pipelines) > 1:
             self.keep_steps(True)
 
@@ -50,7 +50,7 @@ class Team:
         cursors = self.first.state.cursors
         return [key for key, cursor in cursors.items() if cursor.size == cursors[name].size]
 
-    def require_modes(self, name: str, *modes: Mode) -> None:
+    def require_modes(self, name: str, *modes: CursorMode) -> None:
         for executor in self.executors:
             executor.require_modes(self.paired_with(name), frozenset(modes))
 
@@ -59,17 +59,17 @@ class Team:
             executor.begin_epoch(self.paired_with(name), epoch)
 
     @property
-    def places(self) -> list[Place]:
+    def positions(self) -> list[Position]:
         """Where they stood after the last step that all have taken."""
-        return self._before if self.ahead else [each.place for each in self.executors]
+        return self._before if self.ahead else [each.position for each in self.executors]
 
     @property
-    def place(self) -> Place:
-        return self.places[0]
+    def position(self) -> Position:
+        return self.positions[0]
 
     def step(self) -> list[IterationData]:
         """Each pipeline's next iteration, or none at all if a wholly bad batch was dropped."""
-        self._before = self.places
+        self._before = self.positions
         while len(self.ahead) < len(self.pipelines):
             if (iteration := self.pipelines[len(self.ahead)]._step()) is None:
                 return []
@@ -81,7 +81,7 @@ class Team:
         """Pass over batches, which have to be computed only where a state depends on them."""
         if steps < 1:
             return
-        if any(each.state.keepers or each.state.sources for each in self.executors):
+        if any(each.state.stateful_nodes or each.state.sources for each in self.executors):
             with contextlib.suppress(StopIteration):
                 for _ in range(steps):
                     self.step()
@@ -108,12 +108,16 @@ class Epochs:
 
     def locate(self) -> Progress:
         """Where the pipelines stand, if nothing else is known."""
-        mark = self.team.first.place.mark
-        return Progress(mark["epoch"], mark["step"]) if mark else Progress(0, self._iteration)
+        source_position = self.team.first.position.sources
+        return (
+            Progress(source_position["epoch"], source_position["step"])
+            if source_position
+            else Progress(0, self._iteration)
+        )
 
     @property
     def _iteration(self) -> int:
-        return self.team.first.place.iteration
+        return self.team.first.position.iteration
 
     def left(self, progress: Progress) -> int | None:
         """The batches that the epoch has yet to yield, if that is known."""
@@ -183,12 +187,12 @@ class ReaderEpochs(Epochs):
         self.team.require_modes(self._name, "padded")
 
     def is_short(self, progress: Progress) -> bool:
-        held_back = self._cursor.held_back(*self._place, self.team.first.state.batch_size)
+        held_back = self._cursor.held_back(*self._position, self.team.first.state.batch_size)
         return self.left(progress) == 1 or held_back > 0
 
     @property
-    def _place(self) -> tuple[int, int]:
-        return self.team.place.cursors[self._name]
+    def _position(self) -> tuple[int, int]:
+        return self.team.position.cursors[self._name]
 
     def _steps(self, epoch: int, offset: int, whole_only: bool) -> int:
         if whole_only:
@@ -196,11 +200,11 @@ class ReaderEpochs(Epochs):
         return -((offset - self._cursor.length(epoch)) // self._stride)
 
     def locate(self) -> Progress:
-        epoch, offset = self._place
+        epoch, offset = self._position
         return Progress(epoch, -(-offset // self._stride))
 
     def left(self, progress: Progress) -> int:
-        epoch, offset = self._place
+        epoch, offset = self._position
         return self._steps(epoch, offset, self._drops) if epoch == progress.epoch else 0
 
     def real_rows(self, progress: Progress, iterations: list[IterationData]) -> list[int | None]:
@@ -208,11 +212,11 @@ class ReaderEpochs(Epochs):
         return [max((n + 1 for n, flag in enumerate(f) if not flag), default=0) for f in flags]
 
     def finish(self, progress: Progress) -> Progress:
-        epoch, offset = self._place
+        epoch, offset = self._position
         if epoch == progress.epoch:
             self.team.skip(self._steps(epoch, offset, whole_only=False))
         self.team.reset()
-        return Progress(self._place[0])
+        return Progress(self._position[0])
 
     def seek(self, epoch: int, step: int) -> Progress:
         size = self.team.first.state.batch_size
@@ -254,10 +258,14 @@ class CountedEpochs(Epochs):
         return Progress(epoch, step, -(epoch * self._span) % self._stride + step * self._stride)
 
     def locate(self) -> Progress:
-        mark = self.team.first.place.mark
-        if mark and mark["epoch"]:
-            return Progress(mark["epoch"], mark["step"], mark["step"] * self._stride)
-        steps = mark["step"] if mark else self._iteration
+        source_position = self.team.first.position.sources
+        if source_position and source_position["epoch"]:
+            return Progress(
+                source_position["epoch"],
+                source_position["step"],
+                source_position["step"] * self._stride,
+            )
+        steps = source_position["step"] if source_position else self._iteration
         # On an epoch's edge this is the epoch before, whose end a source may have yet to report.
         epoch = max(0, steps - 1) * self._stride // self._span
         return self._at(epoch, steps + (-epoch * self._span // self._stride))
@@ -279,10 +287,12 @@ class CountedEpochs(Epochs):
 
     def finish(self, progress: Progress) -> Progress:
         steps = max(0, -((progress.taken - self._size) // self._stride))
-        before = self.team.first.place.mark
+        before = self.team.first.position.sources
         self.team.skip(steps)
         self.team.reset()
-        has_restarted = before and before["epoch"] != (self.team.first.place.mark or {})["epoch"]
+        has_restarted = (
+            before and before["epoch"] != (self.team.first.position.sources or {})["epoch"]
+        )
         surplus = progress.taken + steps * self._stride - self._size
         return Progress(
             progress.epoch + 1, 0, surplus if self._carries and not has_restarted else 0

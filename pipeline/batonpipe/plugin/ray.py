@@ -13,15 +13,15 @@ except ImportError as error:
     raise ImportError('batonpipe.plugin.ray needs Ray: pip install ".[ray]".') from error
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from batonpipe_executor.checkpoint.state import PipelineState
 from batonpipe_executor.locks import Lock
-from batonpipe_executor.plan import Plan
+from batonpipe_executor.planner.plan import Plan
 from batonpipe_executor.settings import Settings
-from batonpipe_executor.state import State
 
 from .. import options
 from ..cluster import brief, worker
-from ..cluster.crew import CLOSED, RayCrew
 from ..cluster.roster import Roster
+from ..cluster.workers import CLOSED, RayCrew
 from ..mesh import Mesh
 
 __all__ = ["RayWorkers", "worker_rank"]
@@ -156,21 +156,21 @@ class RayWorkers:
             return root_rank
         return self._mesh.rank(root_rank) if root_rank in self._mesh else None
 
-    def _hire(self, plan: Plan, state: State, settings: Settings) -> RayCrew:
-        if not plan.legs:
+    def _connect(self, plan: Plan, state: PipelineState, settings: Settings) -> RayCrew:
+        if not plan.remote_segments:
             raise ValueError(
                 "This graph has no reader or per-sample CPU work for the workers. Leave out "
                 "workers=, or pass thread_safe=True to a python_function that may run there."
             )
-        crew = RayCrew(self._roster, self._rank_of, brief.write(plan, state, settings))
+        workers = RayCrew(self._roster, self._rank_of, brief.write(plan, state, settings))
         try:
-            crew.wait_for_start(self._patience)
+            workers.wait_for_start(self._patience)
         except BaseException as error:
-            crew.close()
+            workers.close()
             if isinstance(error, ConnectionError):
                 raise RuntimeError(f"The pipeline cannot start: {error}") from None
             raise
-        return crew
+        return workers
 
 
 def worker_rank() -> int | None:

@@ -9,13 +9,13 @@ import json
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from batonpipe_executor import envelope
 from batonpipe_executor.checkpoint import Checkpoint
 from batonpipe_executor.errors import (
     CheckpointCorruptError,
     CheckpointError,
     CheckpointVersionError,
 )
+from batonpipe_executor.io import envelope
 
 from .. import options
 from .epochs import Progress

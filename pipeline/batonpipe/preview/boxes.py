@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from batonpipe_executor.batch import Array
-from batonpipe_executor.graph import Node
+from batonpipe_executor.data.batch import Array
+from batonpipe_executor.graph.graph import Node
 
 FORMATS = ("xyXY", "xyWH", "cxcyWH")
 _MOST = 300

@@ -9,7 +9,7 @@ from typing import Any
 from PIL import ImageDraw, ImageFont
 
 from batonpipe_executor.checkpoint import PathLike
-from batonpipe_executor.escaping import printable
+from batonpipe_executor.errors import printable
 
 SIZE, LINE = 12, 16
 

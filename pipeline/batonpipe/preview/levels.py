@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from batonpipe_executor.batch import Array
-from batonpipe_executor.graph import Graph, Node, Port
-from batonpipe_executor.operator import Kind
+from batonpipe_executor.data.batch import Array
+from batonpipe_executor.graph.graph import Graph, Node, Port
+from batonpipe_executor.graph.operator import Kind
 from batonpipe_executor.trace import Trace
 
 from .boxes import argument

@@ -5,7 +5,7 @@ import html
 import io
 from typing import Any
 
-from batonpipe_executor.escaping import printable
+from batonpipe_executor.errors import printable
 
 from . import cards, layout
 from .lettering import Lettering

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from batonpipe_executor.batch import Array
+from batonpipe_executor.data.batch import Array
 
 from ..tensors import first_samples
 from . import pictures, sounds

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from batonpipe_executor.batch import Array, Shape
+from batonpipe_executor.data.batch import Array, Shape
 
 from .levels import Levels
 

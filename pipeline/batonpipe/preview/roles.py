@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from batonpipe_executor.graph import Graph, Node, Port
-from batonpipe_executor.operator import Kind
+from batonpipe_executor.graph.graph import Graph, Node, Port
+from batonpipe_executor.graph.operator import Kind
 
 from .boxes import Format, argument
 

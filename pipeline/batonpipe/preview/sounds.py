@@ -3,7 +3,7 @@
 import numpy as np
 from PIL import Image
 
-from batonpipe_executor.batch import Array
+from batonpipe_executor.data.batch import Array
 
 from .pictures import NOT_A_NUMBER, extremes
 

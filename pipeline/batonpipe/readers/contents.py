@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from batonpipe_executor.evidence import Evidence
-from batonpipe_executor.urls import shared_folder, shown
+from batonpipe_executor.graph.dataset import Evidence
+from batonpipe_executor.io.urls import shared_folder, shown
 
 _MOST_LEVELS, _MOST_OBJECTS, _MOST_FIELDS = 3, 256, 8
 

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from batonpipe_executor.arguments import Shared, Unrecorded
-from batonpipe_executor.batch import Sample
-from batonpipe_executor.evidence import Evidence
+from batonpipe_executor.data.batch import Sample
+from batonpipe_executor.graph.arguments import Shared, Unrecorded
+from batonpipe_executor.graph.dataset import Evidence
 from batonpipe_executor.settings import Settings
 
 from .. import options, scope

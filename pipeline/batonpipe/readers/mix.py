@@ -4,17 +4,24 @@ import bisect
 import hashlib
 import itertools
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from typing import Any
 
-from batonpipe_executor.arguments import Unrecorded, Weights
-from batonpipe_executor.cursors import Ordering
-from batonpipe_executor.evidence import Evidence
-from batonpipe_executor.fingerprint import describe_constants
-from batonpipe_executor.graph import Node, Port
-from batonpipe_executor.operator import Dataset, Kind
-from batonpipe_executor.results import split_outputs
+from batonpipe_executor.graph.arguments import Unrecorded, Weights
+from batonpipe_executor.graph.dataset import (
+    Closable,
+    Dataset,
+    Evidence,
+    HasEvidence,
+    MayBeSlow,
+    Ordering,
+    Prefetching,
+)
+from batonpipe_executor.graph.fingerprint import describe_constants
+from batonpipe_executor.graph.graph import Node, Port
+from batonpipe_executor.graph.operator import Kind
+from batonpipe_executor.graph.validation import split_outputs
 from batonpipe_executor.settings import Settings
 
 from .. import scope
@@ -51,29 +58,32 @@ class _Mix:
         lengths = [len(dataset) for dataset in self._datasets]
         self._starts = list(itertools.accumulate(lengths, initial=0))
         self.mixture = lengths, lengths if weights is None else weights.tolist()
+        self._may_be_slow = [each for each in self._datasets if isinstance(each, MayBeSlow)]
+        self._prefetching = {
+            part: dataset
+            for part, dataset in enumerate(self._datasets)
+            if isinstance(dataset, Prefetching) and dataset.read_ahead
+        }
 
     def __len__(self) -> int:
         return self._starts[-1]
 
     @property
     def is_slow(self) -> bool:
-        return any(getattr(dataset, "is_slow", False) for dataset in self._datasets)
+        return any(each.is_slow for each in self._may_be_slow)
 
     @property
-    def foresight(self) -> int:
-        return min(filter(None, (getattr(d, "foresight", 0) for d in self._datasets)), default=0)
+    def read_ahead(self) -> int:
+        return min((each.read_ahead for each in self._prefetching.values()), default=0)
 
-    def expect(self, indices: list[int]) -> None:
+    def prefetch(self, indices: Sequence[int]) -> None:
         found = list(map(self._find, indices))
-        for part, dataset in self._fetching():
-            dataset.expect([index for owner, index in found if owner == part])
+        for part, dataset in self._prefetching.items():
+            dataset.prefetch([index for owner, index in found if owner == part])
 
-    def forget(self) -> None:
-        for _, dataset in self._fetching():
-            dataset.forget()
-
-    def _fetching(self) -> list[tuple[int, Any]]:
-        return [(n, each) for n, each in enumerate(self._datasets) if getattr(each, "foresight", 0)]
+    def cancel_prefetch(self) -> None:
+        for dataset in self._prefetching.values():
+            dataset.cancel_prefetch()
 
     def _find(self, index: int) -> tuple[int, int]:
         part = bisect.bisect_right(self._starts, index) - 1
@@ -103,14 +113,15 @@ class _Mix:
     def evidence(self) -> Evidence:
         digests, sizes = dict[str, str](), dict[str, Any]()
         for part, dataset in enumerate(self._datasets):
-            own = getattr(dataset, "evidence", Evidence)()
+            own = dataset.evidence() if isinstance(dataset, HasEvidence) else Evidence()
             digests |= {f"{label}#{part}": value for label, value in own.digests.items()}
             sizes |= {f"{label} in its reader {part}": value for label, value in own.sizes.items()}
         return Evidence(digests, sizes)
 
     def close(self) -> None:
         for dataset in self._datasets:
-            getattr(dataset, "close", lambda: None)()
+            if isinstance(dataset, Closable):
+                dataset.close()
 
 
 @front_of(_Mix)

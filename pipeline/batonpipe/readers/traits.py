@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from batonpipe_executor.fingerprint import canonical_text
-from batonpipe_executor.urls import shared_folder
+from batonpipe_executor.graph.fingerprint import canonical_text
+from batonpipe_executor.io.urls import shared_folder
 
 _PROBED = 256
 """Of a list or array that holds the data itself, this many items are digested, evenly spaced."""

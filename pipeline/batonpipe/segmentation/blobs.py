@@ -4,7 +4,7 @@ from collections.abc import Hashable
 
 import numpy as np
 
-from batonpipe_executor.batch import Array
+from batonpipe_executor.data.batch import Array
 from batonpipe_executor.locks import Lock
 
 from ..kernels.convert import contiguous

@@ -8,9 +8,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from batonpipe_executor.arguments import Unrecorded, Varying
-from batonpipe_executor.batch import Sample
-from batonpipe_executor.random import Random
+from batonpipe_executor.data.batch import Sample
+from batonpipe_executor.data.rng import Random
+from batonpipe_executor.graph.arguments import Unrecorded, Varying
 
 from ..operators import per_sample
 from ..tensor.windows import Floats, Ints

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from batonpipe_executor.arguments import Varying
-from batonpipe_executor.batch import Array, Sample
-from batonpipe_executor.random import Random
+from batonpipe_executor.data.batch import Array, Sample
+from batonpipe_executor.data.rng import Random
+from batonpipe_executor.graph.arguments import Varying
 
 from ..operators import per_sample
 

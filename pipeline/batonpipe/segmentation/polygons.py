@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from batonpipe_executor.batch import Array, Batch, Shape
+from batonpipe_executor.data.batch import Array, Batch, Shape
 
 from ..detection.boxes import parted
 from ..operators import per_batch

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from batonpipe_executor.arguments import Varying
-from batonpipe_executor.batch import Array, Batch, Sample
-from batonpipe_executor.flight import SampleError
-from batonpipe_executor.random import Random
+from batonpipe_executor.data.batch import Array, Batch, Sample
+from batonpipe_executor.data.rng import Random
+from batonpipe_executor.errors import SampleError
+from batonpipe_executor.graph.arguments import Varying
 
 from ..image.windows import DEFAULT_AREA, DEFAULT_RATIO, window_limits
 from ..kernels.choice import choose_window

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from batonpipe_executor.batch import Array, Sample
+from batonpipe_executor.data.batch import Array, Sample
 
 from .. import cuda
 from ..tensors import TensorCPU, TensorGPU, TensorListCPU, TensorListGPU

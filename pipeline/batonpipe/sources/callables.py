@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Literal, TypeAlias
 
-from batonpipe_executor.random import Random
+from batonpipe_executor.data.rng import Random
 
 RngKind: TypeAlias = Literal["", "numpy", "batonpipe"]
 

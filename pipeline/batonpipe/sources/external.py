@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-from batonpipe_executor.arguments import Shared, Unrecorded
-from batonpipe_executor.batch import DType
+from batonpipe_executor.checkpoint.topology import ShardSpec
+from batonpipe_executor.data.batch import DType
+from batonpipe_executor.graph.arguments import Shared, Unrecorded
+from batonpipe_executor.graph.source import Source
 from batonpipe_executor.settings import Settings
-from batonpipe_executor.source import Source
-from batonpipe_executor.topology import Shard
 
 from .. import options, scope, types
 from ..operators import front_of, source
@@ -16,7 +16,7 @@ from .feeding import Fed
 from .indexed import Indexed
 from .parallel import ParallelIndexed, ParallelSequential
 from .sequential import Captured, Replayed, Supply, is_generator_function
-from .shaper import Promise, Shaper
+from .validator import Promise, Shaper
 
 _CYCLES = {None: "no", False: "no", True: "quiet", "no": "no", "quiet": "quiet", "raise": "raise"}
 
@@ -55,29 +55,29 @@ def _external_source(
     shard_id: Unrecorded[int] = 0,
     num_shards: Unrecorded[int | None] = None,
 ) -> Source:
-    promises = tuple(
+    specs = tuple(
         Promise(layout[n] if layout else "", dtype[n] if dtype else None, ndim[n] if ndim else None)
         for n in range(num_outputs or 1)
     )
     is_tuple = num_outputs is not None
-    shaper = Shaper(promises, is_tuple, not batch, settings.batch_size, not no_copy, wait)
+    validator = Shaper(specs, is_tuple, not batch, settings.batch_size, not no_copy, wait)
     if function is None and iterable is None:
-        return Fed(shaper, blocking, repeat_last)
+        return Fed(validator, blocking, repeat_last)
     inner: Supply | Indexed = Supply(iterable, True, cycle)
     if function is not None:
         takes_index = _takes_index(function)
         rng, skips = rng_kind(function, takes_index), settings.on_error != "raise"
         inner = Supply(function, False, cycle)
         if takes_index or rng:
-            inner = Indexed(function, shaper, takes_index, batch_info, rng, skips)
-            inner.shard = Shard(shard_id, num_shards or 1)
+            inner = Indexed(function, validator, takes_index, batch_info, rng, skips)
+            inner.shard = ShardSpec(shard_id, num_shards or 1)
     made: Source
     if (owner := state_owner(iterable if function is None else function)) is not None:
         if parallel and isinstance(inner, Indexed):
             raise ValueError("each worker would have its own state. Drop parallel, or the state.")
-        made = Captured(owner, inner, shaper, settings.keeps_checkpoints)
+        made = Captured(owner, inner, validator, settings.keeps_checkpoints)
     elif isinstance(inner, Supply):
-        made = Replayed(inner, shaper, keeps_last=settings.on_error != "raise")
+        made = Replayed(inner, validator, keeps_last=settings.on_error != "raise")
     elif parallel:
         timed = settings.timeout is not None
         return ParallelIndexed(inner, settings.processes, prefetch_queue_depth, timed)

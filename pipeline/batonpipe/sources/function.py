@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from batonpipe_executor.arguments import Shared, Unrecorded
-from batonpipe_executor.batch import Array, Batch, Sample
-from batonpipe_executor.random import Random
+from batonpipe_executor.data.batch import Array, Batch, Sample
+from batonpipe_executor.data.rng import Random
+from batonpipe_executor.graph.arguments import Shared, Unrecorded
 from batonpipe_executor.trace import Context
 
 from .. import options, scope
@@ -25,7 +25,7 @@ def _traits() -> dict[str, Any]:
         "name": "python_function",
         "outputs": lambda arguments: len(arguments["layouts"]),
         "in_order": in_order,
-        "keeper": lambda arguments: state_owner(arguments["function"]),
+        "state_owner": lambda arguments: state_owner(arguments["function"]),
     }
 
 

@@ -6,50 +6,49 @@ from typing import Any
 
 import numpy as np
 
-from batonpipe_executor.batch import Batch
-from batonpipe_executor.random import Random, mix, sample_words
-from batonpipe_executor.source import Pulled, Request, SourceState
-from batonpipe_executor.topology import Shard
+from batonpipe_executor.checkpoint.topology import ShardSpec
+from batonpipe_executor.data.batch import Batch
+from batonpipe_executor.data.rng import Random, sample_words, scramble
+from batonpipe_executor.graph.source import Source, SourceOutput, SourceRequest, SourceState
 
 from ..types import BatchInfo, SampleInfo
 from .callables import RngKind, rng_argument
-from .shaper import Shaper
+from .validator import Shaper
 
 
 @dataclass
-class Indexed:
+class Indexed(Source):
     function: Callable[..., Any]
-    shaper: Shaper
+    validator: Shaper
     takes_index: bool
     batch_info: bool
     rng_kind: RngKind
     skips: bool
     """Whether the other samples are still wanted after one has failed."""
-    sample: int | None = None
     is_indexed = True
-    has_epochs = loads_state = is_closed = False
-    shard = Shard()
+    is_closed = False
+    shard = ShardSpec()
 
     def __post_init__(self) -> None:
         self.first_state: SourceState = {"form": "an indexed function"}
 
-    def pull(self, request: Request, state: SourceState) -> Pulled:
+    def pull(self, request: SourceRequest, state: SourceState) -> SourceOutput:
         return self.assemble(self.items(request, self.rows), state)
 
     @property
     def rows(self) -> range:
         """One for each call that an iteration takes."""
-        return range(self.shaper.batch_size if self.shaper.per_sample else 1)
+        return range(self.validator.batch_size if self.validator.per_sample else 1)
 
-    def items(self, request: Request, rows: Iterable[int]) -> list[Any]:
+    def items(self, request: SourceRequest, rows: Iterable[int]) -> list[Any]:
         """What each call gave or raised, up to the first that settles the iteration's fate."""
-        epoch, step, stream = request
-        size, per_sample = self.shaper.batch_size, self.shaper.per_sample
+        epoch, step, seed = request
+        size, per_sample = self.validator.batch_size, self.validator.per_sample
         keys = np.zeros(size, np.uint64)
         if self.rng_kind:
             positions = (step * size + np.arange(size)) * self.shard.of + self.shard.id
             words = sample_words(np.full(size, epoch), positions)
-            keys = mix(words ^ np.uint64(stream))
+            keys = scramble(words ^ np.uint64(seed))
         items: list[Any] = []
         for row in rows:
             if self.is_closed:
@@ -61,7 +60,7 @@ class Indexed:
             extra = rng_argument(self.rng_kind, rng, is_batch=not per_sample)
             try:
                 items.append(
-                    self.shaper.convert(self.function(*[info][: self.takes_index], **extra))
+                    self.validator.convert(self.function(*[info][: self.takes_index], **extra))
                 )
             except Exception as error:
                 items.append(error)
@@ -69,27 +68,24 @@ class Indexed:
                     break
         return items
 
-    def assemble(self, items: Sequence[Any], state: SourceState) -> Pulled:
+    def assemble(self, items: Sequence[Any], state: SourceState) -> SourceOutput:
         self.sample = None
         failures = {}
         for row, item in enumerate(items):
             if isinstance(item, StopIteration):
-                return Pulled(None, state)
+                return SourceOutput(None, state)
             if isinstance(item, Exception):
-                if not (self.skips and self.shaper.per_sample):
-                    self.sample = row if self.shaper.per_sample else None
+                if not (self.skips and self.validator.per_sample):
+                    self.sample = row if self.validator.per_sample else None
                     raise item
                 failures[row] = _without_frames(item)
         if len(failures) == len(items):
-            return Pulled(
-                [Batch(np.zeros(len(items)))] * len(self.shaper.promises), state, failures
+            return SourceOutput(
+                [Batch(np.zeros(len(items)))] * len(self.validator.specs), state, failures
             )
         good = next(item for row, item in enumerate(items) if row not in failures)
         filled = [good if row in failures else item for row, item in enumerate(items)]
-        return Pulled(self.shaper.collate(filled), state, failures)
-
-    def seek(self, state: SourceState, strict: bool) -> SourceState:
-        return state
+        return SourceOutput(self.validator.collate(filled), state, failures)
 
     def close(self) -> None:
         self.is_closed = True

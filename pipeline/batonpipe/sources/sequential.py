@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from batonpipe_executor import plain
-from batonpipe_executor.batch import Batch
-from batonpipe_executor.source import Pulled, Request, SourceState
+from batonpipe_executor.checkpoint.state_encoding import decode_state, encode_state
+from batonpipe_executor.data.batch import Batch
+from batonpipe_executor.graph.source import Source, SourceOutput, SourceRequest, SourceState
 
 from .indexed import Indexed
-from .shaper import Shaper
+from .validator import Shaper
 
 _ENDED = "ended"
 _WITNESSED_ITEMS = 64
@@ -74,26 +74,24 @@ def is_generator_function(given: Any) -> bool:
     return inspect.isgeneratorfunction(given) or inspect.isgeneratorfunction(call)
 
 
-class _Sequential(ABC):
-    is_indexed = loads_state = _is_closed = False
-    first_state: SourceState
+class _Sequential(Source, ABC):
+    _is_closed = False
 
     def __init__(self, has_epochs: bool) -> None:
         self.has_epochs = has_epochs
-        self.sample: int | None = None
         self._at: SourceState | None = self.first_state
-        self._last: tuple[Request, SourceState, Pulled] | None = None
+        self._last: tuple[SourceRequest, SourceState, SourceOutput] | None = None
 
-    def pull(self, request: Request, state: SourceState) -> Pulled:
+    def pull(self, request: SourceRequest, state: SourceState) -> SourceOutput:
         if self._last is not None and self._last[:2] == (request, state):
             return self._last[2]  # Another source failed in this iteration.
         self.sample = None
         if self._at != state:
             self.seek(state, strict=True)
         self._at = None
-        pulled = self._next(request, state)
-        self._at, self._last = pulled.state, (request, state, pulled)
-        return pulled
+        output = self._next(request, state)
+        self._at, self._last = output.state, (request, state, output)
+        return output
 
     def seek(self, state: SourceState, strict: bool) -> SourceState:
         if self._at != state:
@@ -101,13 +99,15 @@ class _Sequential(ABC):
             self._at, self._last = self._go_to(state, strict), None
         return self._at
 
-    def _batches(self, take: Callable[[], Any], shaper: Shaper, cycle: str) -> list[Batch] | None:
+    def _batches(
+        self, take: Callable[[], Any], validator: Shaper, cycle: str
+    ) -> list[Batch] | None:
         """One iteration's batches, or None where the epoch ends. `take` gives None at an end."""
         items = []
-        for row in range(shaper.batch_size if shaper.per_sample else 1):
+        for row in range(validator.batch_size if validator.per_sample else 1):
             if self._is_closed:
                 raise RuntimeError("its pipeline is closed.")
-            self.sample = row if shaper.per_sample else None
+            self.sample = row if validator.per_sample else None
             item = take()
             if item is None and cycle == "quiet" and (item := take() or take()) is None:
                 raise ValueError("it gives nothing when it is started again, so it cannot cycle.")
@@ -115,10 +115,10 @@ class _Sequential(ABC):
                 return None
             items.append(item)
         self.sample = None
-        return shaper.collate(items)
+        return validator.collate(items)
 
     @abstractmethod
-    def _next(self, request: Request, state: SourceState) -> Pulled: ...
+    def _next(self, request: SourceRequest, state: SourceState) -> SourceOutput: ...
 
     @abstractmethod
     def _go_to(self, state: SourceState, strict: bool) -> SourceState: ...
@@ -146,9 +146,9 @@ class _Tally:
 class _Run:
     """One way through a supply from its beginning."""
 
-    def __init__(self, supply: Supply, shaper: Shaper) -> None:
+    def __init__(self, supply: Supply, validator: Shaper) -> None:
         self._supply = supply
-        self._shaper = shaper
+        self._validator = validator
         self._take: Callable[[], Any] | None = None
         self.tally = _Tally()
         self.witness = _Tally()
@@ -160,7 +160,7 @@ class _Run:
         tally, self.is_sound = self.tally, not self._supply.is_iterable
         self._take = self._take or self._supply.open()
         try:
-            item = self._shaper.convert(self._take())
+            item = self._validator.convert(self._take())
         except StopIteration:
             item = None
             tally.alike &= not tally.passes or tally.previous == tally.digest
@@ -200,24 +200,22 @@ def _checksum(item: Any, value: int) -> int:
 class Replayed(_Sequential):
     """It continues by being run from its beginning, and must give the same items on the way."""
 
-    def __init__(self, supply: Supply, shaper: Shaper, keeps_last: bool) -> None:
+    def __init__(self, supply: Supply, validator: Shaper, keeps_last: bool) -> None:
         self._supply = supply
-        self._shaper = shaper
-        self._run = _Run(supply, shaper)
-        self._kept = keeps_last * (shaper.batch_size if shaper.per_sample else 1)
+        self._validator = validator
+        self._run = _Run(supply, validator)
+        self._kept = keeps_last * (validator.batch_size if validator.per_sample else 1)
         self._is_spoilt = False
         self.may_change = supply.may_change
-        self.last_batches: list[Batch] | None = None
-        """After a seek, the batch that came before, which can stand in for a wholly bad one."""
         self.first_state = self._state(self._run)
         super().__init__(supply.cycle == "raise")
 
     def _state(self, run: _Run) -> SourceState:
         return {"form": "a plain iterable"} | asdict(run.tally)
 
-    def _next(self, request: Request, state: SourceState) -> Pulled:
-        batches = self._batches(self._run.take, self._shaper, self._supply.cycle)
-        return Pulled(batches, self._state(self._run))
+    def _next(self, request: SourceRequest, state: SourceState) -> SourceOutput:
+        batches = self._batches(self._run.take, self._validator, self._supply.cycle)
+        return SourceOutput(batches, self._state(self._run))
 
     def _go_to(self, state: SourceState, strict: bool) -> SourceState:
         goal = _Tally(**{name: state[name] for name in asdict(_Tally())})
@@ -233,7 +231,7 @@ class Replayed(_Sequential):
                 if strict and supply.may_change and run.witness.total:
                     self._try_again()
                 run.is_sound &= not supply.is_own_iterator
-                run = _Run(supply, self._shaper)
+                run = _Run(supply, self._validator)
             elif not (run.is_sound and is_behind):
                 raise ValueError(
                     f"it has {'given more items' if run.is_sound else 'failed'} since, and cannot "
@@ -243,7 +241,7 @@ class Replayed(_Sequential):
         if strict:
             _check_reached(run, goal)
         self._run, self._is_spoilt = run, False
-        self.last_batches = self._shaper.collate(last) if last else None
+        self.last_batches = self._validator.collate(last) if last else None
         return self._state(run)
 
     def _try_again(self) -> None:
@@ -253,7 +251,7 @@ class Replayed(_Sequential):
         it can, because an object that reshuffles itself would not go on as before after a refusal.
         """
         twin = self._supply.copied()
-        trial = _Run(twin or self._supply, self._shaper)
+        trial = _Run(twin or self._supply, self._validator)
         trial.forward(self._run.witness)
         if twin is None:
             self._run.is_sound &= not self._supply.is_own_iterator
@@ -275,10 +273,12 @@ class Captured(_Sequential):
 
     loads_state = True
 
-    def __init__(self, owner: Any, inner: Supply | Indexed, shaper: Shaper, record: bool) -> None:
+    def __init__(
+        self, owner: Any, inner: Supply | Indexed, validator: Shaper, record: bool
+    ) -> None:
         self._owner = owner
         self._inner = inner
-        self._shaper = shaper
+        self._validator = validator
         self._record = record
         self._take: Callable[[], Any] | None = None
         self._loaded: SourceState | None = None
@@ -290,15 +290,15 @@ class Captured(_Sequential):
 
     def _state(self, taken: int) -> SourceState:
         state = {"form": "an object with a state", "taken": taken, "open": self._take is not None}
-        return state | ({"state": plain.encode(self._owner.state_dict())} if self._record else {})
+        return state | ({"state": encode_state(self._owner.state_dict())} if self._record else {})
 
-    def _next(self, request: Request, state: SourceState) -> Pulled:
+    def _next(self, request: SourceRequest, state: SourceState) -> SourceOutput:
         inner = self._inner
         if isinstance(inner, Indexed):
             return inner.pull(request, state)._replace(state=self._state(state["taken"] + 1))
 
-        batches = self._batches(lambda: self._take_from(inner), self._shaper, inner.cycle)
-        return Pulled(batches, self._state(state["taken"] + 1))
+        batches = self._batches(lambda: self._take_from(inner), self._validator, inner.cycle)
+        return SourceOutput(batches, self._state(state["taken"] + 1))
 
     def close(self) -> None:
         super().close()
@@ -309,7 +309,7 @@ class Captured(_Sequential):
         begins_pass, loaded, self._loaded = self._take is None, self._loaded, None
         item = self._one(supply)
         if loaded or (begins_pass and self._echo):
-            outcome = _ENDED if item is None else [plain.encode(self._owner.state_dict())]
+            outcome = _ENDED if item is None else [encode_state(self._owner.state_dict())]
             if loaded and (not begins_pass or outcome is _ENDED):
                 self._echo = outcome
             # Hugging Face's datasets begin every later pass where the loaded state stood, too.
@@ -321,7 +321,7 @@ class Captured(_Sequential):
     def _one(self, supply: Supply) -> Any:
         self._take = self._take or supply.open()
         try:
-            return self._shaper.convert(self._take())
+            return self._validator.convert(self._take())
         except StopIteration:
             self._take = self._take if supply.cycle == "no" else None
             return None
@@ -337,7 +337,7 @@ class Captured(_Sequential):
             supply.open()
         elif supply and state["open"]:
             take = supply.open()
-        self._owner.load_state_dict(plain.decode(state["state"]))
+        self._owner.load_state_dict(decode_state(state["state"]))
         if supply and not supply.is_own_iterator:
             take = supply.open() if state["open"] else None
         self._take, self._echo, self._loaded = take, None, state if state["taken"] else None

@@ -16,9 +16,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from batonpipe_executor.batch import Array
+from batonpipe_executor.data.batch import Array
+from batonpipe_executor.io.urls import is_url
 from batonpipe_executor.locks import Future, Lock, start_thread
-from batonpipe_executor.urls import is_url
 
 from .files import Storage
 
@@ -92,14 +92,14 @@ class Fetching:
         self._seconds += (seconds_per_item - self._seconds) / 4
 
     @property
-    def foresight(self) -> int:
+    def read_ahead(self) -> int:
         """How many items it wants to be told of at a time."""
         if not self.is_remote:
             return 0
         size = self._bytes or self.span(0).length
         return max(1, min(_AHEAD_ITEMS, len(self), int(_AHEAD_BYTES / size))) if size else 1
 
-    def expect(self, indices: Sequence[int]) -> None:
+    def prefetch(self, indices: Sequence[int]) -> None:
         """These items come after those that it already knows of."""
         spans = [(self.span(index), order) for order, index in enumerate(indices)]
         runs = _runs(sorted((each for each in spans if is_url(each[0].path)), key=_place))
@@ -112,9 +112,9 @@ class Fetching:
                     self._expected.setdefault(indices[order], deque()).append((request, span))
                 self._requests.put(request)
                 if self._threads < REQUESTS and self._stop.alive:
-                    self._hire()
+                    self._start_thread()
 
-    def _hire(self) -> None:
+    def _start_thread(self) -> None:
         name, arguments = f"batonpipe-fetch-{self._threads}", (self.storage, self._requests)
         try:
             start_thread(threading.Thread(target=_serve, args=arguments, name=name, daemon=True))
@@ -123,7 +123,7 @@ class Fetching:
                 raise
         self._threads += 1
 
-    def forget(self) -> None:
+    def cancel_prefetch(self) -> None:
         """What it was told to expect will not come."""
         with self._lock:
             for request, _ in itertools.chain(*self._expected.values()):
@@ -131,7 +131,7 @@ class Fetching:
             self._expected.clear()
 
     def close(self) -> None:
-        self.forget()
+        self.cancel_prefetch()
         self._stop()
 
 

@@ -10,8 +10,8 @@ import os
 from collections.abc import Mapping
 from typing import Any, BinaryIO, NamedTuple
 
-from batonpipe_executor.remote import Remote
-from batonpipe_executor.urls import is_url, join, without_query
+from batonpipe_executor.io.filesystem import RemoteFiles
+from batonpipe_executor.io.urls import is_url, join, without_query
 
 from .opening import open_regular
 
@@ -37,7 +37,7 @@ class Stat(NamedTuple):
 
 class Storage:
     def __init__(self, options: Mapping[str, Any] | None = None) -> None:
-        self._remote = Remote(options)
+        self._remote = RemoteFiles(options)
 
     def close(self) -> None:
         self._remote.close()

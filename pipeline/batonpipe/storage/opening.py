@@ -5,7 +5,7 @@ import os
 import stat
 from pathlib import Path
 
-from batonpipe_executor.remote import StorageError
+from batonpipe_executor.errors import StorageError
 
 # Without O_NONBLOCK, opening a named pipe waits for a writer.
 _FLAGS = os.O_RDONLY | sum(getattr(os, name, 0) for name in ("O_BINARY", "O_NONBLOCK", "O_NOCTTY"))

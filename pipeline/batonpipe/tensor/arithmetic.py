@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from batonpipe_executor.batch import Array, Batch, DType, Sample
+from batonpipe_executor.data.batch import Array, Batch, DType, Sample
 
 from ..data_node import DataNode
 from ..kernels.joined import Written

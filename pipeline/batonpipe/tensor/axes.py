@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from batonpipe_executor.arguments import HostSample, LazySample, Varying
-from batonpipe_executor.batch import Batch, DType, Sample
+from batonpipe_executor.data.batch import Batch, DType, Sample
+from batonpipe_executor.graph.arguments import HostSample, LazySample, Varying
 
 from ..kernels.convert import contiguous, round_away, single
 from ..kernels.gather import transposition

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from batonpipe_executor.arguments import LazySample, OutputType
-from batonpipe_executor.batch import Batch, DType, Sample
+from batonpipe_executor.data.batch import Batch, DType, Sample
+from batonpipe_executor.graph.arguments import LazySample, OutputType
 
 from ..kernels.gather import Arrangement
 from ..kernels.view import arrange

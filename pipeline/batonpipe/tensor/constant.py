@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from batonpipe_executor.batch import Batch, DType
+from batonpipe_executor.data.batch import Batch, DType
 from batonpipe_executor.trace import Context
 
 from ..data_node import DataNode

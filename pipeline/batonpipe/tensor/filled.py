@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from batonpipe_executor.arguments import PerSample
-from batonpipe_executor.batch import Array, Batch, DType, Shape, read_only
-from batonpipe_executor.memory import Buffer
+from batonpipe_executor.data.batch import Array, Batch, DType, Shape, read_only
+from batonpipe_executor.data.buffers import Buffer
+from batonpipe_executor.graph.arguments import PerSample
 from batonpipe_executor.trace import Context
 
 from ..kernels.convert import LARGE, saturate

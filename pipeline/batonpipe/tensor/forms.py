@@ -7,11 +7,11 @@ from typing import Annotated, Any, TypeAlias
 
 import numpy as np
 
-from batonpipe_executor.arguments import Mark
-from batonpipe_executor.batch import Batch, Sample, Shape, read_only
-from batonpipe_executor.flight import SampleError
-from batonpipe_executor.graph import Port
-from batonpipe_executor.operator import Kind
+from batonpipe_executor.data.batch import Batch, Sample, Shape, read_only
+from batonpipe_executor.errors import SampleError
+from batonpipe_executor.graph.arguments import Mark
+from batonpipe_executor.graph.graph import Port
+from batonpipe_executor.graph.operator import Kind
 
 from ..data_node import DataNode
 from ..kernels.convert import LARGE

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from batonpipe_executor.batch import Batch, Sample, Shape
+from batonpipe_executor.data.batch import Batch, Sample, Shape
 
 from ..kernels.convert import LARGE
 from ..kernels.joined import Joined

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from batonpipe_executor.batch import Array
-from batonpipe_executor.flight import SampleError
+from batonpipe_executor.data.batch import Array
+from batonpipe_executor.errors import SampleError
 
 Numbers: TypeAlias = Any
 """A number, a list or an array. Unlike `Floats` it keeps its axes, of which one may be frames."""

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from batonpipe_executor.arguments import PerSample, Varying
-from batonpipe_executor.batch import Array, Batch, DType, Sample, Shape
+from batonpipe_executor.data.batch import Array, Batch, DType, Sample, Shape
+from batonpipe_executor.graph.arguments import PerSample, Varying
 
 from ..data_node import DataNode
 from ..kernels.convert import LARGE

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from batonpipe_executor.batch import Array, Batch, DType, Shape
+from batonpipe_executor.data.batch import Array, Batch, DType, Shape
 
 from ..kernels.convert import saturate
 from ..kernels.joined import Written

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from batonpipe_executor.arguments import PerSample
-from batonpipe_executor.batch import Array, Batch, Shape
-from batonpipe_executor.flight import SampleError
+from batonpipe_executor.data.batch import Array, Batch, Shape
+from batonpipe_executor.errors import SampleError
+from batonpipe_executor.graph.arguments import PerSample
 
 from ..kernels.collage import Fill, fill_values, framed
 from ..operators import per_batch

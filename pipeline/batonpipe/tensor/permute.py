@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from batonpipe_executor.arguments import PerSample
-from batonpipe_executor.batch import Batch
-from batonpipe_executor.random import Random
+from batonpipe_executor.data.batch import Batch
+from batonpipe_executor.data.rng import Random
+from batonpipe_executor.graph.arguments import PerSample
 from batonpipe_executor.trace import Context
 
 from ..kernels.convert import LARGE
@@ -14,7 +14,7 @@ from ..kernels.joined import copied
 from ..operators import per_batch
 from .windows import Ints
 
-_PLACES: Any = {"gives_places": True}
+_PLACES: Any = {"gives_indices": True}
 _MOVES: Any = {"moves_samples": True}
 
 

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from batonpipe_executor import trace
-from batonpipe_executor.batch import Batch, DType
+from batonpipe_executor.data.batch import Batch, DType
 
 from ..kernels.convert import saturate
 from .forms import inspector
@@ -26,4 +26,6 @@ def get_property(
     """A text about each sample, as bytes: by `key`, the file that it came from, or its layout."""
     if key == "layout":
         return Batch(np.tile(np.frombuffer(data.layout.encode(), np.uint8), (len(data), 1)))
-    return Batch([np.frombuffer(os.fsencode(name), np.uint8) for name in trace.sources(context)])
+    return Batch(
+        [np.frombuffer(os.fsencode(name), np.uint8) for name in trace.sample_names(context)]
+    )

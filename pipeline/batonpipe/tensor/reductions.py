@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from batonpipe_executor.batch import Batch, DType, Sample
+from batonpipe_executor.data.batch import Batch, DType, Sample
 
 from ..kernels.convert import saturate
 from ..kernels.totals import Ending, Mode, Total, group

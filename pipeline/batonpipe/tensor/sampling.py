@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from batonpipe_executor.arguments import PerSample
-from batonpipe_executor.batch import Array, Batch, DType, Shape
-from batonpipe_executor.flight import SampleError
-from batonpipe_executor.random import Random
+from batonpipe_executor.data.batch import Array, Batch, DType, Shape
+from batonpipe_executor.data.rng import Random
+from batonpipe_executor.errors import SampleError
+from batonpipe_executor.graph.arguments import PerSample
 
 from .forms import inspector, one_by_one
 from .windows import Floats, Ints

@@ -1,7 +1,7 @@
 """The operator that takes a window along any axes."""
 
-from batonpipe_executor.arguments import HostSample, LazySample, Varying
-from batonpipe_executor.batch import DType, Sample
+from batonpipe_executor.data.batch import DType, Sample
+from batonpipe_executor.graph.arguments import HostSample, LazySample, Varying
 
 from ..kernels.view import arrange
 from ..operators import per_sample

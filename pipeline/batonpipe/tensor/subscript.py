@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from batonpipe_executor.arguments import HostSample, LazySample
-from batonpipe_executor.batch import Array, Batch, Sample, Shape
-from batonpipe_executor.graph import Node
-from batonpipe_executor.operator import Kind
+from batonpipe_executor.data.batch import Array, Batch, Sample, Shape
+from batonpipe_executor.graph.arguments import HostSample, LazySample
+from batonpipe_executor.graph.graph import Node
+from batonpipe_executor.graph.operator import Kind
 
 from .. import scope
 from ..data_node import DataNode, NewAxis

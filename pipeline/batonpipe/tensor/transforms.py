@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from batonpipe_executor.arguments import PerSample
-from batonpipe_executor.batch import Array, Batch
+from batonpipe_executor.data.batch import Array, Batch
+from batonpipe_executor.graph.arguments import PerSample
 
 from ..operators import per_batch
 from .matrices import (

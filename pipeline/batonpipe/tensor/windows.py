@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeAlias
 
-from batonpipe_executor.batch import Sample, Shape
+from batonpipe_executor.data.batch import Sample, Shape
 
 from ..kernels.convert import round_away, single
 from ..kernels.gather import Arrangement, Border

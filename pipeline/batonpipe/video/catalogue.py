@@ -11,8 +11,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from batonpipe_executor import urls
-from batonpipe_executor.evidence import Evidence
+from batonpipe_executor.graph.dataset import Evidence
+from batonpipe_executor.io import urls
 from batonpipe_executor.locks import ThreadPool
 from batonpipe_executor.settings import Settings
 from batonpipe_executor.skipping import is_samples_fault

@@ -8,8 +8,8 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from batonpipe_executor.batch import Array, DType, Sample
-from batonpipe_executor.evidence import Evidence
+from batonpipe_executor.data.batch import Array, DType, Sample
+from batonpipe_executor.graph.dataset import Evidence
 
 from ..types import RGB, DALIImageType, YCbCr
 from .catalogue import Catalogue

@@ -5,8 +5,8 @@ from contextlib import closing, suppress
 
 import numpy as np
 
-from batonpipe_executor.arguments import Varying
-from batonpipe_executor.batch import Array, Sample
+from batonpipe_executor.data.batch import Array, Sample
+from batonpipe_executor.graph.arguments import Varying
 
 from ..operators import per_sample
 from ..tensor.windows import Ints

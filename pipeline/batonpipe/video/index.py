@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from batonpipe_executor.batch import Array
+from batonpipe_executor.data.batch import Array
 
 from .container import Video, VideoError, pyav
 from .lengths import boxes, check_blocks, check_size, check_whole

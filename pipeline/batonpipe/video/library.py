@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Sequence
 from contextlib import closing
 
-from batonpipe_executor.batch import Array
+from batonpipe_executor.data.batch import Array
 from batonpipe_executor.locks import Lock
 from batonpipe_executor.skipping import is_samples_fault
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from batonpipe_executor.urls import join, parent, shown
+from batonpipe_executor.io.urls import join, parent, shown
 
 from ..readers.files.documents import unreadable
 from ..readers.files.labels import MAY_BE_THOUSANDS, as_labels

@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from batonpipe_executor.batch import Array
+from batonpipe_executor.data.batch import Array
 
 from ..types import RGB, DALIImageType
 from .container import VideoError, pyav

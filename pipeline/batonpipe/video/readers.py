@@ -5,8 +5,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from batonpipe_executor.arguments import Location, Unrecorded
-from batonpipe_executor.batch import Array, DType
+from batonpipe_executor.data.batch import Array, DType
+from batonpipe_executor.graph.arguments import Location, Unrecorded
 from batonpipe_executor.settings import Settings
 
 from ..image.resize import resize

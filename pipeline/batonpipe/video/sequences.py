@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from batonpipe_executor.arguments import Varying
-from batonpipe_executor.batch import Sample
+from batonpipe_executor.data.batch import Sample
+from batonpipe_executor.graph.arguments import Varying
 
 from ..kernels.joined import Joined, copied
 from ..operators import per_sample

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from batonpipe_executor.batch import DType, Sample
+from batonpipe_executor.data.batch import DType, Sample
 
 from ...kernels.convert import saturate
 from ...operators import per_sample

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from batonpipe_executor.batch import Array, DType, Shape
+from batonpipe_executor.data.batch import Array, DType, Shape
 from batonpipe_executor.locks import Lock
 from batonpipe_executor.skipping import SKIP_HINT
 

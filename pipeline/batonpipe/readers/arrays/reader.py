@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from batonpipe_executor.arguments import Location, PerSample, Unrecorded
-from batonpipe_executor.batch import Array
-from batonpipe_executor.evidence import Evidence
-from batonpipe_executor.urls import absolute, is_url, join, parent, shown
+from batonpipe_executor.data.batch import Array
+from batonpipe_executor.graph.arguments import Location, PerSample, Unrecorded
+from batonpipe_executor.graph.dataset import Evidence
+from batonpipe_executor.io.urls import absolute, is_url, join, parent, shown
 
 from ...operators import reader
 from ...storage.ahead import Fetching, Span

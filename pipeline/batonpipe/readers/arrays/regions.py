@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from batonpipe_executor.batch import Array, Sample, Shape
+from batonpipe_executor.data.batch import Array, Sample, Shape
 from batonpipe_executor.skipping import SKIP_HINT
 
 from ...kernels.convert import saturate

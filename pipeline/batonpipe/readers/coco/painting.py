@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from batonpipe_executor.batch import Array
+from batonpipe_executor.data.batch import Array
 
 _FINE = 5  # COCO defines a polygon's pixels by tracing its outline on a grid this much finer.
 

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from batonpipe_executor.batch import Array
-from batonpipe_executor.urls import shown
+from batonpipe_executor.data.batch import Array
+from batonpipe_executor.io.urls import shown
 
 from ...storage.files import Storage
 from .painting import run_lengths

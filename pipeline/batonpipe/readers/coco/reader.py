@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from batonpipe_executor.arguments import Location, Unrecorded
-from batonpipe_executor.batch import Array, Sample
+from batonpipe_executor.data.batch import Array, Sample
+from batonpipe_executor.graph.arguments import Location, Unrecorded
+from batonpipe_executor.io.urls import is_url, shown
 from batonpipe_executor.skipping import SKIP_HINT
-from batonpipe_executor.urls import is_url, shown
 
 from ...operators import reader
 from ...storage.files import Storage
@@ -152,7 +152,7 @@ class CocoReader:
             max_file_bytes=max_file_bytes,
             storage_options=storage_options,
         )
-        self.expect, self.forget = self._files.expect, self._files.forget
+        self.prefetch, self.cancel_prefetch = self._files.prefetch, self._files.cancel_prefetch
         self.close, self.evidence = self._files.close, self._files.evidence
         self.class_names = table.class_names or None
 
@@ -211,8 +211,8 @@ class CocoReader:
         return bool(self._files.is_slow)
 
     @property
-    def foresight(self) -> int:
-        return int(self._files.foresight)
+    def read_ahead(self) -> int:
+        return int(self._files.read_ahead)
 
     def name(self, index: int) -> str:
         return str(self._files.name(index))

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from batonpipe_executor.batch import Array
-from batonpipe_executor.envelope import write_atomically
-from batonpipe_executor.remote import StorageError
-from batonpipe_executor.urls import is_url, join, shown
+from batonpipe_executor.data.batch import Array
+from batonpipe_executor.errors import StorageError
+from batonpipe_executor.io.envelope import write_atomically
+from batonpipe_executor.io.urls import is_url, join, shown
 
 from ...storage.files import Storage
 from ..files.names import to_bytes, to_text

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from batonpipe_executor.urls import shown
+from batonpipe_executor.io.urls import shown
 
 from ...storage.files import Storage
 from ...storage.opening import reason

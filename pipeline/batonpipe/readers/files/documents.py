@@ -3,8 +3,8 @@
 import io
 import json
 
+from batonpipe_executor.io.urls import shown
 from batonpipe_executor.skipping import SKIP_HINT
-from batonpipe_executor.urls import shown
 
 from ...storage.files import Storage
 from ...storage.opening import reason

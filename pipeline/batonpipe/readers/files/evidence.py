@@ -3,8 +3,8 @@
 import hashlib
 from contextlib import closing
 
-from batonpipe_executor import urls
-from batonpipe_executor.evidence import Evidence
+from batonpipe_executor.graph.dataset import Evidence
+from batonpipe_executor.io import urls
 from batonpipe_executor.locks import ThreadPool
 
 from ...storage.files import Storage

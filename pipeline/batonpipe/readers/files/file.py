@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from batonpipe_executor import urls
-from batonpipe_executor.arguments import Location, Unrecorded
-from batonpipe_executor.batch import Array
-from batonpipe_executor.evidence import Evidence
+from batonpipe_executor.data.batch import Array
+from batonpipe_executor.graph.arguments import Location, Unrecorded
+from batonpipe_executor.graph.dataset import Evidence
+from batonpipe_executor.io import urls
 from batonpipe_executor.skipping import SKIP_HINT
 
 from ...operators import reader

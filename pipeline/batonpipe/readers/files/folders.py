@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from batonpipe_executor.urls import is_url, shown
+from batonpipe_executor.io.urls import is_url, shown
 
 from ...storage.files import Storage
 from .labels import by_position

@@ -13,7 +13,7 @@ import re
 from functools import partial
 from typing import Any, NamedTuple
 
-from batonpipe_executor.urls import is_url, join, shown
+from batonpipe_executor.io.urls import is_url, join, shown
 
 from ...storage.files import Storage
 from .folders import DEFAULT_FILTERS

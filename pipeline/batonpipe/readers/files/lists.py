@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from batonpipe_executor.urls import shown
+from batonpipe_executor.io.urls import shown
 
 from ...storage.files import Storage
 from ...storage.opening import reason

@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from batonpipe_executor.urls import is_url, join, shared_folder, shown
+from batonpipe_executor.io.urls import is_url, join, shared_folder, shown
 
 _BLOCK = 4096  # Names handled at a time, so that no step copies them all.
 _ENCODING, _ERRORS = sys.getfilesystemencoding(), sys.getfilesystemencodeerrors()

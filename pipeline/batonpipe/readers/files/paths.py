@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from batonpipe_executor.arguments import Unrecorded
-from batonpipe_executor.batch import Sample
+from batonpipe_executor.data.batch import Sample
+from batonpipe_executor.graph.arguments import Unrecorded
+from batonpipe_executor.io.urls import shown
 from batonpipe_executor.trace import Context, memo
-from batonpipe_executor.urls import shown
 
 from ...operators import per_sample
 from ...storage.files import Storage

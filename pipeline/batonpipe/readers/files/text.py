@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from batonpipe_executor.urls import shown
+from batonpipe_executor.io.urls import shown
 
 from ...storage.files import Storage
 

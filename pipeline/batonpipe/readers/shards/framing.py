@@ -6,7 +6,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from batonpipe_executor.batch import Array
+from batonpipe_executor.data.batch import Array
 
 from ...storage.files import Storage
 from .sharded import FormatError, Reach, bad_line, compact, digest

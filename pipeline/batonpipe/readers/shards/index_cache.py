@@ -15,9 +15,9 @@ from pathlib import Path
 
 import numpy as np
 
-from batonpipe_executor import envelope
-from batonpipe_executor.batch import Array
-from batonpipe_executor.urls import is_signature_parameter, is_url, parameters, shown
+from batonpipe_executor.data.batch import Array
+from batonpipe_executor.io import envelope
+from batonpipe_executor.io.urls import is_signature_parameter, is_url, parameters, shown
 
 from ...storage.files import Stat
 from ..arrays import npy

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Sequence
 
-from batonpipe_executor.urls import shown
+from batonpipe_executor.io.urls import shown
 
 from ...storage.files import Storage
 from ..files.documents import unreadable

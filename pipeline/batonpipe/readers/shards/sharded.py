@@ -15,10 +15,10 @@ from typing import Any, BinaryIO, Generic, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
-from batonpipe_executor.batch import Array
+from batonpipe_executor.data.batch import Array
+from batonpipe_executor.io.urls import absolute, is_url, shown
 from batonpipe_executor.locks import ThreadPool
 from batonpipe_executor.skipping import SKIP_HINT
-from batonpipe_executor.urls import absolute, is_url, shown
 
 from ...storage.ahead import Fetching
 from ...storage.files import Storage

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from batonpipe_executor.batch import Array
+from batonpipe_executor.data.batch import Array
 
 from ...storage.files import Storage
 from ..files.names import to_text

@@ -6,8 +6,8 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from batonpipe_executor.arguments import Location, Unrecorded
-from batonpipe_executor.batch import Array, DType
+from batonpipe_executor.data.batch import Array, DType
+from batonpipe_executor.graph.arguments import Location, Unrecorded
 from batonpipe_executor.settings import Settings
 from batonpipe_executor.skipping import SKIP_HINT
 

@@ -1,0 +1,1 @@
+"""What operators take and return: samples and batches, their memory, and their random numbers."""

@@ -1,0 +1,214 @@
+"""Reusable buffers. A block returns to its pool only when no array refers to it any more."""
+
+import itertools
+import math
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+
+from ..locks import Lock
+from .batch import Array, Batch, DType, Shape, read_only
+
+_SMALLEST = 1 << 16
+_POOLED_FROM = 1 << 16  # Below this, malloc recycles memory well enough.
+
+
+class Allocation(Protocol):
+    """Memory that is freed when this object is dropped."""
+
+    @property
+    def ptr(self) -> int: ...
+
+
+@dataclass(slots=True)
+class Block:
+    allocation: Allocation
+    size: int
+    last_used: int = 0
+    readers: dict[int, Any] = field(default_factory=dict)
+    """The user's streams that may have work queued on it."""
+    unknown_readers: int = 0
+
+
+class Lease:
+    """The owner behind a block's arrays. Dropping it may happen anywhere, so that takes no lock."""
+
+    def __init__(self, block: Block, returned: deque[Block]) -> None:
+        self.block = block
+        self._returned = returned
+        self.__array_interface__: dict[str, Any] = {}
+
+    def host_array(self, count: int, dtype: DType) -> Array:
+        self.__array_interface__ = {
+            "version": 3,
+            "data": (self.block.allocation.ptr, False),
+            "shape": (count,),
+            "typestr": dtype.str,
+        }
+        return np.asarray(self).view(dtype)
+
+    def __del__(self) -> None:
+        self._returned.append(self.block)
+
+
+class HostAllocation:
+    """Ordinary memory, aligned to a cache line."""
+
+    def __init__(self, nbytes: int) -> None:
+        self._memory = np.empty(nbytes + 63, np.uint8)
+        self.ptr = (self._memory.ctypes.data + 63) & ~63
+
+
+class BufferPool:
+    """Blocks in powers of two. Fresh memory costs a page fault per 4 KiB, reused memory none."""
+
+    def __init__(self, allocate: Callable[[int], Allocation], patience: int = 8) -> None:
+        self._allocate = allocate
+        self._patience = patience
+        """For how many iterations it keeps an idle block."""
+        self._lock = Lock()
+        self._free: dict[int, list[Block]] = {}
+        self._returned: deque[Block] = deque()
+        self._loaned: dict[int, Block] = {}
+        """So that the collector never finalises a block together with the lease that returns it."""
+        self._clock = 0
+
+    def take(self, nbytes: int) -> Lease:
+        size = max(_SMALLEST, 1 << (nbytes - 1).bit_length())
+        with self._lock:
+            self._collect()
+            free = self._free.get(size) or self._free.get(2 * size)
+            block = free.pop() if free else None
+            returned = self._returned
+        block = block or Block(self._fresh(size), size)
+        self._loaned[id(block)] = block
+        return Lease(block, returned)
+
+    def _fresh(self, size: int) -> Allocation:
+        try:
+            return self._allocate(size)
+        except MemoryError:
+            with self._lock:
+                self._free.clear()
+        return self._allocate(size)
+
+    def tick(self) -> None:
+        """Count one iteration, and give back what has long been idle."""
+        with self._lock:
+            self._clock += 1
+            self._collect()
+            for free in self._free.values():
+                free[:] = [b for b in free if self._clock - b.last_used <= self._patience]
+
+    def clear(self) -> None:
+        """Give back all free blocks. Those on loan are freed with the last of their leases."""
+        with self._lock:
+            self._free.clear()
+            self._loaned.clear()
+            self._returned.clear()
+            self._returned = deque(maxlen=0)
+
+    def _collect(self) -> None:
+        while self._returned:
+            block = self._returned.popleft()
+            self._loaned.pop(id(block), None)
+            block.last_used = self._clock
+            self._free.setdefault(block.size, []).append(block)
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """A batch's samples back to back in one flat array. Small host buffers have no lease."""
+
+    flat: Array
+    shapes: Sequence[Shape]
+    lease: Lease | None = None
+    pinned: bool = False
+
+    @property
+    def is_dense(self) -> bool:
+        return self.shapes.count(self.shapes[0]) == len(self.shapes)
+
+    def dense(self) -> Array:
+        return self.flat.reshape((len(self.shapes), *self.shapes[0]))
+
+    def offsets(self) -> Array:
+        """Where each sample begins, in bytes."""
+        size = self.flat.dtype.itemsize
+        if self.is_dense:
+            return np.arange(len(self.shapes)) * (math.prod(self.shapes[0]) * size)
+        return np.cumsum([0, *map(math.prod, self.shapes[:-1])]) * size
+
+    def arrays(self) -> list[Array]:
+        if self.is_dense:
+            dense = self.dense()
+            return [dense[i, ...] for i in range(len(self.shapes))]
+        edges = itertools.pairwise(itertools.accumulate(map(math.prod, self.shapes), initial=0))
+        return [self.flat[a:b].reshape(s) for (a, b), s in zip(edges, self.shapes, strict=True)]
+
+
+class PackedBatch(Batch):
+    """A batch that lives in a buffer of the pipeline's own, and so can be copied or delivered."""
+
+    __slots__ = ("_view", "buffer")
+
+    def __init__(self, buffer: Buffer, layout: str, xp: Any) -> None:
+        self._view = view = Buffer(read_only(buffer.flat), buffer.shapes)
+        self._arrays, self.dense = None, view.dense() if view.is_dense else None
+        self.layout, self.xp, self.buffer = layout, xp, buffer
+
+    @property
+    def arrays(self) -> list[Array]:
+        if self._arrays is None:
+            self._arrays = self._view.arrays()
+        return self._arrays
+
+    @property
+    def shapes(self) -> list[Shape]:
+        return list(self.buffer.shapes)
+
+    @property
+    def dtype(self) -> DType:
+        dtype: DType = self.buffer.flat.dtype
+        return dtype
+
+    def __len__(self) -> int:
+        return len(self.buffer.shapes)
+
+
+def count_values(shapes: Sequence[Shape]) -> int:
+    if shapes.count(shapes[0]) == len(shapes):
+        return len(shapes) * math.prod(shapes[0])
+    return sum(map(math.prod, shapes))
+
+
+class HostSpace:
+    """The host memory of one pipeline."""
+
+    xp: Any = np
+
+    def __init__(self, threads: int) -> None:
+        self.threads = threads
+        self.pool = BufferPool(HostAllocation)
+
+    def empty(self, shapes: Sequence[Shape], dtype: DType) -> Buffer:
+        count = count_values(shapes)
+        if count * dtype.itemsize < _POOLED_FROM:
+            return Buffer(np.empty(count, dtype), shapes)
+        lease = self.pool.take(count * dtype.itemsize)
+        return Buffer(lease.host_array(count, dtype), shapes, lease)
+
+    def address(self, array: Array) -> int:
+        return int(array.ctypes.data)
+
+    def scratch(self, nbytes: int) -> Array:
+        return self.empty([(nbytes,)], np.dtype(np.uint8)).flat
+
+    def adopt(self, array: Array) -> Array:
+        return array
+
+    def adopt_batch(self, batch: Batch) -> Batch:
+        return batch

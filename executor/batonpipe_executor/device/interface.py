@@ -1,0 +1,112 @@
+"""The seam between the engine and an accelerator. Everything on a stream is asynchronous."""
+
+import re
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+from ..data.batch import Array, DType
+from ..data.buffers import Allocation
+
+T = TypeVar("T")
+
+
+class Event(Protocol):
+    @property
+    def done(self) -> bool: ...
+
+    def synchronize(self) -> None:
+        """Block the host until the stream has passed this event."""
+
+
+class Stream(Protocol):
+    def record(self) -> Event:
+        """An event behind all that is in the stream now."""
+
+    def wait_event(self, event: Any, /) -> None:
+        """Hold back later work in this stream until the event has passed."""
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A `__global__` function in a CUDA source file, and the macros to compile the file with."""
+
+    source: Path
+    name: str
+    defines: tuple[tuple[str, str], ...] = ()
+
+    def text(self) -> str:
+        """The source with its local headers in place, so that a compiler's cache sees them too."""
+        return re.sub(
+            r'^#include "(.+)"$',
+            lambda found: self.source.with_name(found[1]).read_text(),
+            self.source.read_text(),
+            flags=re.MULTILINE,
+        )
+
+
+class Device(Protocol):
+    """One accelerator. `xp` is its array module, which works on the current stream."""
+
+    id: int
+    xp: Any
+
+    def allocate(self, nbytes: int) -> Allocation:
+        """It raises `MemoryError` if there is no room."""
+
+    def allocate_pinned(self, nbytes: int) -> Allocation: ...
+
+    def array(self, address: int, count: int, dtype: DType, owner: object) -> Array:
+        """A flat array over device memory. It and all its views keep `owner` alive."""
+
+    def address(self, array: Array) -> int: ...
+
+    def to_host(self, array: Array) -> Array:
+        """A NumPy copy of a finished array."""
+
+    def fetch(self, array: Any, wait: bool) -> Array:
+        """A NumPy copy of another library's array, after its current stream or, to `wait`, all."""
+
+    def new_stream(self) -> Stream:
+        """A stream that does not synchronise with the default stream."""
+
+    def foreign_stream(self, handle: int) -> tuple[Stream, bool]:
+        """A consumer's stream by its DLPack number, and whether it is sure to outlive the call."""
+
+    def seconds_between(self, start: Any, end: Any) -> float:
+        """Of two events that have passed."""
+
+    def free_memory(self) -> int: ...
+
+    def trim(self, stream: Stream) -> None:
+        """Give back what the array module keeps for later use in this stream."""
+
+    def using(self, stream: Stream) -> AbstractContextManager[object]:
+        """Make this device and stream current in the calling thread. The calls below need that."""
+
+    def marked(self, name: str) -> AbstractContextManager[object]:
+        """Show this block under a name in the maker's profiler."""
+
+    def copy(self, target: int, source: int, nbytes: int, stream: Stream) -> None:
+        """Copy between pinned and device memory. It keeps neither alive."""
+
+    def launch(
+        self,
+        kernel: Kernel,
+        grid: tuple[int, int, int],
+        block: tuple[int, int, int],
+        addresses: Sequence[int],
+        stream: Stream,
+    ) -> None:
+        """Run a kernel whose parameters are all device pointers."""
+
+    def synchronize(self) -> None:
+        """Wait for every stream of the device."""
+
+
+class DeviceSpan(NamedTuple):
+    device: Device
+    start: Event
+    end: Event

@@ -1,0 +1,181 @@
+"""A pipeline's streams and memory on a device, and the rules that keep them safe.
+
+1. Kernels run in one compute stream. Uploads and decoders have streams of their own, so that they
+   overlap another iteration's kernels, and the compute stream waits for each piece of their work.
+2. An iteration keeps every buffer that it took until its last event has passed.
+3. The user's stream waits for that event, and the host does not, unless it reads the batch.
+4. A buffer that the user had is written again only behind the work that the user queued on it.
+"""
+
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ..data.batch import Array, Batch, DType, Shape
+from ..data.buffers import Block, Buffer, BufferPool, count_values
+from ..locks import Lock
+from ..settings import Settings
+from ..trace import OperatorRecord
+from .interface import Device, DeviceSpan, Event, Kernel, Stream
+
+T = TypeVar("T")
+
+_PATIENCE = 1000  # Freeing device memory waits for the whole device.
+
+
+class Gpu:
+    def __init__(self, device: Device, settings: Settings) -> None:
+        self.device = device
+        self.threads = settings.threads
+        self._streams: list[Stream] = []
+        self.copies, self.compute = self.new_stream(), self.new_stream()
+        self.memory = BufferPool(device.allocate, _PATIENCE)
+        self.pinned = BufferPool(device.allocate_pinned, _PATIENCE)
+        self.helpers = ThreadPoolExecutor(settings.threads or 1, "batonpipe-helper")
+        self.retired: deque[tuple[Event, list[object]]] = deque()
+        """Of delivered iterations, the last event and what must stay until then."""
+        self._depth = settings.depth
+        self._attached: dict[Callable[[Gpu], Any], Any] = {}
+        self._lock = Lock()
+
+    def new_stream(self) -> Stream:
+        self._streams.append(stream := self.device.new_stream())
+        return stream
+
+    def attached(self, make: Callable[["Gpu"], T]) -> T:
+        """What operators share on this device, such as decoders. It is made once."""
+        with self._lock:
+            if make not in self._attached:
+                self._attached[make] = make(self)
+            made: T = self._attached[make]
+            return made
+
+    def make_room(self) -> None:
+        """Release what has been passed. Wait only if the device is a whole queue behind."""
+        retired = self.retired
+        while retired and (retired[0][0].done or len(retired) > self._depth):
+            retired[0][0].synchronize()
+            retired.popleft()
+
+    def drain(self) -> None:
+        """Wait for all of this pipeline's work, before its iterations are thrown away."""
+        with self.device.using(self.compute):
+            for stream in self._streams:
+                stream.record().synchronize()
+        self.retired.clear()
+
+    def close(self) -> None:
+        self.helpers.shutdown()
+        self._attached.clear()
+        self.device.trim(self.compute)
+
+
+class DeviceSpace:
+    """One iteration's use of the device. All but `empty_pinned` need `active()`."""
+
+    def __init__(self, gpu: Gpu) -> None:
+        self.gpu = gpu
+        self.device = gpu.device
+        self.xp = gpu.device.xp
+        self.address = gpu.device.address
+        self.record: OperatorRecord | None = None
+        """Of the operator that the work counts for."""
+        self.in_use: list[object] = []
+
+    def active(self) -> AbstractContextManager[object]:
+        return self.device.using(self.gpu.compute)
+
+    def empty(self, shapes: Sequence[Shape], dtype: DType, writer: Stream | None = None) -> Buffer:
+        """Memory that the compute stream, or else `writer`, is the first to write."""
+        count = count_values(shapes)
+        lease = self.gpu.memory.take(count * dtype.itemsize)
+        self.in_use.append(lease)
+        self._wait_for_user(lease.block, writer or self.gpu.compute)
+        flat = self.device.array(lease.block.allocation.ptr, count, dtype, lease)
+        return Buffer(flat, shapes, lease)
+
+    def empty_pinned(self, shapes: Sequence[Shape], dtype: DType) -> Buffer:
+        count = count_values(shapes)
+        lease = self.gpu.pinned.take(count * dtype.itemsize)
+        self.in_use.append(lease)
+        return Buffer(lease.host_array(count, dtype), shapes, lease, pinned=True)
+
+    @contextmanager
+    def timed(self, stream: Stream | None = None) -> Iterator[None]:
+        """Count the work that this block queues in a stream, and put the kernels behind it."""
+        own = stream or self.gpu.compute
+        start = own.record()
+        with self.device.marked(self.record.key if self.record else "batonpipe"):
+            yield
+        end = own.record()
+        if self.record is not None:
+            self.record.device_spans.append(DeviceSpan(self.device, start, end))
+        if stream is not None:
+            self.gpu.compute.wait_event(end)
+
+    def upload(self, source: Buffer) -> Buffer:
+        """Start copying a host buffer to the device."""
+        dtype, copies = source.flat.dtype, self.gpu.copies
+        if not source.pinned:
+            pinned = self.empty_pinned(source.shapes, dtype)
+            pinned.flat[...] = source.flat
+            source = pinned
+        target, flat = self.empty(source.shapes, dtype, copies), source.flat
+        with self.timed(copies):
+            self.device.copy(self.address(target.flat), flat.ctypes.data, flat.nbytes, copies)
+        return target
+
+    def adopt(self, array: Array) -> Array:
+        """The array on the device. Operators there may return host arrays, as random ones do."""
+        if not isinstance(array, np.ndarray):
+            return array
+        return self.upload(Buffer(np.ravel(array), [array.shape])).flat.reshape(array.shape)
+
+    def adopt_batch(self, batch: Batch) -> Batch:
+        if batch.dense is not None:
+            return batch.with_data(self.adopt(batch.dense))
+        if not all(isinstance(array, np.ndarray) for array in batch.arrays):
+            return batch.with_data([self.adopt(array) for array in batch.arrays])
+        flat = np.concatenate([array.ravel() for array in batch.arrays])
+        return batch.with_data(self.upload(Buffer(flat, batch.shapes)).arrays())
+
+    def download(self, source: Buffer) -> Buffer:
+        """Copy a device buffer to the host, and wait for it."""
+        target, compute = self.empty_pinned(source.shapes, source.flat.dtype), self.gpu.compute
+        with self.timed():
+            flat = target.flat
+            self.device.copy(flat.ctypes.data, self.address(source.flat), flat.nbytes, compute)
+        compute.record().synchronize()
+        return target
+
+    def launch(
+        self,
+        kernel: Kernel,
+        grid: tuple[int, int, int],
+        block: tuple[int, int, int],
+        *arrays: Array,
+    ) -> None:
+        with self.timed():
+            self.device.launch(kernel, grid, block, [*map(self.address, arrays)], self.gpu.compute)
+
+    def parallel(self, tasks: Sequence[Callable[[], T]]) -> list[T]:
+        """Do the host's part of a device stage, such as decoding, on several threads."""
+        if len(tasks) < 2 or self.gpu.threads < 2:
+            return [task() for task in tasks]
+        futures: list[Future[T]] = []
+        try:
+            futures += map(self.gpu.helpers.submit, tasks)
+        finally:
+            wait(futures)  # None may still be writing when an error frees the buffers.
+        return [future.result() for future in futures]
+
+    def _wait_for_user(self, block: Block, writer: Stream) -> None:
+        if block.unknown_readers:
+            self.device.synchronize()
+        for reader in block.readers.values():
+            writer.wait_event(reader.record())
+        block.readers, block.unknown_readers = {}, 0

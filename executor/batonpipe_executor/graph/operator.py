@@ -1,0 +1,241 @@
+"""The operator contract: a schema read from the signature of a function or class."""
+
+import enum
+import inspect
+import typing
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from ..data.batch import Array, DType, Sample
+from ..data.rng import Random
+from ..settings import Settings
+from ..trace import Context
+from .arguments import Converter, Mark, converter, unchanged, unwrap
+from .dataset import Ordering
+
+REQUIRED: Any = inspect.Parameter.empty
+_RESERVED = ("name", "device", "seed", "preserve")
+
+
+class Kind(enum.Enum):
+    PER_SAMPLE = "per sample"
+    PER_BATCH = "per batch"
+    STATEFUL = "stateful"
+    READER = "reader"
+    SOURCE = "source"
+    COPY = "copy"
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """A positional input, or a keyword argument."""
+
+    name: str
+    default: Any
+    marks: frozenset[Mark]
+    optional: bool
+    convert: Converter
+    of_constructor: bool = False
+    by_frame: Converter | None = None
+    """In place of `convert`, for a node whose layout starts with "F"."""
+
+    @property
+    def may_vary(self) -> bool:
+        return Mark.VARYING in self.marks or Mark.PER_SAMPLE in self.marks
+
+    def value_of(self, given: Sample) -> Any:
+        """Convert one sample's value of an argument that was given as a node."""
+        if given.layout[:1] == "F":
+            if self.by_frame:
+                return self.by_frame(given.data)
+            self.check_layout(given.layout)
+        try:
+            return self.convert(given.data)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f'the argument "{self.name}": {error}') from None
+
+    def check_layout(self, layout: str) -> None:
+        """Refuse values per frame, which converting would take for values per axis."""
+        if layout[:1] == "F" and self.convert is not unchanged and Mark.FRAMES not in self.marks:
+            raise ValueError(
+                f'the argument "{self.name}" cannot vary by frame. Give one value per sample.'
+            )
+
+
+@dataclass(frozen=True, eq=False)
+class Operator:
+    """All that the engine knows about a type of operator."""
+
+    name: str
+    kind: Kind
+    implementation: Callable[..., Any]
+    inputs: tuple[Parameter, ...]
+    variadic: bool
+    arguments: Mapping[str, Parameter]
+    count_outputs: Callable[[Mapping[str, Any]], int]
+    devices: tuple[str, ...]
+    rng_parameter: str | None = None
+    context_parameter: str | None = None
+    settings_parameter: str | None = None
+    batch_form: Callable[..., Any] | None = None
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """The options as its author gave them."""
+    independent: bool | Callable[[Mapping[str, Any]], bool] = False
+    """Of a batch operator, or its arguments: whether a sample's result is alike in any batch."""
+    in_order: Callable[[Mapping[str, Any]], bool] | None = None
+    """From its arguments: whether it needs one call at a time, in the order of the samples."""
+    state_owner: Callable[[Mapping[str, Any]], Any] | None = None
+    """From its arguments: the user's object whose state belongs in checkpoints, or None."""
+    declared_shard: Callable[[Mapping[str, Any]], tuple[int, int] | None] | None = None
+    """From a source's arguments: the `shard_id` and `num_shards` that it declares, or None."""
+    shortcut: Callable[[Any], Any] | None = None
+    """A rule: for a chain of steps that starts with this one, a `Shortcut` or None."""
+    pointwise: Callable[[Mapping[str, Any], DType], Callable[[Array], Array]] | None = None
+    """For its arguments and one input's type, what it does to each value of a host array."""
+    through_host: bool = False
+    """Whether, placed on the device, it is the host that computes it, between two copies."""
+    describe_on_device: Callable[[Any], str] | None = None
+    """If "mixed" means that it renders on the device itself: from the `Gpu`, words on how."""
+    moves_samples: bool = False
+    """Whether a sample of its output may come from another place in the batch."""
+    gives_indices: bool = False
+    """Whether its results are places in the batch, which a sample that drops out would spoil."""
+    waits: bool = False
+    """Whether it reads from storage, although it is no reader."""
+    merges: bool = False
+    """Whether it joins two branches, and so gets None as the data of the one not taken."""
+    is_built_in: bool = False
+
+    @property
+    def is_pure(self) -> bool:
+        """Whether its results are known to depend on its inputs and arguments alone."""
+        is_function = self.kind in (Kind.PER_SAMPLE, Kind.PER_BATCH)
+        return self.is_built_in and is_function and not self.is_random
+
+    @cached_property
+    def may_block(self) -> bool:
+        """Whether it reads from storage, or runs the user's code."""
+        takes_code = any(Mark.SHARED in each.marks for each in self.arguments.values())
+        return takes_code or self.waits or self.kind is Kind.READER or not self.is_built_in
+
+    @property
+    def is_random(self) -> bool:
+        return self.rng_parameter is not None or self.kind is Kind.SOURCE
+
+    @property
+    def takes_seed(self) -> bool:
+        return self.is_random or self.kind is Kind.READER
+
+    def input(self, index: int) -> Parameter:
+        return self.inputs[min(index, len(self.inputs) - 1)]
+
+
+def describe_operator(
+    implementation: Callable[..., Any],
+    kind: Kind,
+    name: str | None = None,
+    devices: Sequence[str] = ("cpu", "gpu"),
+    outputs: Callable[[Mapping[str, Any]], int] | None = None,
+    **traits: Any,
+) -> Operator:
+    """Read the schema from a function, or from the constructor and `__call__` of a class.
+
+    A source is a function that returns a `Source`. `traits` are further fields of `Operator`.
+    """
+    name = name or implementation.__name__
+    call: Any = implementation
+    arguments: dict[str, Parameter] = {}
+    supplied: dict[Any, str] = {}
+    constructors = []
+    if kind is Kind.SOURCE:
+        call, constructors = lambda: None, _parameters(implementation)
+    elif kind in (Kind.STATEFUL, Kind.READER):
+        call = _check_class(implementation, kind, name)
+        classes: list[Any] = [implementation, Ordering] if kind is Kind.READER else [implementation]
+        constructors = [each for cls in classes for each in _parameters(cls.__init__)[1:]]
+    for given, hint in constructors:
+        if hint is Settings:
+            supplied[hint] = given.name
+        elif given.kind in (given.KEYWORD_ONLY, given.POSITIONAL_OR_KEYWORD):
+            arguments[given.name] = _parameter(given, hint, of_constructor=True)
+
+    inputs: list[Parameter] = []
+    variadic = False
+    skipped = {Kind.STATEFUL: 1, Kind.READER: 2}.get(kind, 0)  # self, and a reader's index
+    for given, hint in _parameters(call)[skipped:]:
+        if hint is Random or hint is Context:
+            supplied[hint] = given.name
+        elif given.kind is given.KEYWORD_ONLY:
+            if given.name in arguments:
+                raise TypeError(
+                    f'{name}: both __init__ and __call__ take "{given.name}". Keep one.'
+                )
+            arguments[given.name] = _parameter(given, hint)
+        elif given.kind is given.VAR_KEYWORD:
+            raise TypeError(f"{name}: name each argument; **{given.name} would hide mistakes.")
+        else:
+            variadic |= given.kind is given.VAR_POSITIONAL
+            inputs.append(_parameter(given, hint))
+    for argument in arguments.values():
+        _check_argument(argument, kind, name)
+
+    returned = typing.get_type_hints(call).get("return")
+    count = len(typing.get_args(returned)) if typing.get_origin(returned) is tuple else 1
+    if outputs is None and count > 1 and ... in typing.get_args(returned):
+        raise TypeError(f"{name}: list each output in the return annotation, or pass outputs=.")
+    return Operator(
+        name=name,
+        kind=kind,
+        implementation=implementation,
+        inputs=tuple(inputs),
+        variadic=variadic,
+        arguments=arguments,
+        count_outputs=outputs or (lambda _: count),
+        devices=tuple(devices),
+        rng_parameter=supplied.get(Random),
+        context_parameter=supplied.get(Context),
+        settings_parameter=supplied.get(Settings),
+        **traits,
+    )
+
+
+def _parameters(function: Callable[..., Any]) -> list[tuple[inspect.Parameter, Any]]:
+    hints = typing.get_type_hints(function, include_extras=True)
+    return [(p, hints.get(p.name, Any)) for p in inspect.signature(function).parameters.values()]
+
+
+def _parameter(given: inspect.Parameter, hint: Any, of_constructor: bool = False) -> Parameter:
+    plain, marks, optional = unwrap(hint)
+    optional |= given.default is None
+    return Parameter(given.name, given.default, marks, optional, converter(plain), of_constructor)
+
+
+def _check_class(implementation: Any, kind: Kind, name: str) -> Any:
+    needed = ["__call__"] + (["state_dict", "load_state_dict"] if kind is Kind.STATEFUL else [])
+    bases = implementation.__mro__ if isinstance(implementation, type) else ()
+    if not all(any(method in vars(base) for base in bases) for method in needed):
+        raise TypeError(f"{name}: a {kind.value} operator is a class with {', '.join(needed)}.")
+    return implementation.__call__
+
+
+def _check_argument(argument: Parameter, kind: Kind, name: str) -> None:
+    where = f'{name}: the argument "{argument.name}"'
+    if argument.name in _RESERVED:
+        raise TypeError(f"{where} is reserved, as are {', '.join(_RESERVED)}. Rename it.")
+    if argument.may_vary and argument.of_constructor:
+        raise TypeError(f"{where} varies by sample, so it belongs to __call__, not __init__.")
+    if kind is Kind.PER_SAMPLE and Mark.PER_SAMPLE in argument.marks:
+        raise TypeError(f"{where} belongs to a per-sample operator. Annotate it Varying[...].")
+    if kind is not Kind.PER_SAMPLE and Mark.VARYING in argument.marks:
+        raise TypeError(f"{where} belongs to a batch operator. Annotate it PerSample[...].")
+
+
+COPY = Operator(
+    "transfer", Kind.COPY, lambda batch: batch, (), False, {}, lambda _: 1, ("cpu", "gpu")
+)
+"""What `.gpu()` and `.cpu()` put into a graph. The plan carries it out.
+
+No operator may share its name: their keys would then be numbered together, and depend on devices.
+"""

@@ -1,0 +1,1 @@
+"""Paths and URLs, fsspec's file systems, and the envelope around all that is stored."""

@@ -1,0 +1,199 @@
+"""Calls to fsspec, with bounded retries and with errors that hold no credentials.
+
+Only `FileNotFoundError` blames the data. Whatever else outlasts the retries is a `StorageError`,
+which `on_error` never takes for a bad sample.
+"""
+
+import contextlib
+import errno
+import glob
+import random
+import time
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from ..errors import StorageError
+from ..locks import Lock, Waiters
+from .urls import scrubbed, shown
+
+T = TypeVar("T")
+PAUSES = (0.05, 0.1, 0.2, 0.4, 0.8, 1.6, 3.2, 6.4)
+"""The longest wait in seconds before each further attempt."""
+ABANDONED_SECONDS = 600
+"""A temporary file of this age belongs to no save that is still under way."""
+
+
+if TYPE_CHECKING:
+    from .signed_reads import SignedReads
+
+_jitter = random.SystemRandom()  # The global generator is the user's.
+
+
+class RemoteFiles:
+    """The file systems behind one set of `storage_options`. Any thread may call it."""
+
+    def __init__(self, options: Mapping[str, Any] | None = None) -> None:
+        if options is not None and not isinstance(options, Mapping):
+            raise TypeError(f"storage_options is a dict, not {type(options).__name__}.")
+        self._options = dict(options or {})
+        self._systems: dict[str, Any] = {}
+        self._signed: dict[str, SignedReads] = {}
+        self._lock = Lock()
+        self._is_closed, self._pausing = False, Waiters()
+
+    def close(self) -> None:
+        """End the waits between attempts, and drop idle connections."""
+        self._is_closed = True
+        self._pausing.wake()
+        for each in list(self._signed.values()):
+            each.close()
+
+    def call(self, url: str, verb: str, action: Callable[[Any, str], T]) -> T:
+        """`action(file system, path)`, again after each fault that may pass."""
+        for attempt, pause in enumerate((*PAUSES, None), 1):
+            try:
+                return action(*self._locate(url))
+            except Exception as error:
+                # The new error is raised outside, so that its context cannot show this one.
+                told = error.__cause__ if isinstance(error, FileNotFoundError) else None
+                why = scrubbed(
+                    f"{type(told or error).__name__}: {told or error}", url, self._options
+                )
+                is_missing, remedy = _is_missing(error), _lasting(error)
+            if is_missing:
+                raise FileNotFoundError(errno.ENOENT, "there is no such object", shown(url))
+            if remedy or pause is None or self._closes_within(pause * _jitter.uniform(0.5, 1)):
+                remedy = remedy or f"It was tried {attempt} times. Check the network and run again."
+                break
+        raise StorageError(f"{shown(url)} cannot be {verb} ({why.rstrip('.')}). {remedy}")
+
+    def _closes_within(self, seconds: float) -> bool:
+        return self._pausing.wait_until(lambda: self._is_closed, seconds)
+
+    def _locate(self, url: str) -> tuple[Any, str]:
+        import fsspec
+
+        from .signed_reads import SignedReads  # Its imports are slow too.
+
+        if "::" in url:  # A chain, such as a cache over a bucket.
+            found: tuple[Any, str] = fsspec.core.url_to_fs(url, **self._options)
+            return found
+        host = _host(url)
+        with self._lock:
+            if host not in self._systems:
+                is_s3 = url.startswith(("s3://", "s3a://"))
+                given = fsspec.config.conf.get("s3", {}) | self._options if is_s3 else self._options
+                system = fsspec.core.url_to_fs(url, **given | (_for_s3(given) if is_s3 else {}))[0]
+                self._systems[host] = system
+                if is_s3:
+                    self._signed[host] = SignedReads(system)
+        system = self._systems[host]
+        return system, system._strip_protocol(url)
+
+    def read(self, url: str, offset: int = 0, length: int | None = None) -> bytes:
+        """The object, or this range of it. The result is short only where the object ends."""
+
+        def whole(system: Any, path: str) -> bytes:
+            return bytes(system.cat_file(path))[offset:]
+
+        def part(system: Any, path: str) -> bytes:
+            end = offset + (length or 0)
+            try:
+                data = bytes(system.cat_file(path, start=offset, end=end))
+            except Exception as error:
+                if "range" in str(error).lower() and _size(system, path) <= offset:
+                    return b""
+                raise
+            if len(data) == length:
+                return data
+            if (size := _size(system, path)) == len(data):  # The server ignores ranges.
+                return data[offset:end]
+            if len(data) != max(0, min(size, end) - offset):
+                raise ConnectionError(f"{len(data):,} of {length:,} bytes arrived")
+            return data
+
+        def fastest(system: Any, path: str) -> bytes:
+            signed = self._signed.get(_host(url))
+            data = signed.read(path, offset, length) if signed else None
+            return (whole if length is None else part)(system, path) if data is None else data
+
+        return b"" if length == 0 else self.call(url, "read", fastest)
+
+    def info(self, url: str) -> dict[str, Any]:
+        return self.call(url, "read", _fresh_info)
+
+    def size_if_known(self, url: str) -> int | None:
+        """Ask once, for a caller who can do without the answer."""
+        try:
+            size: int | None = _fresh_info(*self._locate(url)).get("size")
+        except Exception:
+            return None
+        return size
+
+    def write(self, url: str, data: bytes) -> None:
+        """An object store shows all of an upload or none of it. Elsewhere, a rename does that."""
+
+        def put(system: Any, path: str) -> None:
+            protocols = [system.protocol] if isinstance(system.protocol, str) else system.protocol
+            if _OBJECT_STORES.intersection(protocols):
+                system.pipe_file(path, data)
+            else:
+                system.pipe_file(partial := f"{path}.{_jitter.getrandbits(32):08x}.tmp", data)
+                system.mv(partial, path)
+                with contextlib.suppress(OSError, NotImplementedError):
+                    for litter in system.glob(f"{glob.escape(path)}.{'[0-9a-f]' * 8}.tmp"):
+                        if system.modified(litter).timestamp() < time.time() - ABANDONED_SECONDS:
+                            system.rm_file(litter)
+
+        try:
+            self.call(url, "written", put)
+        except FileNotFoundError:
+            raise StorageError(
+                f"{shown(url)} has no bucket or folder. Create that first."
+            ) from None
+
+
+_OBJECT_STORES = frozenset({"s3", "gs", "gcs", "abfs", "az", "oci", "oss", "memory"})
+
+
+def _host(url: str) -> str:
+    return "/".join(url.split("/", 3)[:3])
+
+
+def _for_s3(options: Mapping[str, Any]) -> dict[str, Any]:
+    """By itself, botocore allows ten requests at a time, and signs URLs in a retired way."""
+    own = {"max_pool_connections": 128, "signature_version": "s3v4"}
+    return {"config_kwargs": own | options.get("config_kwargs", {})}
+
+
+def _fresh_info(system: Any, path: str) -> dict[str, Any]:
+    system.invalidate_cache(path)
+    return dict(system.info(path))
+
+
+def _size(system: Any, path: str) -> int:
+    return int(_fresh_info(system, path)["size"])
+
+
+def _is_missing(error: BaseException) -> bool:
+    """fsspec's HTTP client calls every failure to look at a file "not found"."""
+    if not isinstance(error, FileNotFoundError):
+        return False
+    cause = error.__cause__
+    while isinstance(cause, FileNotFoundError):
+        cause = cause.__cause__
+    if status := getattr(cause, "status", None):
+        return status in (404, 410)
+    return not isinstance(cause, OSError) and "aiohttp" not in type(cause).__module__
+
+
+def _lasting(error: BaseException) -> str | None:
+    """The remedy for a fault that waiting does not cure."""
+    status = getattr(error, "status", None) or getattr(error.__cause__, "status", None)
+    if isinstance(error, ImportError) or "Protocol not known" in str(error):
+        return 'Check the URL, and install fsspec and its driver: pip install ".[s3]" for S3.'
+    if status in (401, 403) or isinstance(error, PermissionError) or "Credential" in repr(error):
+        return "Check the credentials, in the environment or in storage_options."
+    if isinstance(error, TypeError | NotImplementedError | IsADirectoryError):
+        return "Check the URL and storage_options."
+    return None

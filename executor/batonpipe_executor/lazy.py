@@ -1,0 +1,188 @@
+"""Arrays that are described but not yet computed. This is how operators fuse.
+
+An operator may return a `LazyArray` in place of an array. The next operator can fold its own work
+into that description, and the result is rendered once, many samples to a call, straight into the
+batch. The same description drives a CPU kernel or one launch on the device.
+"""
+
+import itertools
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from .data.batch import Array, Batch, DType, Shape
+from .data.buffers import Buffer, HostSpace
+from .device.streams import DeviceSpace
+from .trace import OperatorRecord
+
+T = TypeVar("T")
+
+
+class Origin(NamedTuple):
+    """The operator and the sample that pay for a lazy array's rendering, or answer for a failure."""
+
+    record: OperatorRecord
+    row: int
+
+
+@dataclass(slots=True, eq=False)
+class LazyArray:
+    """The engine sets `origin` when an operator first returns it.
+
+    This is no ABC, because those make `isinstance` slow, and it is asked many times per sample.
+    """
+
+    shape: Shape
+    dtype: DType
+    origin: Origin | None = field(default=None, kw_only=True)
+
+    @classmethod
+    def render(cls, items: Sequence[Any], into: Sequence[Array], renderer: "Renderer") -> None:
+        """Compute each item into a contiguous array. Raise `RenderError` for a bad item."""
+        raise NotImplementedError
+
+
+class RenderError(Exception):
+    """One item, or a whole call, could not be rendered. The reason is the `__cause__`."""
+
+    def __init__(self, item: LazyArray, whole_call: bool = False) -> None:
+        self.origin = item.origin
+        self.whole_call = whole_call
+        self.others: Sequence[RenderError] = ()
+        """Further bad items of the same call."""
+
+
+class Renderer:
+    """Renders for one task, and charges the time to the operators that asked for the work."""
+
+    def __init__(self, space: HostSpace | DeviceSpace) -> None:
+        self.space = space
+        self.gpu = space if isinstance(space, DeviceSpace) else None
+        self._charged = 0.0
+
+    def compute(self, items: Sequence[Array | LazyArray]) -> list[Array]:
+        """The items as arrays. Those that are arrays already are not copied."""
+        arrays = list(items)
+        by_dtype: dict[DType, list[int]] = {}
+        for index, item in enumerate(items):
+            if isinstance(item, LazyArray):
+                by_dtype.setdefault(item.dtype, []).append(index)
+        for dtype, indices in by_dtype.items():
+            into = self.space.empty([items[i].shape for i in indices], dtype).arrays()
+            self.fill([items[i] for i in indices], into)
+            for index, array in zip(indices, into, strict=True):
+                arrays[index] = array
+        return arrays
+
+    def fill(self, items: Sequence[Array | LazyArray], into: Sequence[Array]) -> None:
+        """Render or copy each item into its place."""
+        pairs = zip(items, into, strict=True)
+        # The host keeps the order, so that the first bad sample is the one reported.
+        ordered = sorted(pairs, key=lambda pair: type(pair[0]).__name__) if self.gpu else pairs
+        for kind, group in itertools.groupby(ordered, lambda pair: type(pair[0])):
+            sources, targets = zip(*group, strict=True)
+            if issubclass(kind, LazyArray):
+                self._render(kind, sources, targets)
+                continue
+            for source, target in zip(sources, targets, strict=True):
+                target[...] = self.space.adopt(source)
+
+    def _render(self, kind: type[LazyArray], items: Sequence[Any], into: Sequence[Array]) -> None:
+        start, charged_before = time.perf_counter(), self._charged
+        try:
+            with self.charging(items[0].origin.record if items[0].origin else None):
+                kind.render(items, into, self)
+        except RenderError:
+            raise
+        except Exception as error:
+            raise RenderError(items[0], whole_call=True) from error
+        end = time.perf_counter()
+        if items[0].origin is not None:
+            self.charge(items[0].origin.record, start, end, self._charged - charged_before)
+
+    @contextmanager
+    def charging(self, record: OperatorRecord | None) -> Iterator[None]:
+        """Count this block's time on the device for that operator."""
+        outer = self.gpu.record if self.gpu else None
+        try:
+            if self.gpu:
+                self.gpu.record = record or outer
+            yield
+        finally:
+            if self.gpu:
+                self.gpu.record = outer
+
+    def charge(self, record: OperatorRecord, start: float, end: float, less: float = 0.0) -> None:
+        self._charged += end - start - less
+        record.add_span(start, end, end - start - less)
+
+    from .data.buffers import Buffer
+
+
+class LazyList(Sequence[T]):
+    """`make(index)` for each index, apart from those that are assigned."""
+
+    def __init__(self, size: int, make: Callable[[int], T]) -> None:
+        self._size = size
+        self._make = make
+        self.assigned: dict[int, T] = {}
+
+    def __len__(self) -> int:
+        return self._size
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return [self[each] for each in range(self._size)[index]]
+        return self.assigned[index] if index in self.assigned else self._make(index)
+
+    def __setitem__(self, index: int, value: T) -> None:
+        self.assigned[index] = value
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (list(self),)
+
+    def __iter__(self) -> Iterator[T]:
+        return map(self.__getitem__, range(self._size))
+
+
+def rows_of(table: Array, kind: Callable[[list[Any]], T]) -> LazyList[T]:
+    return LazyList(len(table), lambda index: kind(table[index].tolist()))
+
+
+class TableBatch(Batch):
+    """A shortcut's result. The samples that it left are assigned to `samples` and `shapes` later."""
+
+    __slots__ = ("_dtype", "_shapes", "samples")
+
+    def __init__(
+        self,
+        samples: LazyList[Any],
+        shapes: Sequence[Shape],
+        dtype: DType,
+        layout: str = "",
+        xp: Any = np,
+    ) -> None:
+        super().__init__((), layout, xp)
+        self._arrays = self.samples = samples  # type: ignore[assignment]
+        self._shapes, self._dtype = shapes, dtype
+
+    @property
+    def shapes(self) -> list[Shape]:
+        return list(self._shapes)
+
+    @property
+    def dtype(self) -> DType:
+        return self._dtype
+
+    def prepare(
+        self, buffer: Buffer, renderer: Renderer, redo: Callable[[Sequence[int]], None]
+    ) -> list[Callable[[], bool | None]] | None:
+        """Tasks that fill the buffer apart from the assigned samples, or None to go by sample.
+
+        They call `redo` with those that need the ordinary way after all.
+        """
+        return None

@@ -1,0 +1,1 @@
+"""Which items each batch takes: cursors, permutations, weights and their seeds."""

@@ -1,0 +1,410 @@
+"""Which items of a dataset each iteration takes. A cursor's whole state is (epoch, offset)."""
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal, TypeAlias, get_args
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..data.rng import derive_key
+from ..graph.dataset import Dataset, Ordering
+from .permutation import BlockShuffle, CachedPermutation, permute
+from .weights import Mixture, Sampling, Weighted, sampling_for
+
+DEFAULT_SHUFFLE_STREAMS = 64
+
+CursorMode: TypeAlias = Literal["padded", "spread", "sticky"]
+"""What an iterator can switch on in a cursor. Checkpoints record it, and the graph does not.
+
+- "padded" is `pad_last_batch`.
+- "spread" makes the last batch but one a sample shorter, if else a shard had none for the last.
+- "sticky" is `stick_to_shard`.
+"""
+
+
+@dataclass(frozen=True)
+class BatchIndices:
+    """One batch's items. `positions`, places in the epoch's global order, key the randomness."""
+
+    indices: NDArray[np.int64]
+    epochs: NDArray[np.int64]
+    positions: NDArray[np.int64]
+    padding: NDArray[np.bool_]
+    epoch: int
+    next_position: tuple[int, int]
+    """The cursor's epoch and offset after this batch."""
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def select(self, rows: Sequence[int], padding: Sequence[bool] | None = None) -> "BatchIndices":
+        """These rows, with those marked in `padding` flagged as that too."""
+        at = np.asarray(rows, np.intp)
+        flags = self.padding[at] | np.asarray(padding or False, bool)
+        columns = self.indices[at], self.epochs[at], self.positions[at], flags
+        return BatchIndices(*columns, self.epoch, self.next_position)
+
+
+class Cursor(ABC):
+    """A place in a repeating sequence of `size` items, as seen by one shard."""
+
+    def __init__(self, size: int, ordering: Ordering, seed: int) -> None:
+        self.size = size
+        self.ordering = ordering
+        self.seed = self.first_seed = seed
+        self.shard = [ordering.shard_id, ordering.num_shards]
+        self.modes: frozenset[CursorMode] = frozenset()
+        self.required_modes: frozenset[CursorMode] = frozenset()
+        """The modes that this pipeline's iterator needs, whatever a loaded checkpoint says."""
+        self.lead = 0
+        """By how many samples `seek` has left this shard behind the count that ends loops."""
+        self.sampling: Sampling | None = None
+        self.epoch = 0
+        self.offset = 0
+        self._order = self._new_order()
+
+    @property
+    def pads(self) -> bool:
+        return self.ordering.pad_last_batch or "padded" in self.modes
+
+    def require(self, modes: frozenset[CursorMode]) -> None:
+        self.required_modes |= modes
+        self.modes |= modes
+
+    def _new_order(self) -> BlockShuffle | CachedPermutation:
+        length, streams = self.ordering.shuffle_block_size, self.ordering.shuffle_streams
+        return (
+            BlockShuffle(length, streams or DEFAULT_SHUFFLE_STREAMS)
+            if length
+            else CachedPermutation()
+        )
+
+    def clone(self) -> "Cursor":
+        """A copy that can go ahead."""
+        clone = copy.copy(self)
+        clone._order = self._new_order()
+        return clone
+
+    def next_batch(self, batch_size: int) -> BatchIndices:
+        """Take the next batch."""
+        return self._sampled(self._advance(batch_size))
+
+    def substitute(self, drawn: BatchIndices, attempt: int) -> BatchIndices:
+        """One item from anywhere in the epoch, as padding in place of a batch of bad ones."""
+        key = derive_key("stand-in", drawn.epoch, *drawn.next_position)
+        index = permute(np.array([attempt % self.size]), self.size, key)
+        # Each attempt has other random values, since those too can be what fails.
+        first = drawn.select([0], [True])
+        return self._sampled(
+            replace(first, indices=index, positions=first.positions + (attempt << 48))
+        )
+
+    def _sampled(self, drawn: BatchIndices) -> BatchIndices:
+        if self.sampling is not None:
+            for epoch in set(drawn.epochs.tolist()):
+                within = drawn.epochs == epoch
+                drawn.indices[within] = self.sampling.items(drawn.indices[within], epoch, self.seed)
+        return drawn
+
+    @abstractmethod
+    def _advance(self, batch_size: int) -> BatchIndices: ...
+
+    def length(self, epoch: int) -> int:
+        """The offset at which this epoch ends."""
+        return self.size
+
+    def skip(self, steps: int, batch_size: int) -> None:
+        stride = self.step_size(batch_size)
+        distance = steps * stride
+        while distance >= (rest := self.length(self.epoch) - self.offset):
+            distance -= _round_up(rest, stride) if self.pads else rest
+            self.epoch, self.offset = self.epoch + 1, 0
+            if distance > self.size:  # The epochs' lengths repeat once the shards have gone round.
+                lengths = [self.length(epoch) for epoch in range(self.ordering.num_shards)]
+                cycle = sum(_round_up(each, stride) if self.pads else each for each in lengths)
+                rounds, distance = divmod(distance, cycle)
+                self.epoch += rounds * len(lengths)
+        self.offset += distance
+        if distance > 0:
+            self.offset -= self.held_back(self.epoch, self.offset - stride, batch_size)
+
+    def held_back(self, epoch: int, offset: int, batch_size: int) -> int:
+        """By how much less than a whole step the batch at this place advances.
+
+        A spread cursor keeps one sample of each shard for the epoch's last step, if some shard
+        would have none there. The samples taken are still a prefix of the epoch's order.
+        """
+        if "spread" not in self.modes or not self.pads or batch_size == 1:
+            return 0
+        after, one_each = offset + self.step_size(batch_size), self.step_size(1)
+        is_thin = after < self.length(epoch) and after + one_each > self.common_length
+        return one_each if is_thin else 0
+
+    def step_size(self, batch_size: int) -> int:
+        """By how much a batch advances the offset."""
+        return batch_size
+
+    @property
+    def common_length(self) -> int:
+        """The offset up to which no shard needs padding."""
+        return self.size
+
+    @abstractmethod
+    def first_iteration(self, epoch: int, batch_size: int) -> int:
+        """In a run from the start, the index of the first batch that begins in `epoch` or later."""
+
+    @abstractmethod
+    def jump(self, iteration: int, batch_size: int) -> None:
+        """Go to where a run from the start stands before this batch."""
+
+    def loop_epoch(self, epoch: int, offset: int) -> int:
+        """The number of the `for` loop that takes the batch here. It is the same on all shards."""
+        return epoch
+
+    def align_loops(self, epoch: int, batch_size: int) -> None:
+        """After a seek into this epoch, let its loop end after as many steps on all shards."""
+        self.lead = 0
+
+    def continues(self, state: dict[str, Any]) -> bool:
+        """Whether this shard can go on from `state` with no item lost or repeated."""
+        return True
+
+    def state_dict(self) -> dict[str, Any]:
+        state = {
+            "epoch": self.epoch,
+            "offset": self.offset,
+            "seed": self.seed if self.ordering.shuffled else 0,
+            "shard": self.shard,
+        }
+        state |= dict.fromkeys(self.modes, True)
+        if isinstance(self.sampling, Weighted):
+            state["shuffles_from"] = self.sampling.shuffles_from
+        return state
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.epoch, self.offset, self.seed = state["epoch"], state["offset"], state["seed"]
+        self.modes = self.required_modes.union(filter(state.get, get_args(CursorMode)))
+        if isinstance(self.sampling, Weighted):
+            if "shuffles_from" in state:
+                self.sampling.shuffles_from = state["shuffles_from"]
+            else:
+                self.sampling.continue_format_1(self.epoch)
+
+    def is_past_the_end(self, state: dict[str, Any]) -> bool:
+        """Whether `state`, taken when the dataset was longer, lies beyond its epoch."""
+        trial = copy.copy(self)
+        trial.sampling = None
+        trial.load_state_dict(state)
+        return trial.offset >= trial.length(trial.epoch)
+
+
+class StridedCursor(Cursor):
+    """One shuffled order per epoch, dealt out in turn: shard r of W takes every W-th position.
+
+    `offset` counts the positions taken by all shards together, so it suits any number of them.
+    """
+
+    def _advance(self, batch_size: int) -> BatchIndices:
+        size, shards, epoch = self.size, self.ordering.num_shards, self.epoch
+        positions = self.offset + self.ordering.shard_id + shards * np.arange(batch_size)
+        self.offset += batch_size * shards - self.held_back(self.epoch, self.offset, batch_size)
+        if self.pads:
+            epochs, end = np.full(batch_size, epoch), min(size, self.offset)
+            padding = positions >= end
+            last_own = end - 1 - (end - 1 - positions[0]) % shards
+            places = np.where(padding, last_own if last_own >= 0 else size - 1, positions)
+            if self.offset >= size:
+                self.epoch, self.offset = epoch + 1, 0
+        else:
+            epochs, places = epoch + positions // size, positions % size
+            positions, padding = places, np.zeros(batch_size, bool)
+            self.epoch, self.offset = epoch + self.offset // size, self.offset % size
+        indices = np.empty(batch_size, np.int64)
+        for each in range(epoch, epochs.item(-1) + 1):
+            within = epochs == each
+            indices[within] = self._order.at(places[within], size, self.seed, each)
+        return BatchIndices(indices, epochs, positions, padding, epoch, (self.epoch, self.offset))
+
+    def step_size(self, batch_size: int) -> int:
+        return batch_size * self.ordering.num_shards
+
+    def _span(self, batch_size: int) -> tuple[int, int]:
+        """The positions that a step takes, and those that an epoch takes."""
+        step = self.step_size(batch_size)
+        return step, _round_up(self.size, step) if self.pads else self.size
+
+    def first_iteration(self, epoch: int, batch_size: int) -> int:
+        step, span = self._span(batch_size)
+        return _round_up(epoch * span, step) // step
+
+    def jump(self, iteration: int, batch_size: int) -> None:
+        step, span = self._span(batch_size)
+        self.epoch, self.offset = divmod(iteration * step, span)
+        if self.offset:
+            self.offset -= self.held_back(self.epoch, self.offset - step, batch_size)
+
+
+class ContiguousCursor(Cursor):
+    """Shards as consecutive runs of the dataset. Each epoch moves to the next one unless it sticks.
+
+    `offset` counts within the shard, so it means nothing to another number of shards.
+    """
+
+    def __init__(self, size: int, ordering: Ordering, seed: int) -> None:
+        if size < ordering.num_shards:
+            raise ValueError(
+                f"{size} samples cannot fill {ordering.num_shards} contiguous shards. "
+                "Use fewer shards, or random_shuffle=True without stick_to_shard."
+            )
+        super().__init__(size, ordering, seed)
+
+    @property
+    def _sticks(self) -> bool:
+        return self.ordering.stick_to_shard or "sticky" in self.modes
+
+    def _shard(self, epoch: int) -> tuple[int, int, int]:
+        """The number, first item and length of the shard read in this epoch."""
+        shards = self.ordering.num_shards
+        shard = (self.ordering.shard_id + (0 if self._sticks else epoch)) % shards
+        start = shard * self.size // shards
+        return shard, start, (shard + 1) * self.size // shards - start
+
+    def _span(self, epoch: int, batch_size: int) -> int:
+        if not self.pads:
+            return self._shard(epoch)[2]
+        shards = self.ordering.num_shards
+        return _round_up(_round_up(self.size, shards) // shards, batch_size)
+
+    def _advance(self, batch_size: int) -> BatchIndices:
+        first_epoch, wanted, parts = self.epoch, batch_size, []
+        while wanted:
+            shard, start, length = self._shard(self.epoch)
+            span = self.length(self.epoch)
+            count = wanted if self.pads else min(wanted, span - self.offset)
+            offsets = self.offset + np.arange(count)
+            held_back = self.held_back(self.epoch, self.offset, batch_size)
+            end = min(length, self.offset + count - held_back)
+            padding = offsets >= end
+            places = np.minimum(offsets, end - 1)
+            if self.ordering.shuffled:
+                places = self._order.at(places, length, self.seed, self.epoch, shard)
+            # Padding gets positions of its own, beyond the real ones and apart from other shards'.
+            beyond = self.size + shard + (offsets - end) * self.ordering.num_shards
+            positions = np.where(padding, beyond, start + offsets)
+            parts.append((start + places, np.full(count, self.epoch), positions, padding))
+            wanted -= count
+            self.offset += count - held_back
+            if self.offset >= span:
+                self.epoch, self.offset = self.epoch + 1, 0
+        indices, epochs, positions, padding = map(np.concatenate, zip(*parts, strict=True))
+        return BatchIndices(
+            indices, epochs, positions, padding, first_epoch, (self.epoch, self.offset)
+        )
+
+    def length(self, epoch: int) -> int:
+        return self._span(epoch, 1)
+
+    @property
+    def common_length(self) -> int:
+        return self.size // self.ordering.num_shards
+
+    def _rotation(self, batch_size: int) -> list[int]:
+        return [self._span(epoch, batch_size) for epoch in range(self.ordering.num_shards)]
+
+    def first_iteration(self, epoch: int, batch_size: int) -> int:
+        spans = self._rotation(batch_size)
+        rounds, rest = divmod(epoch, len(spans))
+        return _round_up(rounds * sum(spans) + sum(spans[:rest]), batch_size) // batch_size
+
+    def jump(self, iteration: int, batch_size: int) -> None:
+        spans = self._rotation(batch_size)
+        rounds, self.offset = divmod(iteration * batch_size, sum(spans))
+        self.epoch = rounds * len(spans)
+        while self.offset >= (span := spans[self.epoch % len(spans)]):
+            self.epoch, self.offset = self.epoch + 1, self.offset - span
+        self.lead = 0
+        if self.offset:
+            self.offset -= self.held_back(self.epoch, self.offset - batch_size, batch_size)
+
+    @property
+    def _drifts(self) -> bool:
+        """Whether the shards reach the ends of their epochs at different times."""
+        return not self.pads and self.size % self.ordering.num_shards != 0
+
+    def _loop_start(self, epoch: int) -> int:
+        """The number of samples after which every shard has finished the epochs before this one."""
+        shards = self.ordering.num_shards
+        return epoch * -(-self.size // shards) if self._sticks else -(-epoch * self.size // shards)
+
+    def loop_epoch(self, epoch: int, offset: int) -> int:
+        if not self._drifts:
+            return epoch
+        shards = self.ordering.num_shards
+        _, start, length = self._shard(0)
+        if self._sticks:
+            return (epoch * length + offset + self.lead) // self._loop_start(1)
+        before = (self.ordering.shard_id + epoch) * self.size // shards - start
+        return (before + offset + self.lead) * shards // self.size
+
+    def align_loops(self, epoch: int, batch_size: int) -> None:
+        if self._drifts:
+            own = self.first_iteration(epoch, batch_size) * batch_size
+            self.lead = _round_up(self._loop_start(epoch), batch_size) - own
+
+    def continues(self, state: dict[str, Any]) -> bool:
+        if state["shard"] == self.shard or state["epoch"] == state["offset"] == 0:
+            return True
+        shards = state["shard"][1]
+        was_padded = self.ordering.pad_last_batch or state.get("padded")
+        were_in_step = was_padded or self.size % shards == 0
+        return bool(were_in_step and (shards == self.ordering.num_shards or state["offset"] == 0))
+
+
+class EndlessCursor(Cursor):
+    """Numbers the samples of a pipeline that has no reader. Only a source can end its epoch."""
+
+    def __init__(self, shard_id: int = 0, num_shards: int = 1) -> None:
+        super().__init__(2**62, Ordering(shard_id=shard_id, num_shards=num_shards), 0)
+
+    def substitute(self, drawn: BatchIndices, attempt: int) -> BatchIndices:
+        first = drawn.select([0], [True])
+        return replace(first, positions=first.positions + (attempt << 48))
+
+    def _advance(self, batch_size: int) -> BatchIndices:
+        indices = np.arange(self.offset, self.offset + batch_size)
+        positions = indices * self.ordering.num_shards + self.ordering.shard_id
+        self.offset += batch_size
+        epochs, padding = np.full(batch_size, self.epoch), np.zeros(batch_size, bool)
+        return BatchIndices(
+            indices, epochs, positions, padding, self.epoch, (self.epoch, self.offset)
+        )
+
+    def first_iteration(self, epoch: int, batch_size: int) -> int:
+        return 0 if epoch == 0 else 2**62
+
+    def jump(self, iteration: int, batch_size: int) -> None:
+        self.offset = iteration * batch_size
+
+
+def make_cursor(dataset: Dataset, ordering: Ordering, seed: int) -> Cursor:
+    """The cursor for a reader whose order has this seed."""
+    # Checkpoints pin these two arguments, so a cursor never loads another kind's state.
+    kind = StridedCursor if ordering.shuffled and not ordering.stick_to_shard else ContiguousCursor
+    sampling = sampling_for(
+        dataset, ordering.sample_weights, ordering.samples_per_epoch, ordering.shuffled
+    )
+    if ordering.shuffle_block_size and isinstance(sampling, Mixture):
+        raise ValueError(
+            "a mix, or samples_per_epoch without weights, takes its items from all over the "
+            "dataset. Leave out shuffle_block_size."
+        )
+    cursor = kind(len(dataset) if sampling is None else sampling.size, ordering, seed)
+    cursor.sampling = sampling
+    return cursor
+
+
+def _round_up(value: int, multiple: int) -> int:
+    return -(-value // multiple) * multiple
