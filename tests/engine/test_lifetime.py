@@ -81,7 +81,7 @@ def test_closing_stops_between_samples():
 
     def slow(x):
         calls.append(x)
-        while len(calls) > 4 and not pipe._executor._closed:
+        while len(calls) > 4 and not pipe._executor._is_closing:
             threading.Event().wait(0.01)
         threading.Event().wait(0.2 * (len(calls) > 4))
         return x

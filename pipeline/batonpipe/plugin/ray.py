@@ -82,7 +82,10 @@ class RayWorkers:
         # The roster stays on this node, so that the pool outlives the loss of any other.
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=True)
         shared = {"name": name, "namespace": "batonpipe", "get_if_exists": True} if name else {}
-        roster = ray.remote(Roster).options(num_cpus=0, scheduling_strategy=here, **shared)
+        # An actor that asks for no resource is placed by a random node, which may not know of this
+        # one yet. So the roster asks for one byte.
+        placement = {"num_cpus": 0, "memory": 1, "scheduling_strategy": here}
+        roster = ray.remote(Roster).options(**placement, **shared)
         self._roster = roster.remote(size, threads, given)
         if name:
             _named.append(self._roster)
