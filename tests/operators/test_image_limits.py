@@ -22,6 +22,8 @@ from batonpipe.kernels.jit import jit
 from support.graphs import Feed, compute, ours
 from support.pictures import encode, patched, picture, png
 
+pytestmark = pytest.mark.slow
+
 RGB = picture(20, 30)
 FORMATS = ["JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "JPEG2000"]
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")

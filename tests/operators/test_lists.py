@@ -14,6 +14,8 @@ from batonpipe import fn
 from batonpipe.readers.files import lines, text
 from batonpipe.readers.files.lists import read_list
 
+pytestmark = pytest.mark.slow
+
 FileReader = fn.readers.file.operator.implementation
 
 PLAIN = ["a.jpg", "b.jpg", "猫/é 1.jpg"]

@@ -8,6 +8,8 @@ from batonpipe_executor.random import Random
 from support.graphs import Feed, arrays, compute, dalis, ours
 from support.pictures import encode
 
+pytestmark = pytest.mark.slow
+
 COUNT = 3000
 
 
