@@ -19,6 +19,8 @@ from batonpipe.codecs import heap
 from support.graphs import Feed, compute, ours
 from support.pictures import encode, patched, picture, png
 
+pytestmark = pytest.mark.slow
+
 RGB = picture(20, 30)
 FORMATS = ["JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "JPEG2000"]
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")

@@ -8,6 +8,8 @@ from batonpipe_executor.sampling.permutation import permute
 from support.graphs import Feed, arrays, compute, dalis, ours
 from support.pictures import encode
 
+pytestmark = pytest.mark.slow
+
 COUNT = 3000
 
 
