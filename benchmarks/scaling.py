@@ -23,8 +23,8 @@ import numpy as np
 from PIL import Image
 from workloads import WORKLOADS, Workload, pipeline, plain
 
-from batonpipe.codecs import jpeg, relay
-from batonpipe.kernels import digest, files
+from batonpipe.codecs.image import decode_resize, jpeg
+from batonpipe.kernels.io import checksums, files
 
 THREADS = len(os.sched_getaffinity(0))
 
@@ -47,7 +47,10 @@ def gil_time(root: str, rounds: int) -> None:
         return result
 
     kernels = [(files, "_read_all", "read"), (jpeg, "_walk_all", "scan")]
-    kernels += [(digest, "_digest_many", "scan"), (relay.relay, "call", "decode and resample")]
+    kernels += [
+        (checksums, "_digest_many", "scan"),
+        (decode_resize.decode_resize, "call", "decode and resample"),
+    ]
     with ExitStack() as stack:
         for owner, attribute, name in kernels:
             wrapper = partial(timed, name, getattr(owner, attribute))

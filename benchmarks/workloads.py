@@ -118,8 +118,8 @@ def decode_floor(root: str, batch_size: int, threads: int) -> Callable[[], Any]:
     """Nothing but libjpeg-turbo on the training recipe's windows, from memory into one buffer."""
     import numpy as np
 
-    from batonpipe.codecs import jpeg, libjpeg
-    from batonpipe.image.windows import DEFAULT_AREA, DEFAULT_RATIO, random_window
+    from batonpipe.codecs.image import jpeg, libjpeg
+    from batonpipe.operators.image.crop_windows import DEFAULT_AREA, DEFAULT_RATIO, random_window
     from batonpipe_executor.data.rng import Random
 
     files = [

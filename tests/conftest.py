@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from batonpipe import cuda
-from batonpipe.codecs import nvjpeg
+from batonpipe.codecs.image import nvjpeg
 from support.card import SimulatedEngine
 from support.pictures import write_photos
 from support.simulator import SimulatedDevice

@@ -8,7 +8,7 @@ from typing import Any
 
 from schemas import COMMON, ORDERING, Parameter, Schema, listed
 
-from batonpipe import compatibility, namespaces
+from batonpipe.frontend import dali_compat, registry
 
 BEGIN, END = "<!-- lacking: written by tools/generate.py -->", "<!-- end of lacking -->"
 
@@ -43,11 +43,11 @@ def _entry(schema: Schema) -> str:
     shared = [*COMMON.keys() - {"seed"}, *(ORDERING if schema.name.startswith("readers.") else ())]
     own = [p for p in schema.parameters if p.name not in shared]
     signature = f"fn.{schema.name}({', '.join(e for e in listed(own, _show) if e != '/')})"
-    facts = [f"Class: `ops.{compatibility.class_name(schema.name)}`."]
+    facts = [f"Class: `ops.{dali_compat.class_name(schema.name)}`."]
     facts.append(f"Devices: {', '.join(schema.devices)}.")
     if varying := [f"`{p.name}`" for p in own if p.may_vary]:
         facts.append(f"May be nodes: {', '.join(varying)}.")
-    if old := [f"`{old}`" for old, new in namespaces.old_names().items() if new == schema.name]:
+    if old := [f"`{old}`" for old, new in registry.old_names().items() if new == schema.name]:
         facts.append(f"Older names: {', '.join(old)}.")
     code = f"```text\n{_wrapped(signature, '    ')}\n```"
     return f"## {schema.name}\n\n{code}\n\n{' '.join(facts)}\n\n{_markdown(schema.doc)}\n"
@@ -85,7 +85,7 @@ def _table(title: str, cells: dict[str, str]) -> str:
 
 def lacking(dali: Any) -> str:
     """The section between the markers, given the module `nvidia.dali`."""
-    ours = {*namespaces.OPERATORS, *namespaces.old_names()}
+    ours = {*registry.OPERATORS, *registry.old_names()}
     current, deprecated = {}, []
     for name, function in _operators(dali.fn):
         if name not in ours:

@@ -10,8 +10,8 @@ from typing import Any, Literal, NewType
 import numpy as np
 
 import batonpipe
-from batonpipe import compatibility, namespaces
-from batonpipe.operators import _signature
+from batonpipe.frontend import dali_compat, registry
+from batonpipe.frontend.operator import _signature
 from batonpipe_executor.graph.arguments import Location, OutputType, Weights, unwrap
 from batonpipe_executor.graph.dataset import Ordering
 from batonpipe_executor.graph.operator import Kind
@@ -43,7 +43,7 @@ class Schema:
 
 
 def all_schemas() -> list[Schema]:
-    return [_schema(function) for _, function in sorted(namespaces.OPERATORS.items())]
+    return [_schema(function) for _, function in sorted(registry.OPERATORS.items())]
 
 
 def _schema(function: Any) -> Schema:
@@ -67,8 +67,8 @@ def _schema(function: Any) -> Schema:
             annotation += " | DataNode" if may_vary and annotation != "Any" else ""
         default = None if p.default is p.empty else _literal(p.default)
         parameters.append(Parameter(name, p.kind, default, annotation, may_vary))
-    spellings = [old for old, new in compatibility.SPELLINGS.items() if new in named]
-    extras = sorted({*compatibility.hints_of(operator.name), *spellings} - named.keys())
+    spellings = [old for old, new in dali_compat.SPELLINGS.items() if new in named]
+    extras = sorted({*dali_compat.hints_of(operator.name), *spellings} - named.keys())
     returns = "Any"
     if not is_open and "outputs" not in operator.options:
         returns = "DataNode" if operator.count_outputs({}) == 1 else "list[DataNode]"

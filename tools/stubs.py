@@ -8,8 +8,8 @@ from dataclasses import replace
 
 from schemas import Parameter, Schema, listed
 
-from batonpipe import compatibility, namespaces
-from batonpipe.classes import POSITIONAL
+from batonpipe.frontend import dali_compat, registry
+from batonpipe.frontend.registry import POSITIONAL
 
 _HEAD = '''\
 """Written by tools/generate.py. Change the operators, and run `make generate`."""
@@ -23,7 +23,8 @@ from typing import Any, TypeAlias, TypedDict, TypeVar, Unpack, overload
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from . import classes, types
+from . import types
+from .frontend import registry
 from .data_node import DataNode
 
 _T = TypeVar("_T")
@@ -35,7 +36,7 @@ _Path: TypeAlias = str | os.PathLike[str]
 '''
 
 _OBJECT = """\
-Compose = classes.Compose
+Compose = registry.Compose
 
 class _Object:
     @property
@@ -50,7 +51,7 @@ def fn_stub(schemas: list[Schema]) -> str:
 
 
 def ops_stub(schemas: list[Schema]) -> str:
-    return _stub(schemas, _OBJECT, compatibility.class_name, _class)
+    return _stub(schemas, _OBJECT, dali_compat.class_name, _class)
 
 
 def _stub(
@@ -64,10 +65,10 @@ def _stub(
     for schema in schemas:
         rest = "**more: Any"
         if schema.extras is not None:
-            name = compatibility.class_name(schema.name.replace(".", "_"))
+            name = dali_compat.class_name(schema.name.replace(".", "_"))
             rest = f"**hints: Unpack[{dicts.setdefault(schema.extras, f'_{name}Hints')}]"
         members[spell(schema.name)] = write(schema, rest)
-    aliases = {spell(old): spell(new) for old, new in namespaces.old_names().items()}
+    aliases = {spell(old): spell(new) for old, new in registry.old_names().items()}
     parts = [_HEAD, preamble]
     for names, name in dicts.items():
         parts.append(f"class {name}(TypedDict, total=False):")
@@ -144,5 +145,5 @@ def _class(schema: Schema, rest: str) -> str:
     call = [*listed(inputs + late, _show), "**arguments: Any"]
     methods = f"def __init__({', '.join(constructor)}) -> None: ...\n"
     methods += _definitions("__call__", ["self"], schema, call, "")
-    name = compatibility.class_name(schema.name).rpartition(".")[2]
+    name = dali_compat.class_name(schema.name).rpartition(".")[2]
     return f"class {name}(_Object):\n{_doc(schema)}\n{textwrap.indent(methods, '    ')}"

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -22,8 +22,12 @@ from .trace import OperatorRecord
 T = TypeVar("T")
 
 
+Task: TypeAlias = Callable[[], bool | None]
+"""A piece of work for one thread. If it returns True, it has more to do and is called again."""
+
+
 class Origin(NamedTuple):
-    """The operator and the sample that pay for a lazy array's rendering, or answer for a failure."""
+    """The operator and the sample that a lazy array's rendering time, or failure, counts for."""
 
     record: OperatorRecord
     row: int
@@ -154,7 +158,7 @@ def rows_of(table: Array, kind: Callable[[list[Any]], T]) -> LazyList[T]:
 
 
 class TableBatch(Batch):
-    """A shortcut's result. The samples that it left are assigned to `samples` and `shapes` later."""
+    """A shortcut's result. Samples that it left out are put in `samples` and `shapes` later."""
 
     __slots__ = ("_dtype", "_shapes", "samples")
 
@@ -180,7 +184,7 @@ class TableBatch(Batch):
 
     def prepare(
         self, buffer: Buffer, renderer: Renderer, redo: Callable[[Sequence[int]], None]
-    ) -> list[Callable[[], bool | None]] | None:
+    ) -> list[Task] | None:
         """Tasks that fill the buffer apart from the assigned samples, or None to go by sample.
 
         They call `redo` with those that need the ordinary way after all.

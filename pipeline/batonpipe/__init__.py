@@ -5,9 +5,9 @@ The public API is this module's `__all__`, and that of `fn`, `ops`, `math`, `typ
 modules are internal.
 """
 
-from batonpipe_executor.checkpoint import Checkpoint
-from batonpipe_executor.data.batch import Batch, Sample
-from batonpipe_executor.data.rng import Random
+from batonpipe_executor.api.data import Batch, Random, Sample
+from batonpipe_executor.api.operators import Context, PerSample, SkippedSample, Unrecorded, Varying
+from batonpipe_executor.api.running import Checkpoint, IterationData, Recording, RecordingError
 from batonpipe_executor.errors import (
     CheckpointCorruptError,
     CheckpointError,
@@ -15,19 +15,22 @@ from batonpipe_executor.errors import (
     CheckpointVersionError,
     OperatorError,
 )
-from batonpipe_executor.graph.arguments import PerSample, Unrecorded, Varying
-from batonpipe_executor.iteration import IterationData
-from batonpipe_executor.recording import Recording, RecordingError
-from batonpipe_executor.skipping import SkippedSample
-from batonpipe_executor.trace import Context
 
-from . import auto_aug, data_node, fn, math, ops, pipeline, tensors, tfrecord, types
+from . import auto_aug, data_node, fn, hooks, math, ops, pipeline, tensors, tfrecord, types
 from .data_node import DataNode, newaxis
+from .frontend.operator import per_batch, per_sample, stateful
 from .mesh import Mesh
-from .operators import per_batch, per_sample, stateful
 from .pipeline import Pipeline, pipeline_def
 
 __version__ = "0.1.0"
+
+
+@hooks.batch_as_html.implement
+def _batch_as_html(batch: object) -> str:
+    from .preview.notebook import as_html
+
+    return as_html(batch)
+
 
 __all__ = [
     "Batch",

@@ -8,9 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from batonpipe_executor.data.batch import Array, DType
-from batonpipe_executor.device.interface import Device, Kernel
-from batonpipe_executor.graph.graph import Graph
+from batonpipe_executor.api.data import Array, Device, DType, Kernel
+from batonpipe_executor.api.graph import Graph
 
 from .types import CPU_ONLY_DEVICE_ID
 

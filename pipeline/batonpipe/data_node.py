@@ -4,11 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
+from batonpipe_executor.api.graph import COPY, Port
 from batonpipe_executor.errors import printable
-from batonpipe_executor.graph.graph import Port
-from batonpipe_executor.graph.operator import COPY
 
-from . import scope
+from . import hooks
+from .frontend import scope
 
 __all__ = ["DataNode", "newaxis"]
 
@@ -30,9 +30,8 @@ newaxis = NewAxis()
 
 def _method(operation: str, reflected: bool = False) -> Callable[..., "DataNode"]:
     def apply(*operands: Any) -> "DataNode":
-        from .tensor.arithmetic import combine
-
-        return combine(operation, *(operands[::-1] if reflected else operands))
+        node: DataNode = hooks.combine(operation, *(operands[::-1] if reflected else operands))
+        return node
 
     return apply
 
@@ -99,9 +98,8 @@ class DataNode:
 
     def __getitem__(self, index: Any) -> "DataNode":
         """Index each sample with integers, slices and `newaxis`. Any number may be a node."""
-        from .tensor.subscript import subscript
-
-        return subscript(self, index if isinstance(index, tuple) else (index,))
+        node: DataNode = hooks.subscript(self, index if isinstance(index, tuple) else (index,))
+        return node
 
     def __repr__(self) -> str:
         node = printable(self._port.node)
@@ -109,9 +107,7 @@ class DataNode:
 
     def shape(self, *, dtype: Any = None, device: str = "cpu") -> "DataNode":
         """Each sample's extents, as int64 or `dtype`. The samples stay on their device."""
-        from .tensor.properties import shapes
-
-        node: DataNode = shapes(self, dtype=dtype, device=device)
+        node: DataNode = hooks.shapes(self, dtype=dtype, device=device)
         return node
 
     def source_info(self, *, device: str = "cpu") -> "DataNode":
@@ -121,7 +117,5 @@ class DataNode:
     # This comes last, because it hides the decorator of the same name.
     def property(self, key: str, *, device: str = "cpu") -> "DataNode":
         """Each sample's "source_info" or "layout", as bytes."""
-        from .tensor.properties import get_property
-
-        node: DataNode = get_property(self, key=key, device=device)
+        node: DataNode = hooks.get_property(self, key=key, device=device)
         return node

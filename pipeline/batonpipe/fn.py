@@ -3,8 +3,6 @@
 The names come from the operators themselves, so a new one needs no entry here.
 """
 
-from . import namespaces as _namespaces
+from .frontend import registry as _registry
 
-_DOMAINS = ("readers", "image", "tensor", "sources", "detection", "segmentation", "audio", "video")
-
-_namespaces.publish(__name__, _namespaces.discover(_DOMAINS))
+_registry.publish(__name__, _registry.discover())

@@ -7,7 +7,7 @@ Angles are in radians.
 from typing import Any, Protocol
 
 from .data_node import DataNode
-from .tensor.arithmetic import combine
+from .operators.tensor.arithmetic import combine
 
 __all__ = [
     "abs", "acos", "acosh", "asin", "asinh", "atan", "atan2", "atanh", "cbrt", "ceil", "clamp",

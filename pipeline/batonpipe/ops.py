@@ -1,10 +1,10 @@
 """Every operator of `fn` as a class, under its DALI name: `ops.Resize`, `ops.readers.File`, ..."""
 
-from . import classes as _classes
-from . import compatibility as _compatibility
 from . import fn as _fn  # noqa: F401 - importing it finds the operators
-from . import namespaces as _namespaces
-from .classes import Compose
+from .frontend import dali_compat as _compatibility
+from .frontend import registry as _classes
+from .frontend import registry as _namespaces
+from .frontend.registry import Compose
 
 __all__ = ["Compose"]
 

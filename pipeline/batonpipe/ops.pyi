@@ -9,8 +9,9 @@ from typing import Any, TypeAlias, TypedDict, TypeVar, Unpack, overload
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from . import classes, types
+from . import types
 from .data_node import DataNode
+from .frontend import registry
 
 _T = TypeVar("_T")
 _Many: TypeAlias = _T | Sequence[_T] | NDArray[Any]
@@ -19,7 +20,7 @@ _Input: TypeAlias = DataNode | types.ScalarConstant | _Numbers
 _DType: TypeAlias = types.DALIDataType | DTypeLike
 _Path: TypeAlias = str | os.PathLike[str]
 
-Compose = classes.Compose
+Compose = registry.Compose
 
 class _Object:
     @property

@@ -6,6 +6,7 @@ go by name, and the user's own by the arguments that declared them.
 
 import io
 import pickle
+import re
 import sys
 import warnings
 from collections.abc import Mapping, Sequence
@@ -14,19 +15,16 @@ from typing import Any
 
 import cloudpickle
 
-import batonpipe
-from batonpipe_executor.graph.arguments import Mark
-from batonpipe_executor.graph.graph import Graph, Guard, Node, Port
-from batonpipe_executor.graph.operator import COPY, Kind, Operator
-from batonpipe_executor.io import envelope
+from batonpipe_executor.api.graph import COPY, Graph, Guard, Kind, Node, Operator, Port
+from batonpipe_executor.api.operators import Mark
+from batonpipe_executor.io import envelope, urls
 
-from . import (
-    branches,  # noqa: F401 - it has operators that stored pipelines name
-    credentials,
-    operators,
-)
+from .frontend import operator as operators
+from .frontend.conditionals import branches  # noqa: F401 - stored pipelines name its operators
 
 FORMAT_VERSION = 1
+
+
 _PYTHON = "{}.{}".format(*sys.version_info)
 
 
@@ -42,7 +40,7 @@ def dump(settings: dict[str, Any], written: Sequence[Node], outputs: Sequence[Po
             f"This pipeline cannot be serialized: {error}. Pass a generator's function in place "
             "of the generator, and open files and connections on first use."
         ) from error
-    credentials.refuse_signed_urls(file.getvalue())
+    refuse_signed_urls(file.getvalue())
     if pickler.withheld:
         warnings.warn(
             f"The serialized pipeline leaves out {', '.join(sorted(pickler.withheld))} of "
@@ -72,15 +70,38 @@ def load(
             f"The serialized pipeline holds functions compiled by Python {python.decode()}, and "
             f"this is {_PYTHON}. Use that Python, or keep the functions in an importable module."
         )
-    settings, nodes, outputs = pickle.loads(pickled)
+    settings, nodes, outputs = _Unpickler(io.BytesIO(pickled)).load()
     if storage_options is not None:
         takers = [node for node in nodes if "storage_options" in node.operator.arguments]
         if not takers:
             raise ValueError("No operator of this pipeline takes storage_options. Leave it out.")
         for node in takers:
             stored = node.constants.get("storage_options") or {}
-            node.constants["storage_options"] = credentials.merge_options(stored, storage_options)
+            node.constants["storage_options"] = merge_options(stored, storage_options)
     return settings, nodes, [Port(*pair) for pair in outputs]
+
+
+class _Unpickler(pickle.Unpickler):
+    """Finds a function or class of ours that has moved since the pipeline was stored.
+
+    A user's function that is stored as bytecode names its globals by where they were defined.
+    """
+
+    def find_class(self, module: str, name: str) -> Any:
+        try:
+            return super().find_class(module, name)
+        except (ImportError, AttributeError):
+            package, last = module.partition(".")[0], module.rpartition(".")[2]
+            homes = [
+                other
+                for other, loaded in list(sys.modules.items())
+                if package == other.partition(".")[0] in ("batonpipe", "batonpipe_executor")
+                and getattr(vars(loaded).get(name), "__module__", None) == other
+            ]
+            homes = [each for each in homes if each.endswith(f".{last}")] or homes
+            if len(homes) != 1:
+                raise
+            return super().find_class(homes[0], name)
 
 
 def _pairs(ports: Sequence[Port]) -> list[tuple[Node, int]]:
@@ -111,7 +132,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return _mark, (value.name,)
         if isinstance(value, PurePath):
             return _path, (str(value),)
-        if isinstance(value, type) and vars(batonpipe).get(name := value.__name__) is value:
+        if isinstance(value, type) and _public_names().get(name := value.__name__) is value:
             return _public, (name,)
         return super().reducer_override(value)
 
@@ -127,7 +148,7 @@ class _StoringPickler(Pickler):
     def constants(self, node: Node) -> dict[str, Any]:
         constants = dict(node.constants)
         if isinstance(options := constants.get("storage_options"), Mapping):
-            constants["storage_options"], withheld = credentials.split_options(options)
+            constants["storage_options"], withheld = split_options(options)
             self.withheld = self.withheld.union(withheld)
         return constants
 
@@ -162,4 +183,58 @@ def _path(text: str) -> Path:
 
 
 def _public(name: str) -> Any:
-    return getattr(batonpipe, name)
+    return _public_names()[name]
+
+
+def _public_names() -> dict[str, Any]:
+    """The members of `batonpipe`, which cannot be imported here because it imports this module."""
+    return vars(sys.modules["batonpipe"])
+
+
+_HARMLESS_TEXTS = re.compile(
+    "account_name|addressing_style|cache_storage|(default_)?cache_type|endpoint_url|host|mode|"
+    "profile|project|(target_)?protocol|region(_name)?|signature_version|verify"
+)
+"""The options whose text is known to be no secret. Drivers have too many names for secrets."""
+
+_URL_BYTES = re.compile(rb"[a-z][a-z0-9+.-]{1,15}://[!#-&(-~]+")
+
+
+def split_options(options: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
+    """The `storage_options` that can be stored, and the names of the others."""
+    kept, withheld = dict[str, Any](), []
+    for name, value in options.items():
+        if isinstance(value, Mapping):
+            kept[name], inner = split_options(value)
+            withheld += [f"{name}.{each}" for each in inner]
+        elif _is_harmless(str(name), value):
+            kept[name] = value
+        else:
+            withheld.append(str(name))
+    return kept, withheld
+
+
+def _is_harmless(name: str, value: Any) -> bool:
+    if isinstance(value, str):
+        return bool(_HARMLESS_TEXTS.fullmatch(name)) and not urls.has_credential(value)
+    is_number = isinstance(value, int | float) and not urls.is_secret_name(name)
+    return is_number or isinstance(value, bool | None)
+
+
+def merge_options(stored: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    merged = {**stored, **given}
+    for name in stored.keys() & given.keys():
+        if isinstance(stored[name], Mapping) and isinstance(given[name], Mapping):
+            merged[name] = merge_options(stored[name], given[name])
+    return merged
+
+
+def refuse_signed_urls(pickled: bytes) -> None:
+    """A URL is of no use without its credential, so it is refused wherever in the graph it is."""
+    for found in _URL_BYTES.finditer(pickled) if b"://" in pickled else ():
+        if urls.has_credential(url := found[0].decode()):
+            raise ValueError(
+                f"This pipeline cannot be serialized: the URL {urls.shown(url)} has a credential "
+                "in it. Pass that in storage_options or the environment, or name a file_list that "
+                "holds such URLs."
+            )

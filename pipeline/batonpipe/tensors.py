@@ -10,14 +10,15 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from batonpipe_executor.data.batch import Array, Shape
-from batonpipe_executor.data.buffers import Block, Buffer
-from batonpipe_executor.device.interface import Device
+from batonpipe_executor.api.data import Array, Block, Buffer, Device, Shape
+from batonpipe_executor.api.running import Output
 from batonpipe_executor.errors import printable
-from batonpipe_executor.runtime.output import Output
 
-from . import dlpack
+from . import hooks
 from .types import DALIDataType, to_dali_type
+
+_BFLOAT = 4
+
 
 __all__ = ["TensorCPU", "TensorGPU", "TensorListCPU", "TensorListGPU"]
 
@@ -78,7 +79,7 @@ class TensorCPU(_Tensor):
         return np.array(self._array, dtype, copy=copy)
 
     def __dlpack__(self, **options: Any) -> Any:
-        return dlpack.export(self._array, **options)
+        return export(self._array, **options)
 
 
 class TensorGPU(_Tensor):
@@ -115,9 +116,9 @@ class TensorGPU(_Tensor):
     def __dlpack__(self, *, stream: int | None = None, **options: Any) -> Any:
         if options.get("dl_device") == _DLPACK_CPU:
             self._wait()
-            return dlpack.export(self._array, stream=stream, **options)
+            return export(self._array, stream=stream, **options)
         self._lend(stream or _DEFAULT_STREAM)
-        return dlpack.export(self._array, stream=_NO_STREAM, **options)
+        return export(self._array, stream=_NO_STREAM, **options)
 
     def _wait(self) -> None:
         assert self._output.ready is not None
@@ -208,9 +209,7 @@ class _TensorList(Generic[_T]):
         return f"{type(self).__name__}({len(self)} samples, {printable(details)})"
 
     def _repr_html_(self) -> str:
-        from .preview.notebook import as_html
-
-        return as_html(self)
+        return str(hooks.batch_as_html(self))
 
 
 class TensorListCPU(_TensorList[TensorCPU]):
@@ -269,3 +268,22 @@ def first_samples(batch: _TensorList[Any], count: int) -> Any:
     shapes = output.buffer.shapes[:count]
     flat = output.buffer.flat[: sum(map(math.prod, shapes))]
     return type(batch)(replace(output, buffer=replace(output.buffer, flat=flat, shapes=shapes)))
+
+
+_TYPE_CODE_AT = {b"dltensor": 20, b"dltensor_versioned": 52}
+
+_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
+    ("PyCapsule_GetName", ctypes.pythonapi)
+)
+_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+def export(array: Array, **options: Any) -> Any:
+    if array.dtype.kind != "V":
+        return array.__dlpack__(**options)
+    capsule = array.view(np.uint16).__dlpack__(**options)
+    name = _name(capsule)
+    ctypes.c_uint8.from_address(_pointer(capsule, name) + _TYPE_CODE_AT[name]).value = _BFLOAT
+    return capsule

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from batonpipe_executor.data.batch import Array
+from batonpipe_executor.api.data import Array
+from batonpipe_executor.api.running import IterationData
 from batonpipe_executor.errors import CheckpointError, CheckpointMismatchError
-from batonpipe_executor.iteration import IterationData
 
 from . import options
 from .pipeline import Pipeline

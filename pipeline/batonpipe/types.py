@@ -3,14 +3,13 @@
 import enum
 import importlib
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from batonpipe_executor.data.batch import DType
+from batonpipe_executor.api.data import DType
 
-if TYPE_CHECKING:
-    from .data_node import DataNode
+from . import hooks
 
 
 class _Enum(enum.IntEnum):
@@ -164,7 +163,7 @@ def Constant(
     layout: str | None = None,
     device: str | None = None,
     **kwargs: Any,
-) -> "ScalarConstant | DataNode":
+) -> Any:
     """A scalar for arithmetic or, given anything more, a node whose every sample is `value`.
 
     Without `dtype`, 64-bit values become 32-bit ones.
@@ -172,9 +171,7 @@ def Constant(
     is_scalar = isinstance(value, int | float | np.generic)
     if is_scalar and shape is None and layout is None and device is None and not kwargs:
         return ScalarConstant(value, dtype)
-    from .tensor.constant import constant_node
-
-    return constant_node(value, dtype, shape, layout, device, **kwargs)
+    return hooks.constant_node(value, dtype, shape, layout, device, **kwargs)
 
 
 __all__ = [

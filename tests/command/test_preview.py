@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from batonpipe import fn, pipeline_def, preview, types
-from batonpipe.preview import cards, lettering
+from batonpipe.preview import cards, text
 from support.coco import write_coco
 from support.pictures import MEAN, STD, picture
 from support.terminal import ESCAPED, HOSTILE, refusal, run, script
@@ -176,10 +176,10 @@ def test_no_shape_is_too_odd(dtype):
 
 
 def test_a_letter_that_no_font_has_becomes_an_escape(monkeypatch):
-    if lettering._system_font("DejaVuSans.ttf"):
-        assert lettering.Lettering().spelled(HOSTILE) == ESCAPED
-    monkeypatch.setattr(lettering, "_SYSTEM_FONTS", ())
-    letters = lettering.Lettering()
+    if text._system_font("DejaVuSans.ttf"):
+        assert text.TextWriter().spelled(HOSTILE) == ESCAPED
+    monkeypatch.setattr(text, "_SYSTEM_FONTS", ())
+    letters = text.TextWriter()
     assert letters.spelled("a b猫") == "a b\\u732b"
     lines = letters.fitted("x" * 5000 + "end.jpg", 100, 2)
     assert (

@@ -39,7 +39,7 @@ def registered(backend, device):
 @pytest.mark.parametrize("name", sorted(set(operator_names()) - NO_SCHEMA))
 def test_every_argument_of_dali_is_taken(name):
     backend = pytest.importorskip("nvidia.dali.backend")
-    from batonpipe.compatibility import translate
+    from batonpipe.frontend.dali_compat import translate
 
     theirs = operator.attrgetter(name)(pytest.importorskip("nvidia.dali").fn)
     schema = backend.GetSchema(theirs._schema_name)

@@ -5,7 +5,7 @@ import weakref
 
 import numpy as np
 
-from batonpipe.codecs import nvjpeg
+from batonpipe.codecs.image import nvjpeg
 
 
 class _Alive(list):

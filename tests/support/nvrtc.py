@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from batonpipe import cuda
-from batonpipe.kernels import launch
+from batonpipe.kernels.common import launch
 
 
 def compile_for_hopper(file, source, target, structs=None):

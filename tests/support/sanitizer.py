@@ -15,7 +15,7 @@ from collections import Counter
 from functools import partial
 
 from batonpipe import cuda, fn
-from batonpipe.kernels import launch
+from batonpipe.kernels.common import launch
 
 from .cases import CASES, RGB, operator_names
 from .graphs import content, ours

@@ -296,7 +296,7 @@ def write_pickles():
 
 
 def write_all():
-    from batonpipe.operators import BUILT_IN
+    from batonpipe.frontend.operator import BUILT_IN
 
     write_data(Path("data"))
     unused = BUILT_IN.keys() - write_pipelines()

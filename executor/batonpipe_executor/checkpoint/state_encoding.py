@@ -51,7 +51,7 @@ def decode_state(value: Any) -> Any:
 
 
 def peek_state(value: Any) -> Any:
-    """As `decode_state`, but tensors stay arrays. It raises if `encode_state` cannot have made this."""
+    """Decode a state with tensors left as arrays. Raise unless `encode_state` can have made it."""
     return _decode(value, lambda array: array, 0)
 
 

@@ -52,7 +52,7 @@ def _mix_one(word: int) -> int:
 
 
 def sample_words(epochs: NDArray[np.int64], positions: NDArray[np.int64]) -> Keys:
-    """A word for each sample's place in the run. An operator's keys are `scramble(words ^ stream)`."""
+    """Return a word for each sample's position. An operator's keys are `scramble(words ^ seed)`."""
     first, last = (epochs.item(0), epochs.item(-1)) if len(epochs) else (0, 0)
     if first == last and (len(epochs) < 3 or (epochs == first).all()):
         of_epochs = np.array(_mix_one((first + _STEP) & _MASK), "u8")

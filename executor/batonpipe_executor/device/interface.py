@@ -41,7 +41,7 @@ class Kernel:
         """The source with its local headers in place, so that a compiler's cache sees them too."""
         return re.sub(
             r'^#include "(.+)"$',
-            lambda found: self.source.with_name(found[1]).read_text(),
+            lambda found: (self.source.parent / found[1]).read_text(),
             self.source.read_text(),
             flags=re.MULTILINE,
         )

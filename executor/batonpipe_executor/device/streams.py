@@ -11,7 +11,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
@@ -19,12 +19,18 @@ from ..data.batch import Array, Batch, DType, Shape
 from ..data.buffers import Block, Buffer, BufferPool, count_values
 from ..locks import Lock
 from ..settings import Settings
-from ..trace import OperatorRecord
 from .interface import Device, DeviceSpan, Event, Kernel, Stream
 
 T = TypeVar("T")
 
 _PATIENCE = 1000  # Freeing device memory waits for the whole device.
+
+
+class TimedOperator(Protocol):
+    """The part of an operator's trace that collects its work on the device."""
+
+    key: str
+    device_spans: list[DeviceSpan]
 
 
 class Gpu:
@@ -82,7 +88,7 @@ class DeviceSpace:
         self.device = gpu.device
         self.xp = gpu.device.xp
         self.address = gpu.device.address
-        self.record: OperatorRecord | None = None
+        self.record: TimedOperator | None = None
         """Of the operator that the work counts for."""
         self.in_use: list[object] = []
 

@@ -54,7 +54,7 @@ OutputType = NewType("OutputType", np.dtype[Any])
 """A number type, or bfloat16, which no other operator takes."""
 
 LazySample: TypeAlias = Annotated[Sample, Mark.LAZY]
-"""An input whose data may be a `Deferred`, which the operator extends without computing it."""
+"""An input whose data may be a `LazyArray`, which the operator extends without computing it."""
 
 HostSample: TypeAlias = Annotated[Sample, Mark.ON_HOST]
 """An input that stays on the host when the operator runs on the device."""

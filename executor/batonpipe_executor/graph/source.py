@@ -20,7 +20,7 @@ class SourceRequest(NamedTuple):
 
 
 class SourceOutput(NamedTuple):
-    """A batch for each output, or None at the end of an epoch. A failed row holds another sample."""
+    """A batch for each output, or None at an epoch's end. A failed row holds another sample."""
 
     batches: Sequence[Batch] | None
     state: SourceState
@@ -52,7 +52,7 @@ class Source(Protocol):
         """Return the batch that follows `state`, wherever the source stands now."""
 
     def seek(self, state: SourceState, strict: bool) -> SourceState:
-        """Go to `state` or, unless `strict`, near it. Return the state reached, or raise why not."""
+        """Go to `state` or, unless `strict`, near it. Return the state reached, or raise."""
         return state
 
     def close(self) -> None: ...

@@ -106,7 +106,7 @@ class Plan:
         return list(found.values())
 
     def _lazy_chain(self, first: Step) -> list[Step]:
-        """The steps that take a deferred value on from one another."""
+        """The steps that take a lazy value on from one another."""
         chain = [first]
         while (
             len(chain[-1].outputs) == 1 and len(readers := self._readers[chain[-1].outputs[0]]) == 1

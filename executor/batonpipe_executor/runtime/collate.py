@@ -13,10 +13,10 @@ import numpy as np
 
 from ..data.batch import Array, Batch
 from ..data.buffers import Buffer, PackedBatch
-from ..lazy import LazyArray, Renderer, RenderError, TableBatch
+from ..lazy import LazyArray, Renderer, RenderError, TableBatch, Task
 from ..skipping import NothingLeftError
 from .iteration_state import IterationState
-from .scheduler import Task, TaskGroup
+from .scheduler import TaskGroup
 
 _WORTH_SHARING_BYTES = 1 << 20
 _SMALL_BYTES = 1 << 16

@@ -62,7 +62,7 @@ class Runtime:
 class IterationState:
     """A sample's *row* is its place in the batch as drawn, which it keeps when others drop out.
 
-    `substitute` is None, or else numbers the attempt to find one good sample for a wholly bad batch.
+    `substitute` is None, or numbers the attempt to find one good sample for a wholly bad batch.
     """
 
     def __init__(
@@ -251,7 +251,7 @@ class IterationState:
     # Messages
 
     def where(self, node: Node, row: int | None) -> tuple[str, str | None]:
-        """Return a phrase that names the iteration, the sample and its files, and the first file."""
+        """Return a phrase naming the iteration, the sample and its files, and the first file."""
         if row is None:
             return f"in iteration {self.index}", None
         graph, datasets = self.runtime.plan.graph, self.runtime.state.datasets
@@ -265,7 +265,7 @@ class IterationState:
         return f"on {printable(' and '.join(files))} ({sample})", files[0]
 
     def error(self, node: Node, row: int | None, cause: BaseException) -> OperatorError:
-        """Make the error for the user, which names the operator as written and the sample's file."""
+        """Make the user's error, which names the operator as written and the sample's file."""
         where, source = self.where(node, row)
         message = f"{node} failed {where}: {explain(cause)}"
         if self.runtime.settings.on_error != "raise":

@@ -185,7 +185,7 @@ class SampleStage:
     def _call(
         self, step: Step, chunk: Sequence[int], offsets: Sequence[int], values: dict[int, list[Any]]
     ) -> list[Any]:
-        """Call the operator on these samples of the chunk, and return the samples of each output."""
+        """Call the operator on these samples of the chunk. Return the samples of each output."""
         iteration, node, xp = self._iteration, step.node, self._space.xp
         operator, record, size = node.operator, iteration.records[step.key], iteration.size
         start, thread = time.perf_counter(), threading.get_ident()

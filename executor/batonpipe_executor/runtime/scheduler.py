@@ -24,14 +24,13 @@ from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from ..lazy import Task
 from ..locks import Lock, start_thread
 from ..trace import TaskSpan
-
-Task: TypeAlias = Callable[[], bool | None]
 
 WAITING_THREADS = 16
 

@@ -213,7 +213,7 @@ class SourcePoller:
             yield self.spare
 
     def seek(self, wanted: SourcePosition, strict: bool) -> tuple[SourcePosition, list[str]]:
-        """Take the sources to a checkpoint's position. Return where they got, and how it differs."""
+        """Take the sources to a checkpoint's position. Return where they got and how it differs."""
         states, notes = {}, []
         for key, source in self._sources.items():
             first = self._first_states[key]

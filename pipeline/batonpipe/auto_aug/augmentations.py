@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from batonpipe_executor.data.batch import Array
+from batonpipe_executor.api.data import Array
 
 from ..data_node import DataNode
-from ..operators import as_node
+from ..frontend.operator import as_node
 from ..types import DALIInterpType
 from .magnitudes import Augmentation, augmentation
 from .pixels import KINDS, augment

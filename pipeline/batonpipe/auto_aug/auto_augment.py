@@ -5,10 +5,10 @@ from typing import Any
 from ..data_node import DataNode
 from ..types import DALIInterpType
 from . import augmentations as a
-from . import drawing, found
+from . import policies, schemes
 from .magnitudes import Augmentation
-from .policy import Policy
-from .suites import Limit, Shape, extras, factors, translations
+from .policies import Policy
+from .schemes import Limit, Shape, extras, factors, translations
 
 __all__ = [
     "Policy",
@@ -90,10 +90,10 @@ def apply_auto_augment(
     if not isinstance(policy, Policy):
         raise TypeError(f"The first argument must be a Policy, not {policy!r:.60}.")
     sequences = [
-        [drawing.Step(each, chance, [level or 0]) for each, chance, level in steps]
+        [schemes.Step(each, chance, [level or 0]) for each, chance, level in steps]
         for steps in policy.sub_policies
     ]
-    return drawing.apply(sequences, data, policy.num_magnitude_bins, seed, kwargs)
+    return schemes.apply(sequences, data, policy.num_magnitude_bins, seed, kwargs)
 
 
 def _policy(name: str, text: str, moves: list[Augmentation]) -> Policy:
@@ -113,7 +113,7 @@ def get_image_net_policy(
 ) -> Policy:
     """The policy for ImageNet. With `use_shape`, it must be applied with `shape=`."""
     moves = translations(use_shape, max_translate_abs, max_translate_rel, 250, 1.0)
-    return _policy("ImageNetPolicy", found.IMAGE_NET, moves)
+    return _policy("ImageNetPolicy", policies.IMAGE_NET, moves)
 
 
 def get_reduced_cifar10_policy(
@@ -121,7 +121,7 @@ def get_reduced_cifar10_policy(
 ) -> Policy:
     """The policy for a part of CIFAR-10. With `use_shape`, it must be applied with `shape=`."""
     moves = translations(use_shape, max_translate_abs, max_translate_rel, 250, 1.0)
-    return _policy("ReducedCifar10Policy", found.REDUCED_CIFAR10, moves)
+    return _policy("ReducedCifar10Policy", policies.REDUCED_CIFAR10, moves)
 
 
 def get_svhn_policy(
@@ -129,9 +129,9 @@ def get_svhn_policy(
 ) -> Policy:
     """The policy for house numbers. With `use_shape`, it must be applied with `shape=`."""
     moves = translations(use_shape, max_translate_abs, max_translate_rel, 250, 1.0)
-    return _policy("SvhnPolicy", found.SVHN, moves)
+    return _policy("SvhnPolicy", policies.SVHN, moves)
 
 
 def get_reduced_image_net_policy() -> Policy:
     """The policy for a part of ImageNet, which has no translation."""
-    return _policy("ReducedImageNetPolicy", found.REDUCED_IMAGE_NET, [])
+    return _policy("ReducedImageNetPolicy", policies.REDUCED_IMAGE_NET, [])

@@ -5,14 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from batonpipe_executor.data.batch import Array, Batch
+from batonpipe_executor.api.data import Array, Batch
 from batonpipe_executor.errors import SampleError
 
-from .. import branches
-from ..conditionals import converted
-from ..conditionals.values import merged
 from ..data_node import DataNode
-from ..operators import as_node, per_batch
+from ..frontend.conditionals import branches, converted
+from ..frontend.conditionals.merging import merged
+from ..frontend.operator import as_node, per_batch
 
 
 def _indices(batch: Batch, count: int, meaning: str) -> Array:

@@ -2,7 +2,7 @@
 
 from .choosing import select
 from .magnitudes import Augmentation, augmentation, signed_bin
-from .policy import Policy
+from .policies import Policy
 
 _Augmentation = Augmentation  # DALI's name for it, which ported annotations import.
 

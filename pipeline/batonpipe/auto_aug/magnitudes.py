@@ -10,13 +10,13 @@ from typing import Any, overload
 
 import numpy as np
 
-from batonpipe_executor.data.batch import Array
+from batonpipe_executor.api.data import Array
 
 from .. import types
-from ..conditionals import converted
 from ..data_node import DataNode
-from ..tensor.constant import constant_node, narrowed
-from ..tensor.random import coin_flip
+from ..frontend.conditionals import converted
+from ..operators.tensor.constant import constant_node, narrowed
+from ..operators.tensor.random import coin_flip
 from .choosing import pick
 from .pixels import KINDS
 

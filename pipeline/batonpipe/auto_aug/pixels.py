@@ -11,15 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from batonpipe_executor.data.batch import Array, Sample
-from batonpipe_executor.graph.arguments import HostSample
+from batonpipe_executor.api.data import Array, Sample
+from batonpipe_executor.api.operators import HostSample
 
 from .. import types
-from ..image import colour, filters, warp
-from ..image.channels import layout_among, require_bytes
-from ..kernels.colour import Equalized, Rule, looked_up
-from ..kernels.convert import single
-from ..operators import per_sample
+from ..frontend.operator import per_sample
+from ..kernels.color.color import Equalized, looked_up
+from ..kernels.common.convert import single
+from ..kernels.common.tables import Rule
+from ..operators.image import color, filters, warp
+from ..operators.image.channels import layout_among, require_bytes
 from ..types import DALIInterpType
 
 KINDS: dict[Any, str] = {}
@@ -34,8 +35,8 @@ _warp, _rotate, _brighten, _saturate, _filter = (
     for each in (
         warp.warp_affine,
         warp.rotate,
-        colour.brightness,
-        colour.saturation,
+        color.brightness,
+        color.saturation,
         filters.filter,
     )
 )

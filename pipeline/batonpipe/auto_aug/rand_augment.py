@@ -7,10 +7,10 @@ from typing import Any
 from ..data_node import DataNode
 from ..types import DALIInterpType
 from . import augmentations as a
-from . import drawing
+from . import schemes
 from .magnitudes import Augmentation, whole_number
-from .policy import require_augmentation
-from .suites import Limit, Shape, extras, factors, translations, without
+from .policies import require_augmentation
+from .schemes import Limit, Shape, extras, factors, translations, without
 
 __all__ = [
     "apply_rand_augment",
@@ -63,8 +63,8 @@ def apply_rand_augment(
     if not n:
         warnings.warn("With n=0, RandAugment changes nothing.", stacklevel=2)
         return data
-    sequences = [[drawing.Step(each, 1, [m])] for each in augmentations]
-    return drawing.apply(sequences, data, bins, seed, kwargs, rounds=n)
+    sequences = [[schemes.Step(each, 1, [m])] for each in augmentations]
+    return schemes.apply(sequences, data, bins, seed, kwargs, rounds=n)
 
 
 def get_rand_augment_suite(

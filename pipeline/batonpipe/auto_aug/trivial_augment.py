@@ -6,10 +6,10 @@ from typing import Any
 from ..data_node import DataNode
 from ..types import DALIInterpType
 from . import augmentations as a
-from . import drawing
+from . import schemes
 from .magnitudes import Augmentation, whole_number
-from .policy import require_augmentation
-from .suites import Limit, Shape, extras, translations, without
+from .policies import require_augmentation
+from .schemes import Limit, Shape, extras, translations, without
 
 __all__ = ["apply_trivial_augment", "get_trivial_augment_wide_suite", "trivial_augment_wide"]
 
@@ -47,8 +47,8 @@ def apply_trivial_augment(
     bins = whole_number("num_magnitude_bins", num_magnitude_bins, 1)
     for each in augmentations:
         require_augmentation(each)
-    sequences = [[drawing.Step(each, 1, range(bins))] for each in augmentations]
-    return drawing.apply(sequences, data, bins, seed, kwargs)
+    sequences = [[schemes.Step(each, 1, range(bins))] for each in augmentations]
+    return schemes.apply(sequences, data, bins, seed, kwargs)
 
 
 def get_trivial_augment_wide_suite(

@@ -11,10 +11,10 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from batonpipe_executor.data.batch import Array
+from batonpipe_executor.api.data import Array
 from batonpipe_executor.locks import Lock
 
-Policy: TypeAlias = Literal["score", "lru", "count"]
+CachePolicy: TypeAlias = Literal["score", "lru", "count"]
 
 ENTRY_BYTES = 512
 """What an entry costs besides its pixels: its key, array header and bookkeeping."""
@@ -31,7 +31,7 @@ _MARGIN = 2.0
 class Cache:
     """Several threads may use it. Arrays that have left it stay valid for those who hold them."""
 
-    def __init__(self, budget: int, policy: Policy) -> None:
+    def __init__(self, budget: int, policy: CachePolicy) -> None:
         self.budget = budget
         self.bytes = 0
         self._policy = policy

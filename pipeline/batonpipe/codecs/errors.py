@@ -1,6 +1,6 @@
 """What is wrong with an image or sound file, in words that end with the remedy."""
 
-from batonpipe_executor.skipping import SKIP_HINT
+from batonpipe_executor.api.operators import SKIP_HINT
 
 
 class FileError(ValueError):

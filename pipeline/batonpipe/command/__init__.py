@@ -4,10 +4,9 @@ import click
 
 from .. import __version__
 from .check import check
-from .diff import diff
 from .inspect import inspect
 from .preview import preview
-from .report import report
+from .recordings import diff, report
 from .terminal import Group
 
 

@@ -9,9 +9,8 @@ from typing import Any
 import click
 import numpy as np
 
-from batonpipe_executor.checkpoint import Checkpoint, contents
-from batonpipe_executor.checkpoint.state import NO_READER
-from batonpipe_executor.checkpoint.state_encoding import peek_state
+from batonpipe_executor.api.operators import peek_state
+from batonpipe_executor.api.running import NO_READER, Checkpoint, contents
 from batonpipe_executor.io import urls
 
 from . import saved

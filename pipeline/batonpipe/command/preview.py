@@ -5,7 +5,7 @@ from contextlib import closing
 
 import click
 
-from batonpipe_executor.checkpoint import contents
+from batonpipe_executor.api.running import contents
 
 from . import saved, targets
 from .terminal import BadInput, counted, table, text
@@ -46,7 +46,8 @@ def preview(
     """
     from PIL import Image
 
-    from ..preview import cards, layout, lettering
+    from ..preview import cards, layout
+    from ..preview import text as lettering
 
     if Image.registered_extensions().get(os.path.splitext(output)[1].lower()) not in Image.SAVE:
         raise BadInput(f"{output} names no image format. End it in .png or .jpg.")
@@ -55,22 +56,18 @@ def preview(
     start = None if checkpoint is None else saved.load(checkpoint).checkpoints[0]
     batch_size = contents(start)["batch_size"] if start else _BATCH_SIZE
     with targets.users_code():
-        letters = lettering.Lettering(font)
+        letters = lettering.TextWriter(font)
         with closing(targets.make(target, arguments, batch_size)) as pipe:
             if start:
                 pipe.restore(start, pipe._strict)
             # A checkpoint at the end of a source's epoch is followed by the next epoch.
             if (iteration := next(iter(pipe), None) or next(iter(pipe), None)) is None:
                 raise BadInput("The pipeline's source has no batch to give.")
-            indices_by_reader = cards.of_iteration(pipe, iteration, samples, size, boxes)
-        sheet = layout.arrange(
-            indices_by_reader.cards, letters, heading=indices_by_reader.heading()
-        )
+            drawn = cards.of_iteration(pipe, iteration, samples, size, boxes)
+        sheet = layout.arrange(drawn.cards, letters, heading=drawn.heading())
     try:
         sheet.save(output)
     except (OSError, ValueError) as error:
         raise BadInput(f"{output} cannot be written: {error}.") from error
-    click.echo(table(indices_by_reader.legend, ["output", "type", "shape", "values", "shown as"]))
-    click.echo(
-        f"\nSaved {counted(len(indices_by_reader.cards), 'sample')} of {indices_by_reader.place} to {text(output)}."
-    )
+    click.echo(table(drawn.legend, ["output", "type", "shape", "values", "shown as"]))
+    click.echo(f"\nSaved {counted(len(drawn.cards), 'sample')} of {drawn.place} to {text(output)}.")

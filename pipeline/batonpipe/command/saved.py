@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Iterator
 from typing import Any, NamedTuple, TypeGuard
 
-from batonpipe_executor.checkpoint import MAX_BYTES, Checkpoint
+from batonpipe_executor.api.running import MAX_BYTES, Checkpoint
 from batonpipe_executor.errors import CheckpointError
 from batonpipe_executor.io import envelope, urls
 

@@ -19,7 +19,7 @@ import click
 from batonpipe_executor.errors import CheckpointError, OperatorError, explain
 from batonpipe_executor.io.urls import is_url
 
-from ..conditionals import converted
+from ..frontend.conditionals import converted
 from ..pipeline import Pipeline
 from ..pipeline.decorator import PIPELINE_ARGUMENTS
 from .terminal import BadInput

@@ -1,1 +1,1 @@
-"""Deferred work on arrays, and the CPU and CUDA kernels that render it."""
+"""Lazy work on arrays, and the CPU and CUDA kernels that render it."""

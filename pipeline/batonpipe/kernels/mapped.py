@@ -1,4 +1,4 @@
-"""A deferred array that one kernel computes from one source, on either device.
+"""A lazy array that one kernel computes from one source, on either device.
 
 A kernel has the same name in `<family>.cu` and in `<family>_cpu.py`. It takes a table of jobs and
 a table of constants, and on the host also a number of each of the two element types.
@@ -12,13 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from batonpipe_executor.data.batch import Array, DType
-from batonpipe_executor.lazy import LazyArray, Renderer
+from batonpipe_executor.api.data import Array, DType, LazyArray, Renderer
 
-from . import launch
-from .gather import Arrangement
-from .places import place
-from .view import arrange
+from .common import launch
+from .common.convert import place
+from .copy.gather import Arrangement
+from .copy.view import arrange
 
 UINT8, FLOAT32 = np.dtype(np.uint8), np.dtype(np.float32)
 _NO_CONSTANTS = np.zeros(1, np.float32)
@@ -31,13 +30,16 @@ def job_type(*fields: Any) -> DType:
 
 @dataclass(frozen=True, eq=False)
 class Program:
-    family: str
+    """A kernel that is written twice under one name: in `<stem>_cpu.py` and in `<stem>.cu`."""
+
+    stem: str
     name: str
     job: DType
 
     @functools.cached_property
     def on_host(self) -> Any:
-        return getattr(importlib.import_module(f".{self.family}_cpu", __package__), self.name)
+        module = importlib.import_module(f".{self.stem.replace('/', '.')}_cpu", __package__)
+        return getattr(module, self.name)
 
 
 @dataclass(slots=True, eq=False)
@@ -62,7 +64,7 @@ class Mapped(LazyArray):
                 jobs = np.array(rows, program.job)
             constants = _NO_CONSTANTS if constants is None else constants
             if renderer.gpu:
-                kernel = launch.kernel(f"{program.family}.cu", program.name, *types)
+                kernel = launch.kernel(f"{program.stem}.cu", program.name, *types)
                 launch.launch(renderer.gpu, kernel, int(jobs["count"].max()), jobs, constants)
             else:
                 program.on_host(jobs, constants, types[0].type(), types[1].type())

@@ -1,164 +1,103 @@
-"""A `Pipeline`'s arguments: how they are taken, and read back."""
+"""Checks a `Pipeline`'s arguments, and each batch against the outputs that those declare."""
 
-import secrets
-import sys
+import difflib
+import numbers
+import os
+import threading
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast, get_args
 
-from batonpipe_executor.checkpoint import PathLike, Restorable, as_checkpoint
-from batonpipe_executor.io.urls import absolute, location
-from batonpipe_executor.settings import Settings
+from batonpipe_executor.api.operators import OnError
+from batonpipe_executor.api.running import Output
 
-from .. import options
-from ..operators import as_seed
-from . import checks
+from ..frontend.dali_compat import PIPELINE_HINTS
+from ..options import at_least
+from ..tensors import TensorListCPU, TensorListGPU
+from ..types import CPU_ONLY_DEVICE_ID
+
+LACKING = {"debug": False}
+"""Features that batonpipe lacks, each with the one value that describes what it does anyway."""
 
 
-def _hint(name: str, default: Any) -> Any:
-    return property(lambda self: self._hints.get(name, default), doc="A hint, as it was given.")
+def refuse_unknown(arguments: Mapping[str, Any]) -> None:
+    hints = PIPELINE_HINTS.split()
+    for name, value in arguments.items():
+        if name in LACKING:
+            if value != LACKING[name]:
+                raise NotImplementedError(f"batonpipe lacks {name}={value!r}. Leave it out.")
+        elif name == "enable_conditionals":
+            raise TypeError("enable_conditionals is an argument of @pipeline_def. Pass it there.")
+        elif name not in hints:
+            known = ["batch_size", "num_threads", "device_id", "checkpoint", "seed", *hints]
+            close = difflib.get_close_matches(name, known, n=1)
+            advice = f' Did you mean "{close[0]}"?' if close else ""
+            raise TypeError(f'batonpipe\'s Pipeline has no argument "{name}".{advice}')
 
 
-class Arguments:
-    """The part of `Pipeline` that knows no graph."""
+def check_threads(value: Any) -> int:
+    if value is not None:
+        return at_least(0, "num_threads", value)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
-    def __init__(
-        self,
-        batch_size: int | None = None,
-        num_threads: int | None = None,
-        device_id: int | None = None,
-        seed: int | None = None,
-        exec_pipelined: bool = True,
-        prefetch_queue_depth: int | Mapping[str, int] = 2,
-        exec_async: bool = True,
-        bytes_per_sample: int = 0,
-        set_affinity: bool = False,
-        *,
-        enable_checkpointing: bool = True,
-        checkpoint: Restorable | None = None,
-        strict: bool = True,
-        on_error: str = "raise",
-        max_skipped: int | None = None,
-        timeout: float | None = None,
-        py_num_workers: int = 1,
-        optimize: bool = True,
-        gpu_fallback: bool = False,
-        workers: Any = None,
-        record_iterations: int = 64,
-        record_digests: bool = False,
-        recording_dir: PathLike | None = None,
-        output_dtype: Any = None,
-        output_ndim: Any = None,
-        output_layout: Any = None,
-        **hints: Any,
-    ) -> None:
-        checks.refuse_unknown(hints)
-        given_seed, threads = as_seed(seed), checks.threads(num_threads)
-        self._settings = Settings(
-            batch_size=options.at_least(1, "batch_size", batch_size),
-            threads=threads,
-            processes=options.at_least(0, "py_num_workers", py_num_workers),
-            depth=min(checks.depth(prefetch_queue_depth), sys.maxsize if exec_pipelined else 1),
-            seed=secrets.randbits(63) if given_seed is None else given_seed,
-            seed_is_given=given_seed is not None,
-            checkpointing=bool(enable_checkpointing),
-            optimize=bool(optimize),
-            on_error=checks.on_error(on_error, max_skipped),
-            max_skipped=max_skipped,
-            timeout=checks.timeout(timeout, threads),
-            record_iterations=options.at_least(1, "record_iterations", record_iterations),
-            record_digests=bool(record_digests),
-            recording_dir=None if recording_dir is None else absolute(location(recording_dir)),
+
+def check_depth(value: Any) -> int:
+    """DALI's separate CPU and GPU queues are one queue here, as deep as the deeper of them."""
+    is_split = isinstance(value, Mapping) and value.keys() == {"cpu_size", "gpu_size"}
+    sizes = value.values() if is_split else [value]
+    return max(at_least(1, "prefetch_queue_depth", size) for size in sizes)
+
+
+def check_on_error(value: Any, max_skipped: Any) -> OnError:
+    if value not in get_args(OnError):
+        raise ValueError(f'on_error is "raise", "skip" or "replace", not {value!r}.')
+    if max_skipped is not None and at_least(0, "max_skipped", max_skipped) and value == "raise":
+        raise ValueError('max_skipped needs on_error="skip" or "replace".')
+    return cast(OnError, value)
+
+
+def check_timeout(value: Any, num_threads: int) -> float | None:
+    if value is None:
+        return None
+    if not isinstance(value, numbers.Real) or isinstance(value, bool) or not float(value) > 0:
+        raise ValueError(f"timeout is a number of seconds above 0, or None, not {value!r}.")
+    if not num_threads:
+        raise ValueError(
+            "timeout needs num_threads of at least 1: a thread cannot time itself out."
         )
-        self._hints = hints | {
-            "exec_async": exec_async,
-            "exec_pipelined": exec_pipelined,
-            "set_affinity": set_affinity,
-        }
-        self._is_queue_split = isinstance(prefetch_queue_depth, Mapping)
-        self._num_threads = num_threads
-        if workers is not None and not hasattr(workers, "_connect"):
-            raise TypeError(
-                f"workers is a batonpipe.plugin.ray.RayWorkers, not {workers!r:.40}. "
-                "For a number of threads, pass num_threads."
-            )
-        self._workers = workers
-        self._strict = strict
-        self._device_id = checks.device(device_id)
-        self._gpu_fallback = gpu_fallback
-        self._declared = {
-            "output_dtype": output_dtype,
-            "output_ndim": output_ndim,
-            "output_layout": output_layout,
-        }
-        self._start_from = None if checkpoint is None else as_checkpoint(checkpoint)
-        self._begin()
+    return min(float(value), threading.TIMEOUT_MAX)
 
-    def _begin(self) -> None:
-        """Set up the rest of the pipeline, which spares it a copy of the signature above."""
 
-    def _arguments_to_store(self) -> dict[str, Any]:
-        settings = self._settings
-        return self._declared | {
-            "batch_size": settings.batch_size,
-            "num_threads": self._num_threads,
-            "device_id": self._device_id,
-            "seed": self.seed,
-            "prefetch_queue_depth": settings.depth,
-            "enable_checkpointing": settings.checkpointing,
-            "on_error": settings.on_error,
-            "max_skipped": settings.max_skipped,
-            "timeout": settings.timeout,
-            "py_num_workers": settings.processes,
-            "optimize": settings.optimize,
-            "gpu_fallback": self._gpu_fallback,
-            "record_iterations": settings.record_iterations,
-            "record_digests": settings.record_digests,
-            "recording_dir": settings.recording_dir,
-        }
+def check_device(value: Any) -> int | None:
+    if value is None or value == CPU_ONLY_DEVICE_ID:
+        return None if value is None else CPU_ONLY_DEVICE_ID
+    return at_least(0, "device_id", value)
 
-    @property
-    def batch_size(self) -> int:
-        return self._settings.batch_size
 
-    max_batch_size = batch_size
+_READERS = {
+    "output_dtype": lambda batch: batch.dtype,
+    "output_ndim": lambda batch: batch.ndim(),
+    "output_layout": lambda batch: batch.layout(),
+}
 
-    @property
-    def num_threads(self) -> int:
-        return self._settings.threads
 
-    @property
-    def py_num_workers(self) -> int:
-        return self._settings.processes
+def expected_outputs(declared: Mapping[str, Any], count: int) -> dict[str, list[Any]]:
+    """One expectation per output for each argument that was given; None means any."""
+    expanded = {}
+    for name, value in declared.items():
+        if value is not None:
+            expanded[name] = list(value) if isinstance(value, list | tuple) else [value] * count
+            if len(expanded[name]) != count:
+                raise ValueError(f"{name} has {len(value)} entries for {count} outputs.")
+    return expanded
 
-    @property
-    def device_id(self) -> int | None:
-        return self._device_id
 
-    @property
-    def seed(self) -> int | None:
-        return self._settings.seed if self._settings.seed_is_given else None
-
-    @property
-    def prefetch_queue_depth(self) -> int:
-        return self._settings.depth
-
-    cpu_queue_size = gpu_queue_size = prefetch_queue_depth
-
-    @property
-    def exec_separated(self) -> bool:
-        return self._is_queue_split
-
-    @property
-    def is_restored_from_checkpoint(self) -> bool:
-        return self._start_from is not None
-
-    concurrency = _hint("concurrency", None)
-    default_cuda_stream_priority = _hint("default_cuda_stream_priority", 0)
-    enable_memory_stats = _hint("enable_memory_stats", False)
-    exec_async = _hint("exec_async", True)
-    exec_dynamic = _hint("exec_dynamic", True)
-    exec_pipelined = _hint("exec_pipelined", True)
-    max_streams = _hint("max_streams", -1)
-    py_start_method = _hint("py_start_method", "fork")
-    set_affinity = _hint("set_affinity", False)
-    stream_policy = _hint("stream_policy", None)
+def present_outputs(expected: Mapping[str, list[Any]], outputs: list[Output]) -> tuple[Any, ...]:
+    batches = tuple((TensorListGPU if o.device else TensorListCPU)(o) for o in outputs)
+    for name, wanted in expected.items():
+        for index, (batch, want) in enumerate(zip(batches, wanted, strict=True)):
+            if want is not None and (found := _READERS[name](batch)) != want:
+                raise RuntimeError(
+                    f"Output {index} has {found}, but {name} declares {want}. "
+                    "Change the graph or the declaration."
+                )
+    return batches

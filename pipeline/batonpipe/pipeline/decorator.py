@@ -5,20 +5,20 @@ import inspect
 from collections.abc import Callable
 from typing import Any, TypeAlias, overload
 
-from .. import compatibility
-from ..conditionals import converted
-from . import checks
-from .running import Pipeline
+from ..frontend import dali_compat
+from ..frontend.conditionals import converted
+from .arguments import LACKING
+from .pipeline import Pipeline
 
 _Factory: TypeAlias = Callable[..., Pipeline]
 PIPELINE_ARGUMENTS = {
     *inspect.signature(Pipeline).parameters.keys() - {"hints"},
-    *compatibility.PIPELINE_HINTS.split(),
-    *checks.LACKING,
+    *dali_compat.PIPELINE_HINTS.split(),
+    *LACKING,
     "enable_conditionals",
 }
 _NOT_DALIS = frozenset(
-    {"optimize", "gpu_fallback", "strict", "on_error", "max_skipped", "timeout", *checks.LACKING}
+    {"optimize", "gpu_fallback", "strict", "on_error", "max_skipped", "timeout", *LACKING}
     | {"record_iterations", "record_digests", "recording_dir", "workers"}
 )
 

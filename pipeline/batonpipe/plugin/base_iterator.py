@@ -6,17 +6,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
-from batonpipe_executor.checkpoint import Checkpoint
-from batonpipe_executor.data.buffers import Buffer
+from batonpipe_executor.api.data import Buffer
+from batonpipe_executor.api.running import Checkpoint, IterationData, Output, StridedCursor
 from batonpipe_executor.errors import CheckpointError, CheckpointMismatchError
-from batonpipe_executor.iteration import IterationData
-from batonpipe_executor.runtime.output import Output
-from batonpipe_executor.sampling.cursors import StridedCursor
 
 from .. import options
-from ..pipeline.running import Pipeline, report
+from ..pipeline.pipeline import Pipeline, report
 from ..tensors import TensorListCPU, first_samples
-from .epochs import CountedEpochs, Epochs, LastBatchPolicy, Progress, ReaderEpochs, Team
+from .epochs import CountedEpochs, Epochs, LastBatchPolicy, PipelineGroup, Progress, ReaderEpochs
 from .states import IteratorState, read_state, write_state
 from .trainers import LightningLoop, is_called_by_lightning, join_calling_loop
 
@@ -88,7 +85,7 @@ class BaseIterator:
         self._reader_name = reader_name
         self._mask_name = mask_name
         self._names = [*self.output_map, *filter(None, [mask_name])]
-        self._team = Team(pipes)
+        self._team = PipelineGroup(pipes)
         self._epochs, self._size = _choose_epochs(
             self._team, size, reader_name, last_batch_padded, self._policy
         )
@@ -402,7 +399,7 @@ def _check_pipelines(pipes: list[Pipeline], names: list[str]) -> None:
 
 
 def _choose_epochs(
-    team: Team, size: int, name: str | None, padded: bool, policy: LastBatchPolicy
+    team: PipelineGroup, size: int, name: str | None, padded: bool, policy: LastBatchPolicy
 ) -> tuple[Epochs, int]:
     fills, drops = policy is LastBatchPolicy.FILL, policy is LastBatchPolicy.DROP
     epochs: Epochs

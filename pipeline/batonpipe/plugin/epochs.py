@@ -5,9 +5,7 @@ import enum
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from batonpipe_executor.iteration import IterationData
-from batonpipe_executor.runtime.executor import Position
-from batonpipe_executor.sampling.cursors import Cursor, CursorMode
+from batonpipe_executor.api.running import Cursor, CursorMode, IterationData, Position
 
 from ..pipeline import Pipeline
 
@@ -28,7 +26,7 @@ class Progress(NamedTuple):
     taken: int = 0
 
 
-class Team:
+class PipelineGroup:
     """Pipelines that take their steps together, also when one of them fails in between."""
 
     def __init__(self, pipelines: Sequence[Pipeline]) -> None:
@@ -103,7 +101,7 @@ class Epochs:
     whole_length = 0
     """The batches of an epoch that begins with nothing left over, if that is known."""
 
-    def __init__(self, team: Team) -> None:
+    def __init__(self, team: PipelineGroup) -> None:
         self.team = team
 
     def locate(self) -> Progress:
@@ -170,7 +168,7 @@ class ReaderEpochs(Epochs):
 
     kind = "reader"
 
-    def __init__(self, team: Team, name: str, policy: LastBatchPolicy) -> None:
+    def __init__(self, team: PipelineGroup, name: str, policy: LastBatchPolicy) -> None:
         super().__init__(team)
         self._name = name
         self._drops = policy is LastBatchPolicy.DROP
@@ -233,7 +231,9 @@ class CountedEpochs(Epochs):
 
     kind = "count"
 
-    def __init__(self, team: Team, size: int, together: bool, drops: bool, carries: bool) -> None:
+    def __init__(
+        self, team: PipelineGroup, size: int, together: bool, drops: bool, carries: bool
+    ) -> None:
         super().__init__(team)
         self._size = size
         self._together = together

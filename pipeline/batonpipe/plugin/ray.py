@@ -13,16 +13,15 @@ except ImportError as error:
     raise ImportError('batonpipe.plugin.ray needs Ray: pip install ".[ray]".') from error
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from batonpipe_executor.checkpoint.state import PipelineState
+from batonpipe_executor.api.operators import Settings
+from batonpipe_executor.api.running import PipelineState, Plan
 from batonpipe_executor.locks import Lock
-from batonpipe_executor.planner.plan import Plan
-from batonpipe_executor.settings import Settings
 
 from .. import options
-from ..cluster import brief, worker
-from ..cluster.roster import Roster
-from ..cluster.workers import CLOSED, RayCrew
 from ..mesh import Mesh
+from ..workers.ray import spec, worker
+from ..workers.ray.client import CLOSED, RayClient
+from ..workers.ray.pool_manager import PoolManager
 
 __all__ = ["RayWorkers", "worker_rank"]
 
@@ -85,7 +84,7 @@ class RayWorkers:
         # An actor that asks for no resource is placed by a random node, which may not know of this
         # one yet. So the roster asks for one byte.
         placement = {"num_cpus": 0, "memory": 1, "scheduling_strategy": here}
-        roster = ray.remote(Roster).options(**placement, **shared)
+        roster = ray.remote(PoolManager).options(**placement, **shared)
         self._roster = roster.remote(size, threads, given)
         if name:
             _named.append(self._roster)
@@ -159,13 +158,13 @@ class RayWorkers:
             return root_rank
         return self._mesh.rank(root_rank) if root_rank in self._mesh else None
 
-    def _connect(self, plan: Plan, state: PipelineState, settings: Settings) -> RayCrew:
+    def _connect(self, plan: Plan, state: PipelineState, settings: Settings) -> RayClient:
         if not plan.remote_segments:
             raise ValueError(
                 "This graph has no reader or per-sample CPU work for the workers. Leave out "
                 "workers=, or pass thread_safe=True to a python_function that may run there."
             )
-        workers = RayCrew(self._roster, self._rank_of, brief.write(plan, state, settings))
+        workers = RayClient(self._roster, self._rank_of, spec.write(plan, state, settings))
         try:
             workers.wait_for_start(self._patience)
         except BaseException as error:

@@ -9,7 +9,7 @@ import json
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from batonpipe_executor.checkpoint import Checkpoint
+from batonpipe_executor.api.running import Checkpoint
 from batonpipe_executor.errors import (
     CheckpointCorruptError,
     CheckpointError,

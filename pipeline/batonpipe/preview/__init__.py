@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from batonpipe_executor.checkpoint import PathLike
+from batonpipe_executor.api.running import PathLike
 
 from .. import options
 from ..pipeline import Pipeline
 from . import cards, layout
-from .boxes import FORMATS, Box
-from .lettering import Lettering
+from .boxes import FORMATS, Corners
+from .text import TextWriter
 
 __all__ = ["Tile", "contact_sheet", "tile_sheet"]
 
@@ -42,7 +42,7 @@ def contact_sheet(
     if pipe.last_iteration is None:
         raise RuntimeError("This pipeline has no batch to draw yet. Call run() first.")
     drawn = cards.of_iteration(pipe, pipe.last_iteration, samples, size, boxes)
-    return layout.arrange(drawn.cards, Lettering(font), heading=drawn.heading())
+    return layout.arrange(drawn.cards, TextWriter(font), heading=drawn.heading())
 
 
 class Tile(NamedTuple):
@@ -72,7 +72,7 @@ def tile_sheet(
                 f"A tile is {array.dtype} of shape {array.shape}. "
                 "Give uint8 as HW, or as HWC with one or three channels."
             )
-        marks = [Box._make([*map(float, corners), str(label)]) for *corners, label in boxes]
+        marks = [Corners._make([*map(float, corners), str(label)]) for *corners, label in boxes]
         made.append(layout.Card([layout.Panel(Image.fromarray(array), "", marks)], [caption]))
     columns = options.at_least(1, "columns", columns)
-    return layout.arrange(made, Lettering(font), columns=columns)
+    return layout.arrange(made, TextWriter(font), columns=columns)

@@ -5,14 +5,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from batonpipe_executor.data.batch import Array
-from batonpipe_executor.graph.graph import Node
+from batonpipe_executor.api.data import Array
+from batonpipe_executor.api.graph import Node
 
 FORMATS = ("xyXY", "xyWH", "cxcyWH")
 _MOST = 300
 
 
-class Box(NamedTuple):
+class Corners(NamedTuple):
     """In shares of the picture."""
 
     left: float
@@ -57,7 +57,7 @@ class Format(NamedTuple):
 
     def corners(
         self, array: Array, labels: Array | None, width: int, height: int
-    ) -> list[tuple[Box, Any]]:
+    ) -> list[tuple[Corners, Any]]:
         """Each box with its label or None. Padding and anchors without an object are left out."""
         rows, order = self._rows(array), self.order or ""
         is_real = (rows != rows[:, :1]).any(axis=1) | (rows[:, 0] > 0)
@@ -70,10 +70,10 @@ class Format(NamedTuple):
             rows[:, 2:] += rows[:, :2] * ("W" in order)
         rows = rows if self.is_relative else rows / ([width, height] * 2)
         (kept,) = np.nonzero(is_real & np.isfinite(rows).all(axis=1))
-        found: list[tuple[Box, Any]] = []
+        found: list[tuple[Corners, Any]] = []
         for index in kept.tolist():
             box, label = (
-                Box(*rows[index].tolist()),
+                Corners(*rows[index].tolist()),
                 None if labels is None else labels[index].item(),
             )
             # Many anchors hold the same object, each with its own rounding.
@@ -84,7 +84,7 @@ class Format(NamedTuple):
         return found
 
 
-def _is_same(box: Box, label: Any, other: Box, its_label: Any) -> bool:
+def _is_same(box: Corners, label: Any, other: Corners, its_label: Any) -> bool:
     return label == its_label and all(
         abs(a - b) < 1e-4 for a, b in zip(box[:4], other[:4], strict=True)
     )

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from batonpipe_executor.iteration import IterationData
+from batonpipe_executor.api.running import IterationData
 
 from ..pipeline import Pipeline
-from ..pipeline.drawing import port_name
+from ..pipeline.dot import port_name
 from ..tensors import shape_in_words
-from . import levels, outputs, pictures, roles
+from . import normalization, outputs, pictures, roles
 from .layout import Card
 from .outputs import Shown
 
@@ -36,7 +36,7 @@ def of_iteration(
     executor = pipe._built()
     graph = executor.plan.graph
     kinds = roles.of_outputs(graph, executor.state.datasets)
-    scales = levels.of_outputs(graph, iteration.trace)
+    scales = normalization.of_outputs(graph, iteration.trace)
     shown = [Shown.of(b, count, kinds[n], scales[n]) for n, b in enumerate(iteration.outputs)]
     cards = joined(shown, size, boxes)
     for card, sample in zip(cards, iteration.samples, strict=False):

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from PIL import Image, ImageDraw
 
-from .boxes import Box
-from .lettering import LINE, Lettering
+from .boxes import Corners
+from .text import LINE, TextWriter
 
 _GAP = 4
 _SHEET_WIDTH, _CARD_WIDTH, _LEAST_CARD_WIDTH = 1320, 1320, 200
@@ -17,7 +17,7 @@ class Panel(NamedTuple):
 
     picture: Image.Image
     tag: str = ""
-    boxes: Sequence[Box] = ()
+    boxes: Sequence[Corners] = ()
 
 
 class Card(NamedTuple):
@@ -27,7 +27,7 @@ class Card(NamedTuple):
 
 def arrange(
     cards: Sequence[Card],
-    letters: Lettering,
+    letters: TextWriter,
     heading: Sequence[str] = (),
     columns: int | None = None,
 ) -> Image.Image:
@@ -63,7 +63,7 @@ def arrange(
     return sheet
 
 
-def strip(panels: Sequence[Panel], letters: Lettering) -> Image.Image:
+def strip(panels: Sequence[Panel], letters: TextWriter) -> Image.Image:
     """The panels side by side, in more than one row if they are many."""
     places, x, y, right, bottom = [], 0, 0, 0, 0
     for panel in panels:
@@ -78,7 +78,7 @@ def strip(panels: Sequence[Panel], letters: Lettering) -> Image.Image:
     return joined
 
 
-def _marked(panel: Panel, letters: Lettering) -> Image.Image:
+def _marked(panel: Panel, letters: TextWriter) -> Image.Image:
     picture = panel.picture.convert("RGB")
     pen, (width, height) = ImageDraw.Draw(picture), picture.size
 

@@ -8,10 +8,10 @@ from typing import Any
 from batonpipe_executor.errors import printable
 
 from . import cards, layout
-from .lettering import Lettering
-from .levels import Levels
+from .normalization import Levels
 from .outputs import Shown
 from .roles import Role
+from .text import TextWriter
 
 _SAMPLES, _SIZE, _LONGEST = 8, 128, 120
 _FIGURE = "display:inline-block;vertical-align:top;margin:4px;font-size:11px;overflow-wrap:anywhere"
@@ -19,7 +19,7 @@ _FIGURE = "display:inline-block;vertical-align:top;margin:4px;font-size:11px;ove
 
 def as_html(batch: Any) -> str:
     levels = Levels(white=255.0 if batch.dtype.name == "UINT8" else None)
-    shown, letters = Shown.of(batch, _SAMPLES, Role(), levels), Lettering()
+    shown, letters = Shown.of(batch, _SAMPLES, Role(), levels), TextWriter()
     figures = []
     for panels, lines in cards.joined([shown], _SIZE):
         picture, width = "", 2 * _SIZE

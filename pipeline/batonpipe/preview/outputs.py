@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from batonpipe_executor.data.batch import Array
+from batonpipe_executor.api.data import Array
 
 from ..tensors import first_samples
-from . import pictures, sounds
+from . import pictures
+from . import pictures as sounds
 from .layout import Panel
-from .levels import Levels
+from .normalization import Levels
 from .roles import Role
 
 _FEW, _SOUND_WIDTH = 8, 320

@@ -4,8 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from batonpipe_executor.graph.graph import Graph, Node, Port
-from batonpipe_executor.graph.operator import Kind
+from batonpipe_executor.api.graph import Graph, Kind, Node, Port
 
 from .boxes import Format, argument
 

@@ -1,0 +1,38 @@
+"""For operators, readers and sources: annotations, contracts, the trace and bad samples."""
+
+from ..checkpoint.state_encoding import decode_state, encode_state, peek_state
+from ..checkpoint.topology import ShardSpec
+from ..graph.arguments import (
+    Converter,
+    Framed,
+    HostSample,
+    LazySample,
+    Location,
+    Mark,
+    OutputType,
+    PerSample,
+    Shared,
+    Unrecorded,
+    Varying,
+    Weights,
+    converter,
+    snapshot,
+    unchanged,
+)
+from ..graph.dataset import (
+    Closable,
+    Dataset,
+    Evidence,
+    HasClasses,
+    HasEvidence,
+    MayBeSlow,
+    Ordering,
+    Prefetching,
+    contradictions,
+)
+from ..graph.source import FeedQueue, Source, SourceOutput, SourceRequest, SourceState
+from ..graph.validation import as_batch, as_sample, split_outputs
+from ..planner.stages import Shortcut, ShortcutContext, ShortcutResult, Step
+from ..settings import OnError, Settings
+from ..skipping import SKIP_HINT, SkippedSample, is_samples_fault
+from ..trace import Context, OperatorRecord, Trace, add_counts, memo, sample_names

@@ -1,0 +1,1 @@
+"""Recognises sound files, and decodes them with libsndfile."""

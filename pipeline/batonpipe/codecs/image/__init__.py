@@ -1,0 +1,1 @@
+"""Reads images' headers, and decodes them with libjpeg-turbo, Pillow and nvImageCodec."""

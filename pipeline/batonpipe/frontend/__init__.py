@@ -1,0 +1,1 @@
+"""What turns the user's calls into the nodes of a graph."""

@@ -1,0 +1,1 @@
+"""Resampling, spectrograms and the other steps of a speech front end."""

@@ -1,0 +1,105 @@
+// Steps on sound in float32, with a thread per output value. The structs mirror speech.py and
+// stft.py, and the steps speech_cpu.py.
+
+#include "../common/batch.cuh"
+
+#define ENDS const float* source; float* target; i64 count
+struct EmphasisJob { ENDS; i64 before; double coefficient; };
+struct WeighJob { ENDS; i64 inputs, outputs, inner; };
+struct DecibelJob { ENDS; double factor, least, floor, reference; const float* peak; };
+struct SincJob { ENDS; i64 length, channels, taps; double step; };
+struct FrameJob { ENDS; i64 length, start, step, width, nfft, reflects; };
+struct MagnitudeJob { ENDS; i64 bins, bin_step, frame_step, power; };
+
+constexpr int PHASES = 32, LANES = 8, ROOT_HALF = 0x3F3504F3;
+
+extern "C" __global__ void emphasize(const EmphasisJob* jobs, const void*) {
+    const EmphasisJob job = jobs[blockIdx.x];
+    for (u32 item = first_item(); item < job.count; item += item_stride()) {
+        const i64 before = item ? i64(item) - 1 : job.before;
+        const float previous = before >= 0 ? job.source[before] : 0.0f;
+        job.target[item] = job.source[item] - float(job.coefficient) * previous;
+    }
+}
+
+extern "C" __global__ void weigh(const WeighJob* jobs, const float* table) {
+    const WeighJob job = jobs[blockIdx.x];
+    const u32 inner = job.inner, outputs = job.outputs;
+    for (u32 item = first_item(); item < job.count; item += item_stride()) {
+        const u32 row = item / inner % outputs, block = item / inner / outputs;
+        const float* weights = table + 2 * outputs + row * job.inputs;
+        const float* line = job.source + block * job.inputs * inner + item % inner;
+        const i64 stop = i64(table[outputs + row]);
+        float total = 0;
+        for (i64 k = i64(table[row]); k < stop; ++k) total += weights[k] * line[k * inner];
+        job.target[item] = total;
+    }
+}
+
+extern "C" __global__ void decibels(const DecibelJob* jobs, const void*) {
+    const DecibelJob job = jobs[blockIdx.x];
+    const float least = float(job.least);
+    const float reference = !job.peak ? float(job.reference) : *job.peak > 0 ? *job.peak : 1.0f;
+    const float c3 = float(2.0 / 3), c5 = float(2.0 / 5), c7 = float(2.0 / 7), c9 = float(2.0 / 9);
+    for (u32 item = first_item(); item < job.count; item += item_stride()) {
+        const float ratio = job.source[item] / reference;
+        const int bits = int(__float_as_uint(ratio) - ROOT_HALF);
+        const float near_one = __uint_as_float((bits & 0x7FFFFF) + ROOT_HALF);
+        const float s = (near_one - 1.0f) / (near_one + 1.0f), z = s * s;
+        const float series = s * (2.0f + z * (c3 + z * (c5 + z * (c7 + z * c9))));
+        const float logarithm = float(bits >> 23) * float(0.6931471805599453) + series;
+        const bool is_finite = __float_as_uint(ratio) < 0x7F800000u;
+        const float level = float(job.factor) * (is_finite ? logarithm : ratio);
+        job.target[item] = ratio > least ? level : float(job.floor);
+    }
+}
+
+extern "C" __global__ void sinc(const SincJob* jobs, const float* table) {
+    const SincJob job = jobs[blockIdx.x];
+    const u32 channels = job.channels;
+    const int taps = job.taps;
+    for (u32 item = first_item(); item < job.count; item += item_stride()) {
+        const double place = double(item / channels) * job.step * PHASES;
+        const i64 whole = i64(place), first = whole / PHASES - taps / 2 + 1;
+        const float fraction = float(place - double(whole));
+        const float* row = table + whole % PHASES * 2 * taps;
+        float total = 0;
+        for (int lane = 0; lane < LANES; ++lane) {
+            float part = 0;
+            for (int k = lane; k < taps; k += LANES) {
+                if (first + k < 0 || first + k >= job.length) continue;
+                const float value = job.source[(first + k) * channels + item % channels];
+                part += value * (row[k] + row[taps + k] * fraction);
+            }
+            total += part;
+        }
+        job.target[item] = total;
+    }
+}
+
+extern "C" __global__ void cut_frames(const FrameJob* jobs, const float* window) {
+    const FrameJob job = jobs[blockIdx.x];
+    const u32 nfft = job.nfft;
+    const i64 period = job.length > 1 ? 2 * job.length - 2 : 1;
+    for (u32 item = first_item(); item < job.count; item += item_stride()) {
+        const u32 i = item % nfft;
+        i64 at = job.start + item / nfft * job.step + i;
+        if (job.reflects && (at < 0 || at >= job.length)) {
+            at = (at < 0 ? -at : at) % period;
+            at = at < job.length ? at : period - at;
+        }
+        const bool is_inside = i < job.width && at >= 0 && at < job.length;
+        job.target[item] = is_inside ? job.source[at] * window[i] : 0.0f;
+    }
+}
+
+extern "C" __global__ void magnitudes(const MagnitudeJob* jobs) {
+    const MagnitudeJob job = jobs[blockIdx.x];
+    const u32 bins = job.bins;
+    for (u32 item = first_item(); item < job.count; item += item_stride()) {
+        const float real = job.source[2ull * item], imaginary = job.source[2ull * item + 1];
+        const float power = real * real + imaginary * imaginary;
+        const i64 at = item % bins * job.bin_step + item / bins * job.frame_step;
+        job.target[at] = job.power == 1 ? sqrtf(power) : power;
+    }
+}

@@ -1,0 +1,203 @@
+"""The host's kernels for `speech.py`. `speech.cu` takes the same steps."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ..common.jit import inner_jit, jit
+from ..common.simd import (
+    add_product,
+    add_scaled,
+    pointer_to,
+    same_bits,
+    store,
+    sum_lanes,
+    vectors_of,
+)
+from .speech import CELL, LANES, PHASES
+
+_WIDE = 32
+_ROOT_HALF = 0x3F3504F3
+_SLACK = 1.01  # Far more than rounding adds to a sum.
+
+
+_0, _1 = np.float32(0), np.float32(1)
+_zeros, _load = vectors_of(LANES)
+_wide_zeros, _wide_load = vectors_of(_WIDE)
+_LOG_2 = np.float32(math.log(2))
+_SERIES = tuple(np.float32(2 / n) for n in (1, 3, 5, 7, 9))
+
+
+@jit
+def emphasize(jobs: Any, _: Any, __: Any, ___: Any) -> None:
+    for n in range(len(jobs)):
+        job = jobs[n]
+        source, target = pointer_to(job.source, _0), pointer_to(job.target, _0)
+        coefficient = np.float32(job.coefficient)
+        target[0] = source[0] - coefficient * (source[job.before] if job.before >= 0 else _0)
+        for i in range(1, job.count):
+            target[i] = source[i] - coefficient * source[i - 1]
+
+
+@jit
+def weigh(jobs: Any, bands: Any, _: Any, __: Any) -> None:
+    table = pointer_to(bands.ctypes.data, _0)
+    for n in range(len(jobs)):
+        job = jobs[n]
+        inputs, outputs, inner = job.inputs, job.outputs, job.inner
+        for line in range(job.count // inner):
+            row, origin = line % outputs, job.source + 4 * (line // outputs) * inputs * inner
+            start, stop = np.int64(table[row]), np.int64(table[outputs + row])
+            weights, into = 2 * outputs + row * inputs, job.target + 4 * line * inner
+            if inner < _WIDE:
+                source, target = pointer_to(origin, _0), pointer_to(into, _0)
+                for i in range(inner):
+                    total = _0
+                    for k in range(start, stop):
+                        total += source[k * inner + i] * table[weights + k]
+                    target[i] = total
+                continue
+            for first in range(0, inner, _WIDE):
+                i, totals = first if first + _WIDE <= inner else inner - _WIDE, _wide_zeros()
+                for k in range(start, stop):
+                    values = _wide_load(origin, k * inner + i, _0)
+                    totals = add_scaled(totals, values, table[weights + k])
+                store(into, i, add_scaled(totals, _wide_zeros(), -_1))  # This turns -0 into 0.
+
+
+@jit
+def decibels(jobs: Any, _: Any, __: Any, ___: Any) -> None:
+    """The logarithm is a series, which vectorises, and rounds alike on every processor."""
+    c1, c3, c5, c7, c9 = _SERIES
+    for n in range(len(jobs)):
+        job = jobs[n]
+        source, target = pointer_to(job.source, _0), pointer_to(job.target, _0)
+        factor, least, floor = np.float32(job.factor), np.float32(job.least), np.float32(job.floor)
+        reference = pointer_to(job.peak, _0)[0] if job.peak else np.float32(job.reference)
+        reference = _1 if job.peak and not reference > 0 else reference
+        for i in range(job.count):
+            ratio = source[i] / reference
+            bits = np.int32(same_bits(ratio) - _ROOT_HALF)
+            near_one = same_bits(np.int32((bits & 0x7FFFFF) + _ROOT_HALF))
+            s = (near_one - _1) / (near_one + _1)
+            z = s * s
+            series = s * (c1 + z * (c3 + z * (c5 + z * (c7 + z * c9))))
+            log = np.float32(np.int32(bits >> 23)) * _LOG_2 + series
+            level = factor * (log if ratio < np.float32(np.inf) else ratio)
+            target[i] = level if ratio > least else floor
+
+
+@jit
+def sinc(jobs: Any, filters: Any, _: Any, __: Any) -> None:
+    origin = np.int64(filters.ctypes.data)
+    table = pointer_to(origin, _0)
+    for n in range(len(jobs)):
+        job = jobs[n]
+        values, length, channels, taps = job.source, job.length, job.channels, job.taps
+        source, target, step = pointer_to(values, _0), pointer_to(job.target, _0), job.step
+        for i in range(job.count // channels):
+            place = i * step * PHASES
+            whole = np.int64(place)
+            fraction = np.float32(place - whole)
+            first, row = whole // PHASES - taps // 2 + 1, whole % PHASES * 2 * taps
+            if channels == 1 and first >= 0 and first + taps <= length:
+                totals = _zeros()
+                for k in range(0, taps, LANES):
+                    change = _load(origin, row + taps + k, _0)
+                    weights = add_scaled(_load(origin, row + k, _0), change, fraction)
+                    totals = add_product(totals, _load(values, first + k, _0), weights)
+                target[i] = sum_lanes(totals)
+                continue
+            for channel in range(channels):
+                total = _0
+                for lane in range(LANES):
+                    part = _0
+                    for k in range(lane, taps, LANES):
+                        if 0 <= first + k < length:
+                            weight = table[row + k] + table[row + taps + k] * fraction
+                            part += source[(first + k) * channels + channel] * weight
+                    total += part
+                target[i * channels + channel] = total
+
+
+# The kernel that finds the first and the last loud window of a sound. A window's power is a running
+# sum that starts afresh in each block, as DALI's rounding decides which window is the first. That
+# sum is slow, so a quick bound spares most blocks from it.
+
+
+_NEVER = np.float32(np.inf)
+
+
+@inner_jit
+def _scan(values: Any, span: Any, width: int, least: Any, is_brief: bool) -> Any:
+    """Of the windows that end in the span: the most power, and the last (or first) loud one."""
+    total, most, share, found = _0, _0, np.float32(1) / np.float32(width), -1
+    for i in range(span[0] - width + 1 if span[0] >= width else 0, span[0]):
+        total += values[i] * values[i]
+    for i in range(span[0], span[1]):
+        total += values[i] * values[i]
+        power = total * share
+        most = power if power > most else most
+        if power >= least:
+            found = i
+            if is_brief:
+                break
+        if i >= width - 1:
+            total -= values[i - width + 1] * values[i - width + 1]
+    return most, found
+
+
+@inner_jit
+def _bound(energy: Any, span: Any, width: int) -> Any:
+    """No window that ends in the span has more power. `energy` is summed up to each cell."""
+    most = 0.0
+    for cell in range(span[0] // CELL, (span[1] - 1) // CELL + 1):
+        first = (cell * CELL - width + 1) // CELL
+        within = energy[cell + 1] - energy[first if first > 0 else 0]
+        most = most if within <= most else within
+    return most * _SLACK / width
+
+
+@inner_jit
+def _span(number: int, block: int, length: int) -> Any:
+    stop = (number + 1) * block
+    return number * block, stop if stop < length else length
+
+
+@jit
+def loud_span(
+    source: int, length: int, scratch: Any, width: int, block: int, ratio: float, level: float
+) -> Any:
+    """Where those two windows end, or -1. `level` is the reference power, or 0 for the most."""
+    values, energy = pointer_to(source, _0), pointer_to(scratch.ctypes.data, 0.0)
+    blocks, most = -(-length // block), np.float32(level)
+    if not level:
+        energy[0] = 0.0
+        for cell in range(length // CELL + 1):
+            squares, rest = _zeros(), _0
+            start, stop = _span(cell, np.int64(CELL), length)
+            for i in range(start, stop - stop % LANES, LANES):
+                squares = add_product(squares, _load(source, i, _0), _load(source, i, _0))
+            for i in range(stop - stop % LANES, stop):
+                rest += values[i] * values[i]
+            energy[cell + 1] = energy[cell] + sum_lanes(squares) + rest
+        best, highest = 0, 0.0
+        for n in range(blocks):
+            bound = _bound(energy, _span(n, block, length), width)
+            if bound > highest:
+                best, highest = n, bound
+        for n in range(best, best + blocks):
+            span = _span(n % blocks, block, length)
+            if not _bound(energy, span, width) < most:
+                power, _ = _scan(values, span, width, _NEVER, np.bool_(False))
+                most = power if power > most else most
+    least, first, found = most * np.float32(ratio), -1, -1
+    for side in range(2):
+        first = found
+        for n in range(blocks):
+            span = _span(blocks - 1 - n if side else n, block, length)
+            _, found = _scan(values, span, width, least, side == 0)
+            if found >= 0:
+                break
+    return first, found

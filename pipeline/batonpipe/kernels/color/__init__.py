@@ -1,0 +1,1 @@
+"""Colour matrices, look-up tables and histogram equalisation."""

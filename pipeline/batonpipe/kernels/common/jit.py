@@ -1,0 +1,103 @@
+"""Compiles kernels with numba: without the GIL, cached on disk, and with exact arithmetic.
+
+Fast-math stays off, so that results do not depend on the processor.
+"""
+
+import ctypes
+import errno
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import numpy as np
+
+from batonpipe_executor.api.data import Array
+
+from . import disk_cache
+from .tables import CALL, USUAL_SCRATCH
+
+# Without reference counts there is far less code to compile. Kernels thus allocate nothing.
+_OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
+
+
+class KernelError(Exception):
+    """A kernel cannot be compiled or loaded. That is never the fault of a sample."""
+
+    errno = errno.EIO
+    """By this code the engine knows to stop, where `on_error` would have it skip the sample."""
+
+
+def inner_jit(function: Callable[..., Any]) -> Any:
+    """For a function that only kernels call. It is stored as a part of them."""
+    return numba.njit(function, no_cpython_wrapper=True, **_OPTIONS)
+
+
+def jit(function: Callable[..., Any], nogil: bool = True, **options: Any) -> Any:
+    options = _OPTIONS | {"nogil": nogil} | options
+    kernel = numba.njit(function, **options)
+    if kernel is function:  # NUMBA_DISABLE_JIT is set.
+        return kernel
+    disk_cache.attach(kernel, options)
+    compile_or_load = kernel.compile
+
+    def compile_or_explain(signature: Any) -> Any:
+        try:
+            return compile_or_load(signature)
+        except (KernelError, MemoryError):
+            raise
+        except Exception as error:
+            raise KernelError(
+                f"the kernel {function.__module__}.{function.__name__} cannot be compiled by "
+                f"numba {numba.__version__} ({type(error).__name__}: {error}). "
+                "The data is not at fault. Reinstall numba and llvmlite, or try other versions."
+            ) from error
+
+    # Numba calls this method whenever the kernel meets new types of arguments.
+    kernel.compile = compile_or_explain
+    return kernel
+
+
+class CFunction:
+    """A kernel from addresses or integers to one, which Python and other kernels call as C.
+
+    Such a call costs far less than numba's own, and the callee is not compiled into the caller.
+    """
+
+    def __init__(self, function: Callable[..., int]) -> None:
+        self._types = (numba.int64,) * function.__code__.co_argcount
+        self._kernel = jit(function, no_cpython_wrapper=True, no_cfunc_wrapper=False)
+
+    @functools.cached_property
+    def address(self) -> int:
+        self._kernel.compile(self._types)
+        compiled = self._kernel.overloads[self._types]
+        name = compiled.fndesc.llvm_cfunc_wrapper_name
+        return int(compiled.library.get_pointer_to_function(name))
+
+    @functools.cached_property
+    def call(self) -> Callable[[int], int]:
+        return ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(self.address)
+
+    def run(self, count: int, jobs: Array, other: Array, affine: Array | None = None) -> None:
+        """Run all jobs of a kernel that takes a `tables.CALL`."""
+        tables = [0 if each is None else each.ctypes.data for each in (jobs, other, affine)]
+        call, needed = np.array([(*tables, 0, count, 0, 0, 0)], CALL), USUAL_SCRATCH
+        while needed:
+            scratch = np.empty(needed, np.uint8)
+            call["scratch"], call["room"] = scratch.ctypes.data, needed
+            needed = self.call(call.ctypes.data)
+
+    @property
+    def was_never_stored(self) -> bool:
+        """Whether there is a folder to cache it in, and no earlier process has done so."""
+        return disk_cache.is_empty(self._kernel)
+
+
+def brief_jit(function: Callable[..., Any]) -> Any:
+    """For a call of a few microseconds, which is less than it takes to get the GIL back."""
+    return jit(function, nogil=False)
+
+
+def intrinsic(function: Callable[..., Any]) -> Any:
+    return numba.extending.intrinsic(function)

@@ -1,0 +1,52 @@
+"""Launches the kernels of the `.cu` files, once for a whole table of samples."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from batonpipe_executor.api.data import Array, DeviceSpace, DType, Kernel
+
+C_TYPES = {
+    "bool": "bool",
+    "uint8": "u8",
+    "uint16": "u16",
+    "uint32": "u32",
+    "uint64": "u64",
+    "int8": "i8",
+    "int16": "i16",
+    "int32": "i32",
+    "int64": "i64",
+    "float16": "Half",
+    "bfloat16": "Brain",
+    "float32": "float",
+    "float64": "double",
+}
+_THREADS = 256
+_ITEMS_PER_THREAD = 4
+_MOST_BLOCKS = 65535
+
+
+def kernel(file: str, name: str, source: DType, target: DType) -> Kernel:
+    """`file` is relative to the folder `kernels`, as in "color/color.cu"."""
+    types = ("SOURCE", C_TYPES[source.name]), ("TARGET", C_TYPES[target.name])
+    return Kernel(Path(__file__).parents[1] / file, name, types)
+
+
+def launch(gpu: DeviceSpace, chosen: Kernel, most_items: int, *tables: Array) -> None:
+    """The first table has a row per job, and the largest job has `most_items` items."""
+    if most_items >= 2**31:
+        raise ValueError(f"a sample of {most_items:,} values is more than the GPU kernels index.")
+    if not most_items:
+        return
+    blocks = min(-(-most_items // (_THREADS * _ITEMS_PER_THREAD)), _MOST_BLOCKS)
+    gpu.launch(chosen, (len(tables[0]), blocks, 1), (_THREADS, 1, 1), *_upload(gpu, tables))
+
+
+def _upload(gpu: DeviceSpace, tables: Sequence[Array]) -> list[Array]:
+    """Send all tables in one copy, each aligned for its widest field."""
+    sizes = [(table.nbytes // 16 + 1) * 16 for table in tables]
+    staged = gpu.empty_pinned([(size,) for size in sizes], np.dtype(np.uint8))
+    for part, table in zip(staged.arrays(), tables, strict=True):
+        part[: table.nbytes] = table.reshape(-1).view(np.uint8)
+    return gpu.upload(staged).arrays()

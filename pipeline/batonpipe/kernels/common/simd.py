@@ -1,0 +1,278 @@
+"""Explicit vectors, raw memory access and conversions for numba kernels, on any processor.
+
+Memory is addressed as (address, element index). `like` is any number of the element type.
+"""
+
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import models, register_model
+
+from .jit import intrinsic
+
+_BELOW_HALF = 0.5 - 2.0**-25  # With a full half, the float before 0.5 would be rounded up.
+
+
+_FLOAT, _INDEX = ir.FloatType(), ir.IntType(32)
+
+
+class Vector(types.Type):  # type: ignore[misc]
+    def __init__(self, lanes: int) -> None:
+        self.lanes = lanes
+        super().__init__(f"float32x{lanes}")
+
+
+class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        super().__init__(manager, vector, ir.VectorType(_FLOAT, vector.lanes))
+
+
+register_model(Vector)(_VectorModel)
+
+
+def _pointer(builder: Any, address: Any, index: Any, element: Any, pointee: Any) -> Any:
+    start = builder.inttoptr(address, element.as_pointer())
+    return builder.bitcast(builder.gep(start, [index]), pointee.as_pointer())
+
+
+def _shuffle(builder: Any, left: Any, right: Any, order: list[int]) -> Any:
+    return builder.shuffle_vector(
+        left, right, ir.Constant(ir.VectorType(_INDEX, len(order)), order)
+    )
+
+
+def _splat(builder: Any, value: Any, lanes: int) -> Any:
+    empty = ir.Constant(ir.VectorType(_FLOAT, lanes), ir.Undefined)
+    return _shuffle(builder, builder.insert_element(empty, value, _INDEX(0)), empty, [0] * lanes)
+
+
+def vectors_of(lanes: int) -> tuple[Any, Any]:
+    """The functions `zeros()` and `load(address, index, like)` for vectors of this length."""
+    vector, floats = Vector(lanes), ir.VectorType(_FLOAT, lanes)
+
+    def zeros(_: Any) -> Any:
+        # Negative zero is the one value that changes nothing when added, not even a zero's sign.
+        return vector(), lambda *_: ir.Constant(floats, [-0.0] * lanes)
+
+    def load(_: Any, address: Any, index: Any, like: Any) -> Any:
+        def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+            element = context.get_value_type(like)
+            pointer = _pointer(builder, args[0], args[1], element, ir.VectorType(element, lanes))
+            values = builder.load(pointer, align=1)
+            if like == types.float32:
+                return values
+            return (builder.sitofp if like.signed else builder.uitofp)(values, floats)
+
+        return vector(types.int64, types.int64, like), emit
+
+    return intrinsic(zeros), intrinsic(load)
+
+
+@intrinsic
+def add_scaled(_: Any, total: Any, values: Any, weight: Any) -> Any:
+    """total + values * weight, rounded after each of the two."""
+
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        return builder.fadd(args[0], builder.fmul(args[1], _splat(builder, args[2], total.lanes)))
+
+    return total(total, values, types.float32), emit
+
+
+@intrinsic
+def add_product(_: Any, total: Any, left: Any, right: Any) -> Any:
+    """total + left * right, rounded after each of the two."""
+
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        return builder.fadd(args[0], builder.fmul(args[1], args[2]))
+
+    return total(total, left, right), emit
+
+
+@intrinsic
+def sum_lanes(_: Any, values: Any) -> Any:
+    """Added to 0 one after another."""
+
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        total = _FLOAT(0.0)
+        for lane in range(values.lanes):
+            total = builder.fadd(total, builder.extract_element(args[0], _INDEX(lane)))
+        return total
+
+    return types.float32(values), emit
+
+
+@intrinsic
+def store(_: Any, address: Any, index: Any, values: Any) -> Any:
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> None:
+        builder.store(args[2], _pointer(builder, args[0], args[1], _FLOAT, args[2].type), align=1)
+
+    return types.void(types.int64, types.int64, values), emit
+
+
+@intrinsic
+def transpose(_: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
+    """The columns of four rows of four."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        columns = []
+        for order in ([0, 4, 1, 5], [2, 6, 3, 7]):
+            upper = _shuffle(builder, args[0], args[1], order)
+            lower = _shuffle(builder, args[2], args[3], order)
+            columns += [_shuffle(builder, upper, lower, o) for o in ([0, 1, 4, 5], [2, 3, 6, 7])]
+        return context.make_tuple(builder, signature.return_type, columns)
+
+    return types.UniTuple(a, 4)(a, b, c, d), emit
+
+
+@intrinsic
+def pointer_to(_: Any, address: Any, like: Any) -> Any:
+    """A typed pointer. Indexing it checks nothing, which lets loops over it vectorise."""
+    pointer = types.CPointer(like)
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        return builder.inttoptr(args[0], context.get_value_type(pointer))
+
+    return pointer(types.int64, like), emit
+
+
+def records_of(dtype: Any) -> Any:
+    """The function `record(address, index)` for a table of this structured type."""
+    kind = numba.from_dtype(dtype)
+
+    def record(_: Any, address: Any, index: Any) -> Any:
+        def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+            at = builder.add(args[0], builder.mul(args[1], args[1].type(dtype.itemsize)))
+            return builder.inttoptr(at, context.get_value_type(kind))
+
+        return kind(types.int64, types.int64), emit
+
+    return intrinsic(record)
+
+
+@intrinsic
+def take_number(_: Any, address: Any) -> Any:
+    """Add one to the int64 there, atomically, and return what it was."""
+
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        word = args[0].type
+        pointer = builder.inttoptr(args[0], word.as_pointer())
+        return builder.atomic_rmw("add", pointer, word(1), "monotonic")
+
+    return types.int64(types.int64), emit
+
+
+@intrinsic
+def same_bits(_: Any, value: Any) -> Any:
+    """A float32 as the int32 with its bits, or an integer's low 32 bits as a float32."""
+    given, result = (types.float32, types.int32)[:: 1 if value == types.float32 else -1]
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        return builder.bitcast(args[0], context.get_value_type(result))
+
+    return result(given), emit
+
+
+@intrinsic
+def load_big_endian(_: Any, address: Any) -> Any:
+    """The int64 at any address, on a little-endian processor."""
+
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        pointer = builder.inttoptr(args[0], args[0].type.as_pointer())
+        return builder.bswap(builder.load(pointer, align=1))
+
+    return types.int64(types.int64), emit
+
+
+@intrinsic
+def leading_zeros(_: Any, word: Any) -> Any:
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        return builder.ctlz(args[0], ir.IntType(1)(0))
+
+    return types.int64(types.int64), emit
+
+
+def _caller(result: Any) -> Any:
+    def call(_: Any, function: Any, a: Any, b: Any, c: Any) -> Any:
+        def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+            kind = ir.FunctionType(ir.IntType(result.bitwidth), [ir.IntType(64)] * 3)
+            return builder.call(builder.inttoptr(args[0], kind.as_pointer()), args[1:])
+
+        return result(*[types.int64] * 4), emit
+
+    return intrinsic(call)
+
+
+# Call C with three integer registers, of which the callee may use fewer.
+call_c_int, call_c_long = _caller(types.int32), _caller(types.int64)
+
+
+@intrinsic
+def prefetch(_: Any, address: Any) -> Any:
+    """Ask for the cache line, in order to write it. Any address is harmless."""
+
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> None:
+        pointer = ir.IntType(8).as_pointer()
+        kind = ir.FunctionType(ir.VoidType(), [pointer, _INDEX, _INDEX, _INDEX])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
+        builder.call(function, [builder.inttoptr(args[0], pointer), *map(_INDEX, (1, 3, 1))])
+
+    return types.void(types.int64), emit
+
+
+def _to_bytes(builder: Any, number: Any, lanes: int = 0) -> Any:
+    """Clamp, and round up at ties. NaN becomes 0."""
+
+    def constant(value: float) -> Any:
+        return ir.Constant(number.type, [value] * lanes if lanes else value)
+
+    def integers(bits: int) -> Any:
+        return ir.VectorType(ir.IntType(bits), lanes) if lanes else ir.IntType(bits)
+
+    for comparison, limit in ((">", constant(0.0)), ("<", constant(255.0))):
+        number = builder.select(builder.fcmp_ordered(comparison, number, limit), number, limit)
+    whole = builder.fptosi(builder.fadd(number, constant(_BELOW_HALF)), integers(32))
+    return builder.trunc(whole, integers(8))
+
+
+@intrinsic
+def narrow(_: Any, value: Any, like: Any) -> Any:
+    """A float as another float or as a uint8, in a way that lets the loop around it vectorise."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        if like != types.uint8:
+            return context.cast(builder, args[0], value, like)
+        return _to_bytes(builder, context.cast(builder, args[0], value, types.float32))
+
+    return like(value, like), emit
+
+
+@intrinsic
+def store_bytes(_: Any, address: Any, values: Any) -> Any:
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> None:
+        levels = _to_bytes(builder, args[1], values.lanes)
+        builder.store(levels, builder.inttoptr(args[0], levels.type.as_pointer()), align=1)
+
+    return types.void(types.int64, values), emit
+
+
+@intrinsic
+def to_even(_: Any, values: Any) -> Any:
+    """A vector rounded to whole numbers, with ties to the even one."""
+
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        kind, name = ir.FunctionType(args[0].type, [args[0].type]), f"llvm.rint.v{values.lanes}f32"
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
+
+    return values(values), emit
+
+
+@intrinsic
+def copy_bytes(_: Any, target: Any, source: Any, count: Any) -> Any:
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> None:
+        to, origin = (builder.inttoptr(each, cgutils.voidptr_t) for each in args[:2])
+        cgutils.raw_memcpy(builder, to, origin, args[2], 1)
+
+    return types.void(types.int64, types.int64, types.int64), emit

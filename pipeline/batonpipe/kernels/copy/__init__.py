@@ -1,0 +1,1 @@
+"""Kernels that move values: windows, padding, mirroring, transposing and joining."""

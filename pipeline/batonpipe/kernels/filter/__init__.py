@@ -1,0 +1,1 @@
+"""Correlation with general and separable filters."""

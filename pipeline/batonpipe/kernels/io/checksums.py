@@ -1,0 +1,88 @@
+"""Verifies the CRC32C of TFRecords, and tells files apart by a non-cryptographic digest."""
+
+from typing import Any
+
+import numpy as np
+
+from batonpipe_executor.api.data import Array
+
+from ..common.jit import brief_jit, inner_jit, jit
+from ..common.simd import pointer_to
+
+
+def _tables() -> Array:
+    """Row n has what each byte adds to the sum when n further bytes follow it."""
+    rows = [np.arange(256, dtype=np.uint32)]
+    for _ in range(8):
+        rows[0] = (rows[0] >> 1) ^ (rows[0] & 1) * np.uint32(0x82F63B78)
+    for _ in range(15):
+        rows.append((rows[-1] >> 8) ^ rows[0][rows[-1] & 255])
+    return np.array(rows)
+
+
+_TABLES = _tables()
+
+
+@inner_jit
+def _is_sound(address: Any, length: Any) -> Any:
+    """Whether these bytes have the masked checksum that follows them."""
+    words, data = pointer_to(address, np.int64(0)), pointer_to(address, np.uint8(0))
+    crc: Any = 2**32 - 1
+    for step in range(length >> 4):
+        low, high, crc = words[2 * step] ^ crc, words[2 * step + 1], 0
+        for n in range(8):
+            crc ^= np.int64(_TABLES[7 - n, high >> 8 * n & 255])
+        for n in range(7, -1, -1):
+            crc ^= np.int64(_TABLES[15 - n, low >> 8 * n & 255])
+    for at in range(length & -16, length):
+        crc = crc >> 8 ^ np.int64(_TABLES[0, (crc ^ np.int64(data[at])) & 255])
+    crc ^= 2**32 - 1
+    masked = (crc >> 15 | crc << 17) + 0xA282EAD8 & 2**32 - 1
+    return masked == np.int64(pointer_to(address + length, np.uint32(0))[0])
+
+
+@jit
+def verify_record(record: Any) -> int:
+    """0 if the length in the first 12 bytes is damaged, 2 if all data after them is sound too."""
+    address = np.int64(record.ctypes.data)
+    if len(record) < 12 or not _is_sound(address, np.int64(8)):
+        return 0
+    return 2 if len(record) >= 16 and _is_sound(address + 12, len(record) - 16) else 1
+
+
+_ODD, _OTHER_ODD = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xBF58476D1CE4E5B9)
+
+
+@inner_jit
+def _absorb(lane: Any, word: Any) -> Any:
+    """One to one in each argument, so a change to a single word always shows."""
+    lane += word * _ODD
+    return ((lane << np.uint64(29)) | (lane >> np.uint64(35))) * _OTHER_ODD
+
+
+def digests(places: Array) -> list[bytes]:
+    """For the files at these addresses and lengths, the length and 256 bits of each."""
+    found = np.empty((len(places), 5), np.uint64)
+    (_digest_many if len(places) > 1 else _digest_one)(places, found)
+    keys: list[bytes] = found.view("V40").ravel().tolist()
+    return keys
+
+
+@brief_jit
+def _digest_one(places: Any, found: Any) -> None:
+    for number in range(len(places)):
+        address, length = places[number, 0], places[number, 1]
+        words, tail = pointer_to(address, np.uint64(0)), pointer_to(address, np.uint8(0))
+        a = b = c = d = _ODD  # Four lanes keep the multiplier busy.
+        for at in range(0, length // 32 * 4, 4):
+            a, b = _absorb(a, words[at]), _absorb(b, words[at + 1])
+            c, d = _absorb(c, words[at + 2]), _absorb(d, words[at + 3])
+        for at in range(length // 32 * 32, length):
+            a = _absorb(a, np.uint64(tail[at]))
+        row = found[number]
+        row[0], row[1], row[2], row[3], row[4] = length, a, b, c, d
+
+
+@jit
+def _digest_many(places: Any, found: Any) -> None:
+    _digest_one(places, found)

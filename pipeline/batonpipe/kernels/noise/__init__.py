@@ -1,0 +1,1 @@
+"""Random noise that is the same on either device."""

@@ -1,0 +1,152 @@
+"""The host's kernels for `noise.py`. `noise.cu` takes the same steps."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from batonpipe_executor.api.data import Array, Random, Shape, reserve
+
+from ..common.jit import inner_jit, jit
+from ..common.simd import narrow, pointer_to, same_bits
+
+_QUARTER_TURN, _ITS_REST = 1.5707963267341256, 6.077100506506192e-11  # Thrice the first is exact.
+
+
+_STEP, _FIRST, _SECOND = map(
+    np.uint64, (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB)
+)
+_1, _11, _27, _30, _31, _32 = map(np.uint64, (1, 11, 27, 30, 31, 32))
+
+
+@inner_jit
+def word_at(key: Any, index: Any) -> Any:
+    """A word of the SplitMix64 sequence that starts at `key`."""
+    word = key + np.uint64(index + 1) * _STEP
+    word = (word ^ (word >> _30)) * _FIRST
+    word = (word ^ (word >> _27)) * _SECOND
+    return word ^ (word >> _31)
+
+
+@inner_jit
+def uniform_of(word: Any) -> Any:
+    return np.int64(word >> _11) * 2.0**-53
+
+
+@jit
+def gaussian(jobs: Any, quantiles: Any, like: Any, _: Any) -> None:
+    table = pointer_to(quantiles.ctypes.data, np.float32(0))
+    for n in range(len(jobs)):
+        job = jobs[n]
+        source, target = pointer_to(job.source, like), pointer_to(job.target, like)
+        key, mean, stddev = job.key, job.mean, job.stddev
+        for i in range(job.count):
+            word = word_at(key, i)
+            # A float's exponent and leading bits are the step, and its other bits the fraction.
+            place = same_bits(np.float32(np.int64(word >> _32 | _1))) - (127 << 23)
+            step, fraction = place >> 17, np.float32(place & 0x1FFFF) * np.float32(2.0**-17)
+            size = table[step] + (table[step + 1] - table[step]) * fraction
+            normal = np.float64(-size if word & _1 else size)
+            target[i] = narrow(source[i] + (mean + stddev * normal), like)
+
+
+@inner_jit
+def _poisson(rate: float, word: Any) -> Any:
+    if not rate > 0:
+        return 0.0
+    if rate > 1e15:
+        return rate
+    if rate < 16:
+        rest, term, events = uniform_of(word), math.exp(-rate), 0.0
+        while rest >= term and events < 100:
+            rest -= term
+            events += 1
+            term *= rate / events
+        return events
+    # Hörmann's transformed rejection with squeeze.
+    b = 0.931 + 2.53 * math.sqrt(rate)
+    a, drawn = -0.059 + 0.02483 * b, 0
+    while True:
+        u, v = uniform_of(word_at(word, drawn)) - 0.5, uniform_of(word_at(word, drawn + 1))
+        drawn += 2
+        edge = 0.5 - abs(u)
+        events = np.floor((2 * a / edge + b) * u + rate + 0.43)
+        if edge >= 0.07 and v <= 0.9277 - 3.6224 / (b - 2):
+            return events
+        if events >= 0 and (edge >= 0.013 or v <= edge):
+            height = v * (1.1239 + 1.1328 / (b - 3.4)) / (a / (edge * edge) + b)
+            if math.log(height) <= events * math.log(rate) - rate - math.lgamma(events + 1):
+                return events
+
+
+@jit
+def shot(jobs: Any, _: Any, like: Any, __: Any) -> None:
+    for n in range(len(jobs)):
+        job = jobs[n]
+        source, target = pointer_to(job.source, like), pointer_to(job.target, like)
+        key, factor = job.key, job.factor
+        for i in range(job.count):
+            target[i] = narrow(_poisson(source[i] / factor, word_at(key, i)) * factor, like)
+
+
+@jit
+def speckle(jobs: Any, _: Any, like: Any, __: Any) -> None:
+    for n in range(len(jobs)):
+        job = jobs[n]
+        source, target = pointer_to(job.source, like), pointer_to(job.target, like)
+        key, channels, inner, noise_below = job.key, job.channels, job.inner, job.noise_below
+        for i in range(job.count):
+            target[i] = source[i]
+        for pixel in range(job.count // channels):
+            draw = word_at(key, pixel) >> _11
+            if draw < noise_below:
+                first = (
+                    pixel * channels
+                    if inner == 1
+                    else pixel + pixel // inner * inner * (channels - 1)
+                )
+                for channel in range(channels):
+                    target[first + channel * inner] = (
+                        job.salt if draw < job.salt_below else job.pepper
+                    )
+
+
+# `Random.normal` for large float32 arrays, in one pass without temporaries. Its logarithm and
+# cosine are series, which vectorise. Like NumPy's, they are good to the last bit or two of a
+# float64, which float32 does not keep.
+
+
+_ROOT_OF_HALF = int(np.float64(math.sqrt(0.5)).view(np.int64))
+_LOG_2 = math.log(2)
+_ATANH = tuple(1 / n for n in range(21, 0, -2))
+_SINE = tuple((-1) ** (n // 2) / math.factorial(n) for n in range(21, 0, -2))
+
+
+def normal_floats(rng: Random, shape: Shape, mean: float, stddev: float) -> Array:
+    """`mean + stddev * rng.normal(shape)`, for numbers from which nothing has been drawn."""
+    keys, drawn = reserve(rng, 2 * math.prod(shape))
+    assert not drawn
+    values = np.empty(keys.shape + shape, np.float32)
+    for key, row in zip(keys.ravel(), values.reshape(keys.size, -1), strict=True):
+        _fill(row.ctypes.data, len(row), key, mean, stddev)
+    return values
+
+
+@jit
+def _fill(target: int, count: int, key: Any, mean: float, stddev: float) -> None:
+    values = pointer_to(target, np.float32(0))
+    for i in range(count):
+        bits = np.float64(1 - uniform_of(word_at(key, 2 * i))).view(np.int64)
+        exponent = (bits - _ROOT_OF_HALF) >> 52
+        rest = np.int64(bits - (exponent << 52)).view(np.float64)
+        ratio, series = (rest - 1) / (rest + 1), 0.0
+        for term in _ATANH:
+            series = series * (ratio * ratio) + term
+        radius = math.sqrt(-2 * (np.int32(exponent) * _LOG_2 + 2 * ratio * series))
+
+        angle = 2 * math.pi * uniform_of(word_at(key, 2 * i + 1))
+        quarters = 1.0 if angle < math.pi else 3.0
+        angle, series = angle - quarters * _QUARTER_TURN - quarters * _ITS_REST, 0.0
+        for term in _SINE:
+            series = series * (angle * angle) + term
+        values[i] = mean + stddev * (radius * ((quarters - 2) * angle * series))

@@ -1,0 +1,1 @@
+"""Sums, extremes and normalisation along any axes."""

@@ -1,0 +1,1 @@
+"""Affine warps of images and points, and pasting and masking of regions."""

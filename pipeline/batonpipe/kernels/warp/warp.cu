@@ -1,0 +1,180 @@
+// Warps, collages, grid masks and maps of points. The structs mirror jobs.py.
+
+#include "../common/batch.cuh"
+
+// ---- Affine warps: one thread per run of output pixels ----
+
+constexpr u32 TILE = 256, RUN = 4;
+
+struct WarpJob {
+    const SOURCE* source;
+    TARGET* target;
+    i64 extents[3], sizes[3], channels, ndim, fill;
+    float matrix[12];
+};
+
+struct Split { i32 whole; float fraction; };
+
+__device__ inline Split split(float position) {
+    position = position > -1073741824.0f ? position : -1073741824.0f;  // NaN too
+    position = position < 1073741824.0f ? position : 1073741824.0f;
+    return {i32(floorf(position)), position - floorf(position)};
+}
+
+__device__ inline i64 nearest_inside(i32 index, i64 extent) {
+    return index < 0 ? 0 : index < extent ? index : extent - 1;
+}
+
+__device__ inline const SOURCE* pixel(const WarpJob& job, const SOURCE* fills, i32 x, i32 y, i32 z) {
+    const i64 depth = job.extents[0], height = job.extents[1], width = job.extents[2];
+    const bool is_inside = x >= 0 && x < width && y >= 0 && y < height && z >= 0 && z < depth;
+    if (!is_inside && job.fill >= 0) return fills + job.fill;
+    const i64 row = nearest_inside(z, depth) * height + nearest_inside(y, height);
+    return job.source + (row * width + nearest_inside(x, width)) * job.channels;
+}
+
+__device__ inline void pick_one(const WarpJob& job, const SOURCE* fills, const float* at,
+                                TARGET* target) {
+    const i32 z = job.ndim == 2 ? 0 : split(at[2]).whole;
+    const SOURCE* source = pixel(job, fills, split(at[0]).whole, split(at[1]).whole, z);
+    for (int c = 0; c < job.channels; ++c) target[c] = Narrow<TARGET>::from(widen(source[c]));
+}
+
+__device__ inline void blend_one(const WarpJob& job, const SOURCE* fills, const float* at,
+                                 TARGET* target) {
+    const Split x = split(at[0] - 0.5f), y = split(at[1] - 0.5f), z = split(at[2] - 0.5f);
+    const bool is_flat = job.ndim == 2;
+    const SOURCE* corners[8];
+    for (int n = 0; n < 8; ++n) {
+        const i32 plane = is_flat ? 0 : z.whole + n / 4;
+        if (n < 4 || !is_flat)
+            corners[n] = pixel(job, fills, x.whole + n % 2, y.whole + n / 2 % 2, plane);
+    }
+    for (int c = 0; c < job.channels; ++c) {
+        const auto row = [&](int n) {
+            return float(widen(corners[n][c])) * (1.0f - x.fraction) +
+                   float(widen(corners[n + 1][c])) * x.fraction;
+        };
+        float one = row(0), other = row(2), share = y.fraction;
+        if (!is_flat) {
+            one = one * (1.0f - share) + other * share;
+            other = row(4) * (1.0f - share) + row(6) * share;
+            share = z.fraction;
+        }
+        target[c] = Narrow<TARGET>::from(one + (other - one) * share);
+    }
+}
+
+template <bool is_linear> __device__ inline void warp(const WarpJob& job, const SOURCE* fills) {
+    const u32 rows = job.sizes[1], columns = job.sizes[2], runs = (columns + RUN - 1) / RUN;
+    for (u32 item = first_item(); item < job.sizes[0] * rows * runs; item += item_stride()) {
+        const u32 first = item % runs * RUN, row = item / runs;
+        float at[3] = {0.0f, 0.0f, 0.0f};
+        for (int axis = 0; axis < 3; ++axis) {
+            if (axis == job.ndim) continue;
+            // The CPU reaches a pixel by adding up steps, and their roundings must be the same.
+            const float* m = job.matrix + 4 * axis;
+            const float step = m[0];
+            float sum = m[3] + step * 0.5f + m[1] * (float(row % rows) + 0.5f) +
+                        m[2] * (float(row / rows) + 0.5f);
+            for (u32 n = first / TILE; n; --n) sum += float(TILE) * step;
+            for (u32 n = first % TILE; n; --n) sum += step;
+            at[axis] = sum;
+        }
+        for (u32 x = first; x < first + RUN && x < columns; ++x) {
+            TARGET* target = job.target + (i64(row) * columns + x) * job.channels;
+            if (is_linear) blend_one(job, fills, at, target);
+            else pick_one(job, fills, at, target);
+            for (int axis = 0; axis < 3; ++axis) at[axis] += job.matrix[4 * axis];
+        }
+    }
+}
+
+extern "C" __global__ void pick(const WarpJob* jobs, const SOURCE* fills) {
+    warp<false>(jobs[blockIdx.x], fills);
+}
+
+extern "C" __global__ void blend(const WarpJob* jobs, const SOURCE* fills) {
+    warp<true>(jobs[blockIdx.x], fills);
+}
+
+// ---- Boxes laid over one another: one thread per output value, which the topmost box gives ----
+
+constexpr int MAX_AXES = 8;
+
+struct CollageJob {
+    TARGET* target;
+    i64 count, ndim, first_piece, pieces, shape[MAX_AXES];
+};
+
+struct Piece {
+    const SOURCE* source;
+    i64 fill, start[MAX_AXES], end[MAX_AXES], stride[MAX_AXES];
+};
+
+extern "C" __global__ void collage(const CollageJob* jobs, const Piece* pieces, const TARGET* fills) {
+    const CollageJob& job = jobs[blockIdx.x];
+    for (u32 item = first_item(); item < job.count; item += item_stride()) {
+        u32 position[MAX_AXES], rest = item;
+        for (int axis = job.ndim - 1; axis >= 0; --axis) {
+            position[axis] = rest % u32(job.shape[axis]);
+            rest /= u32(job.shape[axis]);
+        }
+        for (int n = job.pieces - 1; n >= 0; --n) {
+            const Piece& piece = pieces[job.first_piece + n];
+            i64 offset = 0;
+            int axis = 0;
+            for (; axis < job.ndim; ++axis) {
+                if (position[axis] < piece.start[axis] || position[axis] >= piece.end[axis]) break;
+                offset += (position[axis] - piece.start[axis]) * piece.stride[axis];
+            }
+            if (axis < job.ndim) continue;
+            job.target[item] = piece.source ? Narrow<TARGET>::from(widen(piece.source[offset]))
+                                            : fills[piece.fill + offset];
+            break;
+        }
+    }
+}
+
+// ---- A grid of black squares: one thread per pixel, of any type ----
+
+struct GridJob {
+    const u8* source;
+    u8* target;
+    i64 planes, height, width, pixel_bytes;
+    float cos, sin, shift_x, shift_y, ratio;
+};
+
+extern "C" __global__ void mask_grid(const GridJob* jobs) {
+    const GridJob job = jobs[blockIdx.x];
+    const u32 height = job.height, width = job.width;
+    for (u32 item = first_item(); item < job.planes * height * width; item += item_stride()) {
+        const float x = float(item % width), y = float(item / width % height);
+        const float u = -job.shift_x - y * job.sin + x * job.cos;
+        const float v = -job.shift_y + y * job.cos + x * job.sin;
+        const bool stays = u - floorf(u) >= job.ratio || v - floorf(v) >= job.ratio;
+        for (i64 at = item * job.pixel_bytes; at < (item + 1) * job.pixel_bytes; ++at)
+            job.target[at] = stays ? job.source[at] : 0;
+    }
+}
+
+// ---- An affine map of points: one thread per output value ----
+
+struct PointsJob {
+    const SOURCE* source;
+    TARGET* target;
+    i64 count, inputs, outputs, matrix;
+};
+
+extern "C" __global__ void map_points(const PointsJob* jobs, const float* matrices) {
+    const PointsJob job = jobs[blockIdx.x];
+    const u32 outputs = job.outputs;
+    for (u32 item = first_item(); item < job.count * outputs; item += item_stride()) {
+        const float* row = matrices + job.matrix + item % outputs * (job.inputs + 1);
+        const SOURCE* point = job.source + item / outputs * job.inputs;
+        float total = 0.0f;
+        for (int n = 0; n < job.inputs; ++n)
+            if (row[n] != 0.0f) total += row[n] * float(widen(point[n]));
+        job.target[item] = Narrow<TARGET>::from(total + row[job.inputs]);
+    }
+}

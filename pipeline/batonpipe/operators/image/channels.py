@@ -1,0 +1,56 @@
+"""What the colour and filter operators require of an image's axes and type."""
+
+import functools
+from collections.abc import Sequence
+
+from batonpipe_executor.api.data import DType, Sample
+
+CHANNELS_LAST = ("HWC", "FHWC", "DHWC")
+
+
+def layout_among(image: Sample, allowed: Sequence[str]) -> str:
+    """The image's layout or, where it has none, the first allowed one of its length."""
+    if image.layout in allowed:
+        return image.layout
+    fitting = [layout for layout in allowed if len(layout) == len(image.shape)]
+    if image.layout or not fitting:
+        raise ValueError(
+            f'the input has shape {image.shape} and layout "{image.layout}", and must be one of '
+            f"{', '.join(allowed)}. Use fn.transpose or fn.reshape first."
+        )
+    return fitting[0]
+
+
+def require_channels(image: Sample, count: int) -> None:
+    if image.shape[-1] != count:
+        raise ValueError(
+            f"the input has {image.shape[-1]} channels, and must have {count}. "
+            "Choose them with the decoder's output_type or fn.color_space_conversion."
+        )
+
+
+def require_bytes(image: Sample) -> None:
+    if image.dtype != "u1":
+        raise TypeError(f"the input must be uint8, not {image.dtype}. Convert it with fn.cast.")
+
+
+def output_type(image: Sample, dtype: DType | None = None) -> DType:
+    """`dtype`, or else the input's."""
+    dtype = image.dtype if dtype is None else dtype
+    if "b" in (image.dtype.kind, dtype.kind):
+        raise TypeError("it works on numbers, not on bool. Convert with fn.cast.")
+    return dtype
+
+
+@functools.lru_cache(maxsize=64)
+def spatial_axes(layout: str, ndim: int) -> range:
+    """The axes that are left between leading frames and channels, and trailing channels."""
+    names = layout or "?" * ndim
+    inner = names.lstrip("FC")
+    spatial = inner.removesuffix("C")
+    if not 1 <= len(spatial) <= 3 or {"F", "C"} & set(spatial):
+        raise ValueError(
+            f'the input has {ndim} axes and layout "{layout}". It must have one to three axes of '
+            'space, after any "F" or "C" and before any "C". Name them with fn.reshape(layout=...).'
+        )
+    return range(ndim - len(inner), ndim - len(inner) + len(spatial))

@@ -1,0 +1,108 @@
+"""Lets an image operator take a value of an argument for each frame of a sequence."""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from batonpipe_executor.api.data import Array, LazyArray, Renderer, Sample
+from batonpipe_executor.api.graph import Kind
+from batonpipe_executor.api.operators import Converter
+
+from ...frontend.operator import OperatorFunction
+
+
+@dataclass(slots=True, eq=False)
+class _Stacked(LazyArray):
+    """Its parts lie along a new first axis. All parts of a batch are rendered together."""
+
+    parts: Sequence[Any]
+
+    @classmethod
+    def render(cls, items: Sequence[Any], into: Sequence[Array], renderer: Renderer) -> None:
+        parts = [part for item in items for part in item.parts]
+        renderer.fill(parts, [each[n] for each in into for n in range(each.shape[0])])
+
+
+@dataclass(frozen=True, slots=True)
+class _Several:
+    """A node's values along a first axis of frames."""
+
+    values: Array
+    convert: Converter
+
+
+def _rows(name: str, given: _Several, image: Sample) -> list[Any]:
+    """The argument's value for each frame, or one for all."""
+    values, axis = given.values, image.layout.find("F")
+    frames = image.shape[axis] if axis >= 0 else 1
+    if len(values) not in (1, frames):
+        has = f"has {frames} frames" if axis >= 0 else 'is no sequence: its layout lacks "F"'
+        raise ValueError(
+            f"{name} has values for {len(values)} frames, but the input {has}. "
+            "Give one value for the sample, or one for each of its frames."
+        )
+    try:
+        return [given.convert(row) for row in values]
+    except (TypeError, ValueError) as error:
+        raise ValueError(f'the argument "{name}": {error}') from None
+
+
+def _frame_by_frame(image: Sample, function: Callable[[int, Sample], Sample]) -> Sample:
+    """`function(number, frame)` for each frame of a sequence that has some."""
+    parts = []
+    for n in range(image.shape[0]):
+        part = image.with_data(image.data[n], image.layout[1:])
+        parts.append(
+            function(n, part) if image.layout[0] == "F" else _frame_by_frame(part, function)
+        )
+    data = _Stacked((len(parts), *parts[0].shape), parts[0].dtype, [part.data for part in parts])
+    return image.with_data(data)
+
+
+def _spread(function: Callable[..., Sample]) -> Callable[..., Sample]:
+    @functools.wraps(function)
+    def spread(image: Sample, *others: Sample, **arguments: Any) -> Sample:
+        if _Several not in map(type, arguments.values()):
+            return function(image, *others, **arguments)
+        rows = {
+            name: _rows(name, value, image) if type(value) is _Several else [value]
+            for name, value in arguments.items()
+        }
+        if not all(rows.values()):
+            raise ValueError("the sequence has no frames. Give it one value of each argument.")
+
+        def of_frame(n: int) -> dict[str, Any]:
+            return {name: values[n % len(values)] for name, values in rows.items()}
+
+        if 0 in image.shape or max(map(len, rows.values())) == 1:
+            return function(image, *others, **of_frame(0))
+
+        def on_frame(n: int, frame: Sample) -> Sample:
+            return function(frame, *(_own(each, n, image) for each in others), **of_frame(n))
+
+        return _frame_by_frame(image, on_frame)
+
+    return spread
+
+
+def _own(other: Sample, frame: int, image: Sample) -> Sample:
+    """What a further input holds for this frame."""
+    if other.layout[:1] != "F" or other.shape[0] not in (1, image.shape[image.axis("F")]):
+        return other
+    return other.with_data(other.data[frame % other.shape[0], ...], other.layout[1:])
+
+
+def framewise(**options: Any) -> Callable[[Callable[..., Sample]], OperatorFunction]:
+    """`per_sample`, where each `Varying` argument may be a node whose layout starts with "F"."""
+
+    def decorate(function: Callable[..., Sample]) -> OperatorFunction:
+        made = OperatorFunction(_spread(function), Kind.PER_SAMPLE, options)
+        arguments = {
+            name: replace(each, by_frame=functools.partial(_Several, convert=each.convert))
+            for name, each in made.operator.arguments.items()
+        }
+        made.operator = replace(made.operator, arguments=arguments)
+        return made
+
+    return decorate

@@ -1,0 +1,100 @@
+"""Walks the lists of a COCO file one entry at a time.
+
+Parsed at once, the 470 MB of COCO's training set would become gigabytes of Python objects.
+"""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from batonpipe_executor.io.urls import shown
+
+from ....storage.files import Storage, reason
+
+_SPACE = re.compile(r"[ \t\n\r]*")
+_DECODER = json.JSONDecoder(strict=False)
+LISTS = ("images", "annotations", "categories")
+
+
+def entries(location: str, storage: Storage) -> Iterator[tuple[str, int, Any]]:
+    """Each entry of the `LISTS`, after its list's name and its place there."""
+    path = shown(location)
+    try:
+        yield from _Walk(_text(storage.read(location)), path).entries()
+    except OSError as error:
+        raise ValueError(
+            f"annotations_file {path} cannot be read: {reason(error, path)}."
+        ) from error
+    except json.JSONDecodeError as error:
+        near = error.doc[error.pos : error.pos + 20]
+        place = repr(near) if near else "the end of the file"
+        raise ValueError(
+            f"{path}, line {error.lineno}, column {error.colno}: this is not valid JSON "
+            f"({error.msg.removesuffix(' at')} at {place}). Correct the file, or export it again."
+        ) from None
+    except (UnicodeError, RecursionError) as error:
+        raise ValueError(f"{path} is not valid JSON ({error}). Export it again.") from None
+
+
+def _text(data: bytes) -> str:
+    # Bytes that are not UTF-8 do no harm in a description, and in a name they open the file.
+    return data.decode(json.detect_encoding(data), "surrogateescape")
+
+
+class _Walk:
+    def __init__(self, text: str, path: str) -> None:
+        self._text, self._path, self._at = text, path, 0
+
+    def entries(self) -> Iterator[tuple[str, int, Any]]:
+        if self._peek() == "[":
+            raise ValueError(
+                f"{self._path} holds a list, as files of detection results do. Give a file of "
+                'instances: an object with "images", "annotations" and "categories".'
+            )
+        seen = set()
+        for _ in self._members("{", "}"):
+            if self._peek() != '"':
+                raise self._fault("a name in double quotes")
+            name = self._value()
+            self._take(":")
+            if name not in LISTS:
+                self._value()
+            elif name in seen or self._peek() != "[":
+                raise ValueError(f'{self._path}: "{name}" must be a list, and appear once.')
+            else:
+                seen.add(name)
+                for index in self._members("[", "]"):
+                    yield name, index, self._value()
+        if self._peek():
+            raise self._fault("the end of the file")
+
+    def _members(self, opening: str, closing: str) -> Iterator[int]:
+        """Stop before each member, which the caller then reads."""
+        self._take(opening)
+        index = 0
+        while self._peek() != closing:
+            if index:
+                self._take(",")
+            yield index
+            index += 1
+        self._at += 1
+
+    def _peek(self) -> str:
+        if (found := self._text[self._at : self._at + 1]).isspace():
+            self._at = space.end() if (space := _SPACE.match(self._text, self._at)) else self._at
+            return self._text[self._at : self._at + 1]
+        return found
+
+    def _take(self, mark: str) -> None:
+        if self._peek() != mark:
+            raise self._fault(f"'{mark}'")
+        self._at += 1
+
+    def _value(self) -> Any:
+        self._peek()
+        value, self._at = _DECODER.raw_decode(self._text, self._at)
+        return value
+
+    def _fault(self, expected: str) -> json.JSONDecodeError:
+        return json.JSONDecodeError(f"Expecting {expected}", self._text, self._at)

@@ -1,0 +1,226 @@
+"""The reader of images with annotations in COCO's format."""
+
+import inspect
+import math
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from batonpipe_executor.api.data import Array, Sample
+from batonpipe_executor.api.operators import SKIP_HINT, Location, Unrecorded
+from batonpipe_executor.io.urls import is_url, shown
+
+from ....frontend.operator import reader
+from ....storage.files import Storage
+from ..files.file import MAX_FILE_BYTES, FileReader
+from . import rasterize
+from .parser import Selection, parse
+from .table import load, save
+
+_APPLIED_ONCE = """annotations_file images ltrb ratio size_threshold skip_empty include_iscrowd
+    avoid_class_remapping save_preprocessed_annotations dump_meta_files"""
+_MOST_PIXELS = 2**29  # A mask of 2 GiB.
+
+
+def _count(arguments: Mapping[str, Any]) -> int:
+    def has(*names: str) -> bool:
+        return any(map(arguments.get, names))
+
+    masks = 2 * has("polygon_masks", "masks") + has("pixelwise_masks")
+    return 3 + masks + has("image_ids", "save_img_ids")
+
+
+@reader(
+    name="readers.coco",
+    devices=["cpu"],
+    outputs=_count,
+    exclusive=[
+        f"preprocessed_annotations | meta_files_path | {_APPLIED_ONCE}",
+        "polygon_masks | masks",
+        "image_ids | save_img_ids",
+        "save_preprocessed_annotations | dump_meta_files",
+        "save_preprocessed_annotations_dir | dump_meta_files_path",
+    ],
+)
+class CocoReader:
+    """Read each image's bytes with its float32 boxes and int32 labels, from a COCO dataset.
+
+    Then come polygons and vertices, or a mask, and last the image's id, each only if asked for.
+    Images are in the order of their ids, and shuffle, shard and resume as in `readers.file`.
+
+    Args:
+        file_root: The folder that the images' names are relative to.
+        annotations_file: The JSON file.
+        images: Read only the images with these names, in this order, and as often as listed.
+        ltrb: Give boxes as [left, top, right, bottom], and not as [x, y, width, height].
+        ratio: Give boxes and vertices as shares of the image's size, and not in pixels.
+        size_threshold: Leave out boxes whose width or height is below this many pixels.
+        include_iscrowd: Keep the boxes that are marked as crowds.
+        skip_empty: Leave out images that are left without a box.
+        avoid_class_remapping: Labels are the categories' ids, and not their places in the file,
+            counted from 1.
+        polygon_masks: Give a row [box, first vertex, vertex after the last] for each polygon, and
+            a row [x, y] for each vertex. Masks stored as run lengths have no polygon.
+        pixelwise_masks: Give an int32 "HWC" image of one channel, with the highest label of the
+            masks that cover each pixel, or 0.
+        image_ids: Give the image's id, as an int32 array of one element.
+        save_preprocessed_annotations: Store the parsed annotations, which load much faster.
+        save_preprocessed_annotations_dir: The folder to store them in.
+        preprocessed_annotations: Such a folder, in place of `annotations_file`. The arguments
+            from `images` to `avoid_class_remapping` apply as they were when it was saved.
+        max_file_bytes: Larger image files raise.
+        storage_options: For fsspec, since any path may be a URL.
+        masks: An older `polygon_masks`, whose rows count coordinates and not vertices.
+        save_img_ids: An older name of `image_ids`.
+        dump_meta_files: An older name of `save_preprocessed_annotations`.
+        dump_meta_files_path: An older name of `save_preprocessed_annotations_dir`.
+        meta_files_path: An older name of `preprocessed_annotations`.
+    """
+
+    class_names: tuple[str, ...] | None
+    """By label, "background" and the categories' names, or None where labels are their ids."""
+
+    def __init__(
+        self,
+        *,
+        # The fingerprint covers what these do, so a checkpoint also fits the stored annotations.
+        file_root: Unrecorded[Location],
+        annotations_file: Unrecorded[Location | None] = None,
+        images: Unrecorded[tuple[str, ...] | None] = None,
+        ltrb: Unrecorded[bool] = False,
+        ratio: Unrecorded[bool] = False,
+        size_threshold: Unrecorded[float] = 0.1,
+        include_iscrowd: Unrecorded[bool] = True,
+        skip_empty: Unrecorded[bool] = False,
+        avoid_class_remapping: Unrecorded[bool] = False,
+        polygon_masks: bool = False,
+        pixelwise_masks: bool = False,
+        image_ids: bool = False,
+        save_preprocessed_annotations: Unrecorded[bool] = False,
+        save_preprocessed_annotations_dir: Unrecorded[Location | None] = None,
+        preprocessed_annotations: Unrecorded[Location | None] = None,
+        max_file_bytes: Unrecorded[int] = MAX_FILE_BYTES,
+        storage_options: Unrecorded[Any] = None,
+        masks: bool = False,
+        save_img_ids: bool = False,
+        dump_meta_files: Unrecorded[bool] = False,
+        dump_meta_files_path: Unrecorded[Location | None] = None,
+        meta_files_path: Unrecorded[Location | None] = None,
+    ) -> None:
+        self._polygons, self._pixels = polygon_masks or masks, pixelwise_masks
+        self._gives_ids, self._per_vertex = image_ids or save_img_ids, 2 if masks else 1
+        saves = save_preprocessed_annotations or dump_meta_files
+        target = save_preprocessed_annotations_dir or dump_meta_files_path
+        if self._polygons and self._pixels:
+            raise ValueError("polygon_masks and pixelwise_masks exclude each other. Pass only one.")
+        if saves and target is None:
+            raise ValueError("it has nowhere to save. Pass save_preprocessed_annotations_dir.")
+        if math.isnan(size_threshold):
+            raise ValueError("size_threshold is NaN. Give a number of pixels.")
+        if not is_url(file_root) and not os.path.isdir(file_root):
+            raise ValueError(f"file_root {file_root} is no folder. Give the one with the images.")
+
+        storage = Storage(storage_options)
+        if stored := preprocessed_annotations or meta_files_path:
+            table = load(str(stored), storage)
+            if self._polygons > table.has_masks[0] or self._pixels > table.has_masks[1]:
+                raise ValueError(
+                    f"{shown(stored)} was saved without these masks. Save it with them."
+                )
+        elif annotations_file is not None:
+            filters = size_threshold, skip_empty, avoid_class_remapping, include_iscrowd
+            selection = Selection(images, ltrb, ratio, *filters, self._polygons, self._pixels)
+            table = parse(str(annotations_file), selection, storage)
+        else:
+            raise ValueError("it has nothing to read. Pass annotations_file.")
+        self._ids = table.ids.astype(np.int32).reshape(-1, 1)
+        if self._gives_ids and (wraps := self._ids[:, 0] != table.ids).any():
+            raise ValueError(
+                f"{shown(stored or annotations_file or '')}: the id {table.ids[wraps.argmax()]} of "
+                f"{table.names[wraps.argmax()]} does not fit int32. Renumber the images, or leave "
+                "out image_ids and take each sample's file from the iteration's samples."
+            )
+        if saves and target is not None:
+            save(table, str(target), storage_options)
+        self._table = table
+        self._files = inspect.unwrap(FileReader)(
+            file_root=file_root,
+            files=table.names,
+            max_file_bytes=max_file_bytes,
+            storage_options=storage_options,
+        )
+        self.prefetch, self.cancel_prefetch = self._files.prefetch, self._files.cancel_prefetch
+        self.close, self.evidence = self._files.close, self._files.evidence
+        self.class_names = table.class_names or None
+
+    def __len__(self) -> int:
+        return len(self._ids)
+
+    def __call__(self, index: int) -> Any:
+        table = self._table
+        first, stop = table.box_spans[index].tolist()
+        outputs = [self._files(index)[0], table.boxes[first:stop], table.labels[first:stop]]
+        if self._polygons:
+            outputs += self._outlines(index, first)
+        if self._pixels:
+            outputs.append(self._mask(index))
+        if self._gives_ids:
+            outputs.append(self._ids[index])
+        return tuple(outputs)
+
+    def _parts(self, index: int) -> Any:
+        return self._table.parts[slice(*self._table.part_spans[index].tolist())].tolist()
+
+    def _outlines(self, index: int, first_box: int) -> list[Array]:
+        table, count = self._table, 0
+        polygons, pieces = [], [table.vertices[:0]]
+        for box, start, stop, is_runs in self._parts(index):
+            if not is_runs:
+                before, count = count, count + (stop - start) * self._per_vertex
+                polygons.append((box - first_box, before, count))
+                pieces.append(table.vertices[start:stop])
+        vertices = np.concatenate(pieces)
+        if table.is_relative:
+            vertices /= table.sizes[index].astype(np.float32)
+        return [np.array(polygons, np.int32).reshape(-1, 3), vertices]
+
+    def _mask(self, index: int) -> Sample:
+        table = self._table
+        width, height = table.sizes[index].tolist()
+        if width * height > _MOST_PIXELS:
+            raise ValueError(
+                f"the annotations give it {width:,} x {height:,} pixels, too many for a mask. "
+                f"Check its width and height. {SKIP_HINT}"
+            )
+
+        def masks() -> Iterator[tuple[int, Array]]:
+            for box, start, stop, is_runs in self._parts(index):
+                if is_runs:
+                    turns = table.runs[start:stop].cumsum(dtype=np.int64)
+                else:
+                    turns = rasterize.polygon_turns(table.vertices[start:stop], height, width)
+                yield int(table.labels[box]), turns
+
+        return Sample(rasterize.paint(masks(), height, width), "HWC")
+
+    @property
+    def is_slow(self) -> bool:
+        return bool(self._files.is_slow)
+
+    @property
+    def read_ahead(self) -> int:
+        return int(self._files.read_ahead)
+
+    def name(self, index: int) -> str:
+        return str(self._files.name(index))
+
+    def source(self, index: int) -> str:
+        return str(self._files.source(index))
+
+    def fingerprint(self) -> str:
+        fields = ["box_spans", "boxes", "labels", *["ids"] * self._gives_ids]
+        if self._polygons or self._pixels:
+            fields += ["sizes", "part_spans", "parts", "vertices", "runs"]
+        return self._table.digest(self._files.fingerprint(), fields)

@@ -1,0 +1,84 @@
+"""A COCO dataset's annotations as a few arrays, which can be stored and digested."""
+
+import hashlib
+import io
+import os
+import zipfile
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from batonpipe_executor.api.data import Array
+from batonpipe_executor.errors import StorageError
+from batonpipe_executor.io.envelope import write_atomically
+from batonpipe_executor.io.urls import is_url, join, shown
+
+from ....storage.files import Storage
+from ..files.names import to_bytes, to_text
+
+_FILE = "batonpipe-coco-1.npz"
+
+
+class Table(NamedTuple):
+    """The first five have a row per sample. A span is a first row and the one after the last."""
+
+    names: Any
+    ids: Array
+    sizes: Array
+    """Width and height, or zeros where the file has none."""
+    box_spans: Array
+    part_spans: Array
+    boxes: Array
+    labels: Array
+    parts: Array
+    """Of each polygon or run-length mask: its box's row, a span, and 1 if that is of `runs`."""
+    vertices: Array
+    """In pixels."""
+    runs: Array
+    class_names: Any
+    has_masks: Any
+    is_relative: Any
+
+    def digest(self, of_names: str, fields: list[str]) -> str:
+        """Stored checkpoints hold this value, so it must never change."""
+        sha = hashlib.sha256(of_names.encode())
+        for name in fields:
+            values = np.asarray(getattr(self, name))
+            sha.update(f"\0{name}{values.shape}".encode())
+            sha.update(values.astype(values.dtype.newbyteorder("<"), copy=False).ravel().data)
+        return sha.hexdigest()
+
+
+def save(table: Table, folder: str, storage_options: Any) -> None:
+    arrays = table._asdict()
+    for name in ("names", "class_names"):
+        text = "".join(f"{each}\0" for each in arrays[name])
+        arrays[name] = np.frombuffer(to_bytes(text), np.uint8)
+    np.savez(content := io.BytesIO(), **arrays)
+    try:
+        if not is_url(folder):
+            os.makedirs(folder, exist_ok=True)
+        write_atomically(join(folder, _FILE), content.getvalue(), storage_options)
+    except OSError as error:
+        raise ValueError(
+            f"the annotations cannot be saved in {shown(folder)}: {error.strerror or error}. "
+            "Choose another save_preprocessed_annotations_dir."
+        ) from error
+
+
+def load(folder: str, storage: Storage) -> Table:
+    path = join(folder, _FILE)
+    try:
+        with storage.open(path) as file, np.load(file) as stored:
+            arrays = {name: stored[name] for name in Table._fields}
+    except StorageError:
+        raise
+    except (OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile) as error:
+        raise ValueError(
+            f"{shown(path)} cannot be read ({getattr(error, 'strerror', error)}), and "
+            "batonpipe does not read DALI's preprocessed annotations. Write it from the "
+            "annotations_file with save_preprocessed_annotations=True."
+        ) from error
+    for name in ("names", "class_names"):
+        arrays[name] = tuple(to_text(arrays[name].tobytes()).split("\0")[:-1])
+    return Table(**arrays)

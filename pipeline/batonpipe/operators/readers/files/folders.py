@@ -1,0 +1,174 @@
+"""Lists class folders in an order that no file system or locale changes, and types their labels."""
+
+import fnmatch
+import logging
+import os
+import re
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from batonpipe_executor.io.urls import is_url, shown
+
+from ....storage.files import Storage
+from .names import PackedNames, to_bytes, to_text
+
+_EXTENSIONS = "jpg jpeg png bmp tif tiff pnm ppm pgm pbm jp2 webp gif flac ogg wav"
+_log = logging.getLogger("batonpipe")
+
+
+MAY_BE_THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2}\.[0-9]{3}").fullmatch
+
+
+def as_labels(numbers: Sequence[float], place: Callable[[int], str]) -> np.ndarray:
+    """int32 if all are whole, else float32. `place` says where the label at an index came from."""
+    values = np.asarray(numbers, np.float64)
+    if np.array_equal(values, np.trunc(values)):
+        dtype, fits = "int32", (values >= -(2**31)) & (values < 2**31)
+    else:
+        with np.errstate(over="ignore"):
+            dtype, fits = "float32", np.isfinite(values.astype(np.float32))
+    if not fits.all():
+        index = int(fits.argmin())
+        fault = "is no number" if np.isnan(values[index]) else f"does not fit {dtype}"
+        raise ValueError(f"{place(index)}: the label {values[index]:.15g} {fault}. Change it.")
+    return values.astype(np.dtype(dtype).newbyteorder("<"))
+
+
+def by_position(count: int) -> np.ndarray:
+    return np.arange(count, dtype="<i4")
+
+
+def given_labels(names: Sequence[str], labels: Sequence[float] | None) -> np.ndarray:
+    """Those that came beside a list of names, or else the positions."""
+    if labels is None:
+        return by_position(len(names))
+    if len(labels) != len(names):
+        raise ValueError(f"it got {len(names)} files and {len(labels)} labels. Give one per file.")
+    return as_labels(labels, lambda index: f"labels[{index}], for {shown(names[index])}")
+
+
+DEFAULT_FILTERS = tuple(f"*.{extension}" for extension in _EXTENSIONS.split())
+
+
+def scan_folder(
+    location: str | Path,
+    file_filters: Sequence[str],
+    dir_filters: Sequence[str] | None,
+    case_sensitive: bool,
+    storage: Storage | None = None,
+) -> tuple[PackedNames, np.ndarray, tuple[str, ...] | None]:
+    """The files' names within the folder, their labels, and the classes' names if it has any."""
+    root, entries = shown(location), lister(str(location), storage or Storage())
+    wants_file = matcher(file_filters, case_sensitive)
+    folders, loose = entries("")
+    classes = tuple(filter(matcher(dir_filters or ["*"], case_sensitive), folders))
+    names, counts = PackedNames(), []
+    files_seen, folders_left = len(loose), len(folders) - len(classes)
+    for folder in classes:
+        nested, files = entries(folder)
+        wanted = list(filter(wants_file, files))
+        names.extend(wanted, prefix=f"{folder}/")
+        counts.append(len(wanted))
+        files_seen += len(files)
+        folders_left += len(nested)
+    is_flat = not names and dir_filters is None
+    if is_flat:
+        names.extend(list(filter(wants_file, loose)))
+        counts = [len(names)]
+    if not names:
+        where = f"subfolders of {root} that match {' '.join(dir_filters)}" if dir_filters else None
+        raise ValueError(
+            f"no file in {where or f'{root} or its subfolders'} matches {' '.join(file_filters)}. "
+            "Point file_root at the folder that holds the class folders, or change the filters."
+        )
+    if files_seen > len(names) or folders_left:
+        _log.warning(
+            "The reader takes %d files from %s. It passes over %d that miss file_filters or lie "
+            "outside the class folders, and %d folders that miss dir_filters or lie inside "
+            "class folders.",
+            *(len(names), root, files_seen - len(names), folders_left),
+        )
+    if not is_flat and not is_url(location):
+        _warn_of_lost_class(root, (name for name in loose if not wants_file(name)))
+    return names, by_position(len(counts)).repeat(counts), None if is_flat else classes
+
+
+def lister(root: str, storage: Storage) -> Callable[[str], tuple[list[str], list[str]]]:
+    """For "" or a subfolder's name, the visible folders and the other visible names in it."""
+    if is_url(root):
+        return _tree(root, storage).__getitem__
+    if not os.path.isdir(root):
+        raise ValueError(f"file_root {root} is not a folder. Check the path.")
+    return lambda folder: _entries(_join(root, folder))
+
+
+def _warn_of_lost_class(root: str, names: Iterable[str]) -> None:
+    paths = (_join(root, name) for name in names)
+    if link := next((p for p in paths if os.path.islink(p) and not os.path.exists(p)), None):
+        _log.warning("%s is a broken link. If it was a class folder, labels have shifted.", link)
+
+
+def _join(root: str, name: str) -> Path:
+    return Path(root) / os.fsdecode(to_bytes(name))
+
+
+def matcher(patterns: Sequence[str], case_sensitive: bool) -> Callable[[str], object]:
+    for pattern in patterns:
+        if "[:" in pattern or "\\" in pattern:
+            raise ValueError(
+                f'the filter "{pattern}" has a character class or a backslash, which batonpipe '
+                "lacks. Write ranges such as [0-9], and [[] for a bracket."
+            )
+    # C's fnmatch, and so DALI, also negates with a caret.
+    expression = "|".join(fnmatch.translate(p.replace("[^", "[!")) for p in patterns) or "(?!)"
+    return re.compile(expression, 0 if case_sensitive else re.IGNORECASE).match
+
+
+def _is_hidden(name: str) -> bool:
+    return name.startswith(".") or name == "__MACOSX"
+
+
+def _tree(url: str, storage: Storage) -> dict[str, tuple[list[str], list[str]]]:
+    """`_entries` of the URL, under "", and of each folder in it, from one listing."""
+    tree: dict[str, tuple[set[str], list[str]]] = {"": (set(), [])}
+    try:
+        paths = storage.listing(url)
+    except FileNotFoundError:
+        paths = []
+    if not paths:
+        raise ValueError(f"file_root {shown(url)} holds no objects. Check the URL.")
+    for path in paths:
+        parts = path.split("/", 2)
+        for depth, (folder, name) in enumerate(zip(["", parts[0]], parts, strict=False), 1):
+            if _is_hidden(name):
+                break
+            if depth == len(parts):
+                tree[folder][1].append(name)
+            else:
+                tree[folder][0].add(name)
+                if depth == 1:
+                    tree.setdefault(name, (set(), []))
+    return {folder: (sorted(folders), sorted(files)) for folder, (folders, files) in tree.items()}
+
+
+def _entries(folder: Path) -> tuple[list[str], list[str]]:
+    """The visible subfolders, and all else that is visible, each sorted by code point."""
+    folders: list[str] = []
+    files: list[str] = []
+    try:
+        with os.scandir(os.fsencode(folder)) as entries:  # As bytes, which no locale changes.
+            for entry in entries:
+                name = to_text(entry.name)
+                if _is_hidden(name):
+                    continue
+                # DirEntry.is_dir raises on a link that loops.
+                is_folder = os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
+                (folders if is_folder else files).append(name)
+    except OSError as error:
+        raise ValueError(
+            f"the folder {folder} cannot be listed: {error.strerror}. "
+            "Make it readable, or leave it out with dir_filters."
+        ) from error
+    return sorted(folders), sorted(files)

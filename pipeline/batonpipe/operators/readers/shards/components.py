@@ -1,0 +1,119 @@
+"""The index of a WebDataset shard: its files, grouped into samples, from a scan or from wds2idx."""
+
+import re
+from array import array
+from collections.abc import Iterator
+from typing import BinaryIO, NamedTuple
+
+import numpy as np
+
+from batonpipe_executor.api.data import Array
+
+from ..files.names import to_bytes
+from . import tar
+from .sharded import FormatError, Reach, bad_line
+
+SAMPLE, OFFSET, SIZE, SUFFIX = range(4)
+
+_FIRST_LINE = re.compile(rb"\s*v1\.([12])[ \t]+([0-9]{1,18})[ \t]*(?:\n|\Z)").match
+_PLACE = rb"[ \t]++[0-9]{1,18}+[ \t]++[0-9]{1,18}+"
+_IS_PLAIN = {
+    3: re.compile(rb"(?:\s*+[^\s\0]++%s(?!\S))++\s*+" % _PLACE).fullmatch,
+    4: re.compile(rb"(?:\s*+[^\s\0]++%s[ \t]++[^\s\0]++)++\s*+" % _PLACE).fullmatch,
+}
+# Names are not quoted, but one with spaces still ends with its extension.
+_SPACED = re.compile(
+    rb"([^\0]{0,255}?) (\d{1,18}) (\d{1,18}) ([^\0]{0,4096}?\.\1|\1)(?: |\Z)"
+).match
+
+
+class Components(NamedTuple):
+    """A file's name is its sample's key and its own suffix, which is a dot and the extension."""
+
+    table: Array
+    """A row for each file, with the four columns named above."""
+    keys: Array
+    """These and the suffixes each end with a NUL. A key is empty where it is not known."""
+    suffixes: Array
+
+
+class _Builder:
+    def __init__(self) -> None:
+        self.keys: list[bytes] = []
+        self._rows, self._suffixes = array("q"), dict[bytes, int]()
+
+    def add(self, offset: int, size: int, suffix: bytes) -> None:
+        """A file of the sample with the latest key."""
+        number = self._suffixes.setdefault(suffix, len(self._suffixes))
+        self._rows.extend((len(self.keys) - 1, offset, size, number))
+
+    def finish(self) -> Components:
+        texts = (b"\0".join([*each, b""]) for each in (self.keys, self._suffixes))
+        table = np.frombuffer(self._rows, np.int64).reshape(-1, 4)
+        return Components(table, *(np.frombuffer(text, np.uint8) for text in texts))
+
+
+def visible(file: BinaryIO, size: int, at: int = 0) -> Iterator[tuple[bytes, bytes, int, int]]:
+    """The key, suffix, offset and size of each file that is not hidden."""
+    for name, offset, length in tar.members(file, size, at):
+        base = name.rfind(b"/") + 1
+        dot = name.find(b".", base) % (len(name) + 1)
+        if dot != base:
+            yield name[:dot], name[dot:], offset, length
+
+
+def scan(file: BinaryIO, size: int, reach: Reach) -> Components:
+    """Files in a row that have one key are a sample."""
+    builder, last = _Builder(), None
+    for key, suffix, offset, length in visible(file, size):
+        if key != last:
+            builder.keys.append(last := key)
+            reach(offset)
+        builder.add(offset, length, suffix)
+    return builder.finish()
+
+
+def parse(text: str) -> Components:
+    """Each line is a sample: for each file the extension, offset, size and, from v1.2 on, name."""
+    data, builder = to_bytes(text), _Builder()
+    if not (first := _FIRST_LINE(data)):
+        top = text.lstrip().partition("\n")[0]
+        raise FormatError(f'the first line is {top[:60]!r}, not "v1.2" or "v1.1" and a count')
+    width, count = 2 + int(first[1]), int(first[2])
+    for number, line in enumerate(data[first.end() :].split(b"\n"), 1 + first[0].count(b"\n")):
+        if not line.strip():
+            continue
+        fields = line.split() if _IS_PLAIN[width](line) else _spaced(line) if width == 4 else None
+        if not fields:
+            what = "an extension, an offset, a size and a name"
+            raise bad_line(number, line.decode(errors="replace"), f"{what} for each file")
+        key = (width == 4 and _key(fields[0], fields[3])) or b""
+        builder.keys.append(key)
+        for at in range(0, len(fields), width):
+            suffix = b"." + fields[at]
+            if width == 4 and key + suffix != (name := fields[at + 3]):
+                if (own := _key(fields[at], name)) is None:
+                    what = "sound: a name and its extension disagree"
+                    raise bad_line(number, line.decode(errors="replace"), what)
+                suffix = name[len(own) :]
+                if own != key:  # A line may join files of several names.
+                    builder.keys[-1] = b""
+            builder.add(int(fields[at + 1]), int(fields[at + 2]), suffix)
+    if len(builder.keys) != count:
+        raise FormatError(f"{len(builder.keys):,} samples follow the promise of {count:,}")
+    return builder.finish()
+
+
+def _key(extension: bytes, name: bytes) -> bytes | None:
+    if name.endswith(b"." + extension):
+        return name[: -len(extension) - 1]
+    return None if b"." in name.rpartition(b"/")[2] else name
+
+
+def _spaced(line: bytes) -> list[bytes] | None:
+    fields, at, line = list[bytes](), 0, line.rstrip()
+    while at < len(line):
+        if not (found := _SPACED(line, at)):
+            return None
+        fields, at = [*fields, *found.groups()], found.end()
+    return fields

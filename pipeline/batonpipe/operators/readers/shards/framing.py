@@ -1,0 +1,90 @@
+"""Finds the records of a TFRecord file: each is a length, its checksum, data and its checksum."""
+
+import re
+from array import array
+from typing import BinaryIO
+
+import numpy as np
+
+from batonpipe_executor.api.data import Array
+
+from ....storage.files import Storage
+from .sharded import FormatError, Reach, bad_line, compact, digest
+
+HEAD, TAIL = 12, 4
+
+_LINE = r"[ \t]*+(?:[0-9]{1,18}+[ \t]++[0-9]{1,18}+[ \t]*+)?+"
+_SOUND_LINES = re.compile(rf"(?:{_LINE}\n)*+").match
+
+
+def record_size(head: Array, at: int) -> int:
+    """From its first bytes, the size of the whole record at this offset."""
+    from ....kernels.io.checksums import verify_record
+
+    if len(head) < HEAD:
+        raise FormatError(f"the file ends at offset {at + len(head)}, inside a record")
+    if not verify_record(head[:HEAD]):
+        raise FormatError(f"no record starts at offset {at}: the length there fails its checksum")
+    return HEAD + int.from_bytes(head[:8].tobytes(), "little") + TAIL
+
+
+def check_size(head: Array, at: int, size: int) -> None:
+    if (stated := record_size(head, at)) != size:
+        raise FormatError(f"the record at offset {at} has {stated} bytes, not {size}")
+
+
+def payload(record: Array, at: int, size: int) -> Array:
+    """The data of the record that the index has at this offset, after checking all of it."""
+    from ....kernels.io.checksums import verify_record
+
+    stated = HEAD + int.from_bytes(record[:8].tobytes(), "little") + TAIL
+    if len(record) == size == stated and verify_record(record) == 2:
+        return record[HEAD:-TAIL]
+    check_size(record, at, size)
+    if len(record) < size:
+        raise FormatError(f"the file ends at offset {at + len(record)}, inside a record")
+    raise FormatError(f"the record at offset {at} fails its checksum")
+
+
+def scan(file: BinaryIO, size: int, reach: Reach) -> Array:
+    """The offset of each record, and then of the end."""
+    bounds, at, known = array("q", [0]), 0, dict[bytes, int]()
+    while at < size:
+        reach(file.seek(at))
+        head = file.read(HEAD)
+        if head not in known:  # Short records share few lengths, and it is they that are many.
+            known[head] = record_size(np.frombuffer(head, np.uint8), at)
+        if at + known[head] > size:
+            raise FormatError(f"the file ends at offset {size}, inside the record at offset {at}")
+        bounds.append(at := at + known[head])
+    return np.frombuffer(bounds, np.int64)
+
+
+def parse(text: str) -> Array:
+    """The same from tfrecord2idx's lines, which each have an offset and a size."""
+    sound = _SOUND_LINES(text + "\n")
+    if sound and sound.end() <= len(text):
+        line = text[sound.end() :].partition("\n")[0]
+        raise bad_line(text.count("\n", 0, sound.end()) + 1, line, "an offset and a size")
+    offsets, sizes = np.array(text.split(), np.int64).reshape(-1, 2).T
+    bounds = np.concatenate([[0], offsets + sizes])
+    for wrong in np.flatnonzero((offsets != bounds[:-1]) | (sizes < HEAD + TAIL))[:1].tolist():
+        raise FormatError(
+            f"entry {wrong + 1} has {sizes[wrong]} bytes at offset {offsets[wrong]}, where a "
+            f"record at offset {bounds[wrong]} is due. All records must be listed, in order"
+        )
+    return bounds
+
+
+class RecordShard:
+    def __init__(self, storage: Storage, path: str, size: int, bounds: Array) -> None:
+        self.bounds, checksums = compact(bounds), []
+        if bounds[-1] != size:
+            raise FormatError(f"the file ends at offset {size}, and the index at {bounds[-1]}")
+        for start, end in (bounds[:2].tolist(), bounds[-2:].tolist()) if len(self) else ():
+            check_size(np.frombuffer(storage.read(path, start, HEAD), np.uint8), start, end - start)
+            checksums.append(storage.read(path, end - TAIL, TAIL))
+        self.digest = digest(np.diff(bounds), checksums)
+
+    def __len__(self) -> int:
+        return len(self.bounds) - 1

@@ -1,0 +1,276 @@
+"""What the readers of shards share: they expand patterns, scan all shards and number the samples.
+
+A shard's index comes from the user's file, from the cache or from a scan. Either way it is checked
+against the shard's first and last sample when it is opened, and against each sample that is read.
+"""
+
+import bisect
+import contextlib
+import hashlib
+import itertools
+import os
+import random
+import re
+import sys
+import time
+from collections.abc import Callable, Sequence, Sized
+from concurrent.futures import CancelledError
+from functools import partial
+from typing import Any, BinaryIO, Generic, Protocol, TypeAlias, TypeVar
+
+import numpy as np
+
+from batonpipe_executor.api.data import Array
+from batonpipe_executor.api.operators import SKIP_HINT
+from batonpipe_executor.io.urls import absolute, is_url, shown
+from batonpipe_executor.locks import ThreadPool
+
+from ....storage.files import Storage
+from ....storage.prefetch import Fetching
+from ..files.text import read_text, unreadable, unreadable_sample
+from .index_cache import IndexCache
+
+_MOST = 10**6
+_LOG_SECONDS = 10
+_THREADS = 32
+
+
+_BRACES = re.compile(r"\{(?:([0-9]{1,18})\.\.([0-9]{1,18})|([^{}]*,[^{}]*))\}")
+
+
+def expand(storage: Storage, patterns: Sequence[str], argument: str) -> list[str]:
+    """In the order given. A local file that has just the pattern's name stands for itself."""
+    paths = []
+    for pattern in patterns:
+        for path in [pattern] if os.path.lexists(pattern) else _unbraced(pattern):
+            is_glob = re.search(r"[*?]|\[[^/]+\][^/]*$", shown(path)) and not os.path.lexists(path)
+            paths += _matches(storage, path, argument) if is_glob else [path]
+    return paths
+
+
+def _matches(storage: Storage, pattern: str, argument: str) -> list[str]:
+    try:
+        found = storage.glob(pattern)
+    except OSError as error:
+        raise unreadable(argument, pattern, error) from error
+    if not found:
+        raise ValueError(f"no file matches {shown(pattern)}. Check {argument}.")
+    return found
+
+
+def _unbraced(pattern: str) -> list[str]:
+    """As a shell does it, except that nested braces give each name once."""
+    done, pending, budget = dict[str, None](), [pattern], _MOST
+    while pending:
+        text = pending.pop()
+        if not (braces := _BRACES.search(text)):
+            done[text] = None
+            continue
+        first, last, listed = braces.groups()
+        budget -= listed.count(",") if listed else abs(int(last) - int(first))
+        if budget < 0:
+            raise ValueError(f"{shown(pattern)} names over {_MOST:,} files. Check its ranges.")
+        parts = listed.split(",") if listed else _numbers(first, last)
+        pending += [text[: braces.start()] + part + text[braces.end() :] for part in parts[::-1]]
+    return list(done)
+
+
+def _numbers(first: str, last: str) -> list[str]:
+    is_padded = any(len(end) > 1 and end[0] == "0" for end in (first, last))
+    width, step = max(len(first), len(last)) * is_padded, 1 if int(first) <= int(last) else -1
+    return [str(number).zfill(width) for number in range(int(first), int(last) + step, step)]
+
+
+class ScanProgress:
+    """Any thread may call `reach`. One calls the others, and nothing shows unless a scan runs."""
+
+    def __init__(self, shards: int) -> None:
+        self.is_cancelled = False
+        self._shards, self._began = shards, time.monotonic()
+        self._scanned: dict[int, int] = {}
+        self._shown: float | None = None
+        self._is_terminal = bool(sys.stderr) and sys.stderr.isatty()
+
+    def reach(self, shard: int, offset: int) -> None:
+        if self.is_cancelled:
+            raise CancelledError
+        self._scanned[shard] = offset
+
+    def show(self, done: int) -> None:
+        now = time.monotonic()
+        if self._is_terminal or self._shown is None or now - self._shown >= _LOG_SECONDS:
+            self._write(done, "" if self._is_terminal else "\n")
+
+    def finish(self, done: int) -> None:
+        self._write(done, "\n")
+
+    def _write(self, done: int, end: str) -> None:
+        if self._scanned and sys.stderr:
+            self._shown, megabytes = time.monotonic(), sum(list(self._scanned.values())) / 1e6
+            line = (
+                f"batonpipe: indexing, {done:,} of {self._shards:,} shards, "
+                f"{megabytes:,.0f} MB scanned, {self._shown - self._began:.0f} s"
+            )
+            with contextlib.suppress(OSError):  # A closed pipe is no reason to stop.
+                print("\r" * self._is_terminal + line, end=end, file=sys.stderr, flush=True)
+
+
+ShardIndex: TypeAlias = Sequence[Array]
+Reach: TypeAlias = Callable[[int], None]
+"""Takes the offset that a scan has come to."""
+_COMPRESSIONS = {b"\x1f\x8b\x08": "gzip", b"BZh": "bzip2", b"\xfd7zXZ": "xz", b"(\xb5/\xfd": "zstd"}
+
+
+class FormatError(ValueError):
+    """A fault in a shard or an index. The text is a clause that lacks the file's name."""
+
+
+class ShardFile(Sized, Protocol):
+    digest: bytes
+    """It follows the samples' sizes and a little of their content, and nothing else."""
+
+
+S = TypeVar("S", bound=ShardFile)
+
+
+class Sharded(Fetching, Generic[S]):
+    """Subclasses set their own fields first, since the constructor calls the methods below."""
+
+    arguments: tuple[str, str]
+    """What the reader calls the shards, and their indexes."""
+    script: str
+    """DALI's program that writes an index."""
+
+    def scan(self, file: BinaryIO, size: int, reach: Reach) -> ShardIndex:
+        raise NotImplementedError
+
+    def parse(self, text: str) -> ShardIndex:
+        raise NotImplementedError
+
+    def adopt(self, path: str, size: int, index: ShardIndex, is_given: bool) -> S:
+        """Raises `FormatError` if the index does not fit the shard."""
+        raise NotImplementedError
+
+    def __init__(self, paths: Sequence[str], indexes: Sequence[str] | None, options: Any) -> None:
+        storage = Storage(options)
+        paths = expand(storage, paths, self.arguments[0])
+        indexes = expand(storage, indexes or (), self.arguments[1])
+        if not paths:
+            raise ValueError(f"{self.arguments[0]} is empty. Check what it was made from.")
+        if indexes and len(indexes) != len(paths):
+            raise ValueError(
+                f"it got {len(paths)} shards and {len(indexes)} indexes. "
+                f"Give one for each shard, or leave {self.arguments[1]} out."
+            )
+        super().__init__(storage, any(map(is_url, paths)))
+        self.paths, self.names = list(map(absolute, paths)), list(map(shown, paths))
+        self._indexes, self._cache = indexes, IndexCache(self.script)
+        self.shards = self._open_all()
+        self.starts = list(itertools.accumulate(map(len, self.shards), initial=0))
+
+    def _open_all(self) -> list[S]:
+        count, done = len(self.paths), 0
+        progress, pool = ScanProgress(count), ThreadPool(_THREADS, "batonpipe-index")
+        # Ranks that start together take the shards in other orders, and find each other's indexes.
+        order = random.Random().sample(range(count), count)
+        try:
+            futures = {number: pool.submit(self._open, number, progress) for number in order}
+            while done < count:
+                last = next((each for each in reversed(futures.values()) if not each.is_done), None)
+                if last is not None:
+                    last.wait(0.25)
+                finished = [future for future in futures.values() if future.is_done]
+                for future in finished:
+                    future.result()
+                if (done := len(finished)) < count:
+                    progress.show(done)
+        except BaseException:
+            progress.is_cancelled = True
+            self.close()
+            raise
+        finally:
+            pool.close()
+            progress.finish(done)
+        return [futures[number].result() for number in range(count)]
+
+    def _open(self, number: int, progress: ScanProgress) -> S:
+        path = self.paths[number]
+        try:
+            if self._indexes:
+                return self._open_indexed(number)
+            stat = self.storage.stat(path)
+            entry = self._cache.entry(path, stat)
+            if entry and (index := self._cache.load(entry)) is not None:
+                with contextlib.suppress(FormatError):  # A file can change and keep its date.
+                    return self.adopt(path, stat.size, index, False)
+            with self.storage.open(path) as file:
+                index = self.scan(file, stat.size, partial(progress.reach, number))
+            progress.reach(number, stat.size)
+            if entry:
+                self._cache.store(entry, index)
+            return self.adopt(path, stat.size, index, False)
+        except FormatError as error:
+            remedy = self._compression(path) or "Fetch or write it again, or leave it out."
+            raise ValueError(f"in the shard {self.names[number]}, {error}. {remedy}") from None
+        except OSError as error:
+            raise unreadable("the shard", self.names[number], error) from error
+
+    def _open_indexed(self, number: int) -> S:
+        path, index_path = self.paths[number], self._indexes[number]
+        remedy = f"Write the index again with {self.script}, or leave {self.arguments[1]} out."
+        try:
+            index = self.parse(read_text(self.storage, index_path, "the index"))
+        except FormatError as error:
+            raise ValueError(f"in the index {shown(index_path)}, {error}. {remedy}") from None
+        try:
+            return self.adopt(path, self.storage.stat(path).size, index, True)
+        except FormatError as error:
+            remedy = f"Either the shard is damaged, or the index is stale or another's. {remedy}"
+            raise ValueError(
+                f"the shard {self.names[number]} does not fit the index {shown(index_path)}: "
+                f"{error}. {self._compression(path) or remedy}"
+            ) from None
+
+    def _compression(self, path: str) -> str | None:
+        try:
+            head = self.storage.read(path, 0, 8)
+        except OSError as error:
+            raise unreadable("the shard", path, error) from error
+        name = next((name for magic, name in _COMPRESSIONS.items() if head.startswith(magic)), None)
+        return name and f"It is compressed with {name}, which allows no seeking. Decompress it."
+
+    def __len__(self) -> int:
+        return self.starts[-1]
+
+    def find(self, index: int) -> tuple[int, int]:
+        """The shard's number, and the sample's number in it."""
+        shard = bisect.bisect_right(self.starts, index) - 1
+        return shard, index - self.starts[shard]
+
+    def load(self, index: int) -> Array:
+        try:
+            return self.fetch(index)
+        except OSError as error:
+            raise unreadable_sample("the shard", self.span(index).path, error) from error
+
+    def fingerprint(self) -> str:
+        """Stored checkpoints hold this value, so it must never change."""
+        return hashlib.sha256(b"".join(shard.digest for shard in self.shards)).hexdigest()
+
+
+def digest(sizes: Array, probes: Sequence[bytes]) -> bytes:
+    return hashlib.sha256(sizes.astype("<i8").tobytes() + b"".join(probes)).digest()
+
+
+def compact(numbers: Array) -> Array:
+    """Numbers that are not negative, in four bytes each where those suffice."""
+    return numbers.astype(np.uint32 if numbers.max(initial=0) < 2**32 else np.int64)
+
+
+def bad_line(number: int, line: str, wanted: str) -> FormatError:
+    return FormatError(f"line {number} is {line[:100]!r}, which is not {wanted}")
+
+
+def misfit(error: FormatError) -> ValueError:
+    """The error for one sample that is not as its index says."""
+    return ValueError(f"{error}. The shard is damaged, or its index is stale. {SKIP_HINT}")

@@ -1,0 +1,125 @@
+"""One WebDataset shard: where each output of each sample lies, and checks that this is true."""
+
+import numpy as np
+
+from batonpipe_executor.api.data import Array
+
+from ....storage.files import Storage
+from ..files.names import to_text
+from . import tar
+from .components import OFFSET, SAMPLE, SIZE, SUFFIX, Components, visible
+from .sharded import FormatError, compact, digest
+from .tar import BLOCK
+
+_PROBED_BYTES, _TAIL_BYTES, _EXTENDED_BYTES = 4096, 1 << 16, 1 << 16
+
+
+class TarShard:
+    """`wanted` has the extensions for each output. Of several files that fit, the first counts."""
+
+    def __init__(
+        self,
+        storage: Storage,
+        path: str,
+        index: Components,
+        wanted: list[set[str]],
+        folds_case: bool,
+        keeps_partial: bool,
+    ) -> None:
+        self._storage, self._path = storage, path
+        self._suffixes: list[bytes] = index.suffixes.tobytes().split(b"\0")[:-1]
+        self.extensions = [to_text(suffix[1:]) for suffix in self._suffixes]
+        spelled = [each.lower() if folds_case else each for each in self.extensions]
+        ends = np.flatnonzero(index.keys == 0)
+        table = np.zeros((len(ends), len(wanted), 3), np.int64)
+        for output, extensions in enumerate(wanted):
+            fits = np.array([each in extensions for each in spelled], bool)
+            rows = index.table[fits[index.table[:, SUFFIX]]]
+            samples, firsts = np.unique(rows[:, SAMPLE], return_index=True)
+            table[samples, output] = rows[firsts, OFFSET:]
+        lengths = np.diff(ends, prepend=-1)
+        kept = table[:, :, 0].all(axis=1) | keeps_partial
+        self.table = compact(table[kept])
+        """By sample and output: the offset, which is 0 for a missing file, the size and suffix."""
+        self._keys: bytes = index.keys[kept.repeat(lengths)].tobytes()
+        self._key_starts = compact(np.concatenate([[0], lengths[kept].cumsum()]))
+        longest = int(lengths.max(initial=0)) + max(map(len, self._suffixes), default=0)
+        is_plain = longest <= 100 and self._keys.isascii() and index.suffixes.max(initial=0) < 128
+        self.lead = BLOCK if is_plain else tar.padded(longest) + 3 * BLOCK
+        """How much to read in front of a file, so as to have the headers that name it."""
+        self.digest = digest(self.table[:, :, 1], self._probes())
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    def name(self, sample: int, suffix: int) -> bytes:
+        """Only the suffix, if the index does not tell the key."""
+        return self.key(sample) + self._suffixes[suffix]
+
+    def key(self, sample: int) -> bytes:
+        return self._keys[self._key_starts.item(sample) : self._key_starts.item(sample + 1) - 1]
+
+    def _probes(self) -> list[bytes]:
+        """The start of the first and of the last file, after checking their headers."""
+        found, present = [], np.argwhere(self.table[:, :, 0])
+        for sample, output in present[[0, -1]].tolist() if len(present) else ():
+            offset, size, suffix = self.table[sample, output].tolist()
+            lead = min(self.lead, offset)
+            data = self._storage.read(self._path, offset - lead, lead + min(size, _PROBED_BYTES))
+            if len(data) < lead:
+                raise FormatError(f"the file ends before offset {offset}")
+            self.check(data[:lead], offset, size, self.name(sample, suffix))
+            found.append(data[lead:])
+        return found
+
+    def check(self, front: bytes, offset: int, size: int, name: bytes) -> None:
+        """That the header in `front`, which ends at `offset`, is sound and is that of this file."""
+        at, header = offset - BLOCK, front[-BLOCK:]
+        stored, stated = tar.name_in(header), tar.stated_size(header, at)
+        if stored == name and stated == size and tar.is_file(header):
+            return
+
+        def fits(before: bytes) -> bool:
+            extended = tar.extensions_at_end(before)
+            has_size = stated == size or extended.get(b"size") == b"%d" % size
+            return has_size and tar.is_named(extended.get(b"path") or stored, name)
+
+        # Each program shortens or respells a name that it gives in an extended header.
+        start = max(0, at - _EXTENDED_BYTES)
+        if not tar.is_file(header) or not (
+            fits(front[:-BLOCK]) or fits(self._storage.read(self._path, start, at - start))
+        ):
+            raise FormatError(
+                f'at offset {offset} lies "{to_text(stored)}" of {stated} bytes, '
+                f'not "{to_text(name)}" of {size}'
+            )
+
+
+def checked(storage: Storage, path: str, size: int, index: Components) -> Components:
+    """A user's index, if it reaches to the archive's end and no further."""
+    table = index.table
+    if (odd := table[(table[:, OFFSET] % BLOCK != 0) | (table[:, OFFSET] == 0), OFFSET]).size:
+        raise FormatError(f"no file of a tar archive starts at offset {odd[0]}")
+    table = _past_long_names(storage, path, index)
+    end = int((table[:, OFFSET] + table[:, SIZE]).max(initial=0))
+    if end > size:
+        raise FormatError(f"the file ends at offset {size}, and the index goes on to {end}")
+    with storage.open(path, _TAIL_BYTES) as file:
+        for _, _, offset, _ in visible(file, size, tar.padded(end)):
+            raise FormatError(f"the index ends before the file at offset {offset}")
+    return index._replace(table=table)
+
+
+def _past_long_names(storage: Storage, path: str, index: Components) -> Array:
+    """For a file with a GNU long name, wds2idx gives the offset of the name."""
+    table = index.table.copy()
+    keys, suffixes = (np.diff(np.flatnonzero(each == 0), prepend=-1) - 1 for each in index[1:])
+    lengths = keys[table[:, SAMPLE]] + suffixes[table[:, SUFFIX]]
+    # Only the older GNU format takes a name of just 100 bytes for a long one.
+    for long in map(np.flatnonzero, (lengths > 100, lengths == 100)):
+        if (
+            len(long)
+            and storage.read(path, table.item(long[0], OFFSET) - BLOCK, BLOCK)[156:157] == b"L"
+        ):
+            table[long, OFFSET] += (lengths[long] // BLOCK + 2) * BLOCK
+    return table

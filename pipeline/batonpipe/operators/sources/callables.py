@@ -1,0 +1,51 @@
+"""What can be told about a user's function or object from the outside."""
+
+import inspect
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Literal, TypeAlias
+
+from batonpipe_executor.api.data import Random
+
+RngKind: TypeAlias = Literal["", "numpy", "batonpipe"]
+
+
+def parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
+    try:
+        return list(inspect.signature(function).parameters.values())
+    except ValueError:  # Some functions written in C have no signature.
+        return []
+
+
+def rng_kind(function: Callable[..., Any], inputs: int) -> RngKind:
+    """The generator that it asks for by a parameter `rng` that no input fills."""
+    for index, parameter in enumerate(parameters(function)):
+        is_free = parameter.kind is parameter.KEYWORD_ONLY or (
+            parameter.kind is parameter.POSITIONAL_OR_KEYWORD and index >= inputs
+        )
+        has_own = parameter.default is not None and parameter.default is not parameter.empty
+        if parameter.name == "rng" and is_free and not has_own:
+            is_ours = parameter.annotation in (Random, "Random", "batonpipe.Random")
+            return "batonpipe" if is_ours else "numpy"
+    return ""
+
+
+def rng_argument(kind: RngKind, rng: Random, is_batch: bool) -> dict[str, Any]:
+    if kind != "numpy":
+        return {"rng": rng} if kind else {}
+    return {"rng": [each.generator() for each in rng.split()] if is_batch else rng.generator()}
+
+
+def state_owner(given: Any) -> Any:
+    """The object, or that of a bound method, if it has a state that checkpoints should hold."""
+    while isinstance(given, partial):
+        given = given.func
+    owner = given.__self__ if inspect.ismethod(given) else given
+    if isinstance(owner, type) or not hasattr(owner, "state_dict"):
+        return None
+    # A module's state is its weights, which are the trainer's to save.
+    if any(base.__module__ == "torch.nn.modules.module" for base in type(owner).__mro__):
+        return None
+    if not hasattr(owner, "load_state_dict"):
+        raise TypeError(f"{type(owner).__name__} has state_dict but no load_state_dict. Add it.")
+    return owner

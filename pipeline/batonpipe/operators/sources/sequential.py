@@ -1,0 +1,350 @@
+"""Sources that can only give their next item: iterables, generators and plain functions."""
+
+import contextlib
+import copy
+import inspect
+import zlib
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from batonpipe_executor.api.data import Batch
+from batonpipe_executor.api.operators import (
+    Source,
+    SourceOutput,
+    SourceRequest,
+    SourceState,
+    decode_state,
+    encode_state,
+)
+
+from .indexed import Indexed
+from .validator import BatchValidator
+
+_ENDED = "ended"
+_WITNESSED_ITEMS = 64
+_OFFER_A_STATE = "Seed it, give it state_dict and load_state_dict, or make it an indexed function."
+
+
+@dataclass(frozen=True)
+class Supply:
+    """The user's iterable, generator function, or function without arguments."""
+
+    given: Any
+    is_iterable: bool
+    cycle: str
+
+    def open(self) -> Callable[[], Any]:
+        """Start from the beginning, and return what gives the next item."""
+        take: Callable[[], Any] = self.given
+        if self.is_iterable:
+            take = iter(self.given() if is_generator_function(self.given) else self.given).__next__
+        return take
+
+    @property
+    def may_change(self) -> bool:
+        """Whether going through it again may give other items, now or later."""
+        return type(self.given) not in (list, tuple, range, np.ndarray)
+
+    @property
+    def may_count_passes(self) -> bool:
+        """Whether it is an object, whose later passes may differ although its first ones agree."""
+        return self.may_change and not inspect.isfunction(self.given)
+
+    def copied(self) -> "Supply | None":
+        """A supply that can be run without changing the user's object, if it can be copied."""
+        with contextlib.suppress(Exception):
+            if (twin := copy.deepcopy(self.given)) is not self.given:
+                return replace(self, given=twin)
+        return None
+
+    @property
+    def is_own_iterator(self) -> bool:
+        return not self.is_iterable or hasattr(self.given, "__next__")
+
+    @property
+    def is_one_shot(self) -> bool:
+        """Whether `open` is known not to start again. An `__iter__` written by the user may."""
+        start = getattr(type(self.given), "__iter__", None)
+        return self.is_own_iterator and (
+            not inspect.isfunction(start) or start is Iterator.__iter__
+        )
+
+
+def is_generator_function(given: Any) -> bool:
+    call = None if hasattr(type(given), "__iter__") or not callable(given) else type(given).__call__
+    return inspect.isgeneratorfunction(given) or inspect.isgeneratorfunction(call)
+
+
+class _Sequential(Source, ABC):
+    _is_closed = False
+
+    def __init__(self, has_epochs: bool) -> None:
+        self.has_epochs = has_epochs
+        self._at: SourceState | None = self.first_state
+        self._last: tuple[SourceRequest, SourceState, SourceOutput] | None = None
+
+    def pull(self, request: SourceRequest, state: SourceState) -> SourceOutput:
+        if self._last is not None and self._last[:2] == (request, state):
+            return self._last[2]  # Another source failed in this iteration.
+        self.sample = None
+        if self._at != state:
+            self.seek(state, strict=True)
+        self._at = None
+        output = self._next(request, state)
+        self._at, self._last = output.state, (request, state, output)
+        return output
+
+    def seek(self, state: SourceState, strict: bool) -> SourceState:
+        if self._at != state:
+            self._at = None
+            self._at, self._last = self._go_to(state, strict), None
+        return self._at
+
+    def _batches(
+        self, take: Callable[[], Any], validator: BatchValidator, cycle: str
+    ) -> list[Batch] | None:
+        """One iteration's batches, or None where the epoch ends. `take` gives None at an end."""
+        items = []
+        for row in range(validator.batch_size if validator.per_sample else 1):
+            if self._is_closed:
+                raise RuntimeError("its pipeline is closed.")
+            self.sample = row if validator.per_sample else None
+            item = take()
+            if item is None and cycle == "quiet" and (item := take() or take()) is None:
+                raise ValueError("it gives nothing when it is started again, so it cannot cycle.")
+            if item is None:
+                return None
+            items.append(item)
+        self.sample = None
+        return validator.collate(items)
+
+    @abstractmethod
+    def _next(self, request: SourceRequest, state: SourceState) -> SourceOutput: ...
+
+    @abstractmethod
+    def _go_to(self, state: SourceState, strict: bool) -> SourceState: ...
+
+    def close(self) -> None:
+        self._last, self._is_closed = None, True
+
+
+@dataclass
+class _Tally:
+    """What a source has given. A pass lasts until it raises `StopIteration`.
+
+    A digest covers all items of a pass. It is a CRC, which keeps up with memory where SHA-256
+    would cost more than many sources do. `alike` says that all finished passes had one digest.
+    """
+
+    passes: int = 0
+    taken: int = 0
+    total: int = 0
+    digest: int = 0
+    previous: int = 0
+    alike: bool = True
+
+
+class _Run:
+    """One way through a supply from its beginning."""
+
+    def __init__(self, supply: Supply, validator: BatchValidator) -> None:
+        self._supply = supply
+        self._validator = validator
+        self._take: Callable[[], Any] | None = None
+        self.tally = _Tally()
+        self.witness = _Tally()
+        """The tally after its first few items, by which a second run can be told to differ."""
+        self.is_sound = True
+
+    def take(self) -> Any:
+        # A generator that has raised is finished, and would pass for an exhausted one.
+        tally, self.is_sound = self.tally, not self._supply.is_iterable
+        self._take = self._take or self._supply.open()
+        try:
+            item = self._validator.convert(self._take())
+        except StopIteration:
+            item = None
+            tally.alike &= not tally.passes or tally.previous == tally.digest
+            tally.passes, tally.taken = tally.passes + 1, 0
+            tally.previous, tally.digest = tally.digest, 0
+            self._take = self._take if self._supply.cycle == "no" else None
+        else:
+            tally.digest = _checksum(item, tally.digest)
+            tally.taken, tally.total = tally.taken + 1, tally.total + 1
+            if not tally.passes and tally.total <= _WITNESSED_ITEMS:
+                self.witness = replace(tally)
+        self.is_sound = True
+        return item
+
+    def forward(self, goal: _Tally, keep: int = 0) -> list[Any]:
+        """Run on to the goal, and return the last `keep` items on the way."""
+        tally, last = self.tally, deque[Any](maxlen=keep)
+        may_skip_passes = goal.alike and not self._supply.may_count_passes
+        while (tally.passes, tally.taken) < (goal.passes, goal.taken) and tally.total <= goal.total:
+            if (item := self.take()) is not None:
+                last.append(item)
+            elif tally.passes == 1 < goal.passes and may_skip_passes:
+                tally.passes, tally.total = goal.passes, tally.total * goal.passes
+        return list(last)
+
+
+def _checksum(item: Any, value: int) -> int:
+    for output in item:
+        is_batch = isinstance(output, Batch)
+        ragged = is_batch and output.dense is None
+        for array in output.arrays if ragged else [output.dense if is_batch else output.data]:
+            value = zlib.crc32(f"{array.dtype.str}{array.shape}".encode(), value)
+            value = zlib.crc32(np.ravel(array).data, value)
+    return value
+
+
+class Replayed(_Sequential):
+    """It continues by being run from its beginning, and must give the same items on the way."""
+
+    def __init__(self, supply: Supply, validator: BatchValidator, keeps_last: bool) -> None:
+        self._supply = supply
+        self._validator = validator
+        self._run = _Run(supply, validator)
+        self._kept = keeps_last * (validator.batch_size if validator.per_sample else 1)
+        self._is_spoilt = False
+        self.may_change = supply.may_change
+        self.first_state = self._state(self._run)
+        super().__init__(supply.cycle == "raise")
+
+    def _state(self, run: _Run) -> SourceState:
+        return {"form": "a plain iterable"} | asdict(run.tally)
+
+    def _next(self, request: SourceRequest, state: SourceState) -> SourceOutput:
+        batches = self._batches(self._run.take, self._validator, self._supply.cycle)
+        return SourceOutput(batches, self._state(self._run))
+
+    def _go_to(self, state: SourceState, strict: bool) -> SourceState:
+        goal = _Tally(**{name: state[name] for name in asdict(_Tally())})
+        run, supply = self._run, self._supply
+        if strict and self._is_spoilt:
+            raise ValueError(
+                "it was started again for a restore, and proved not to be reproducible. Create a "
+                "new pipeline, with a new source, from this one's checkpoint()."
+            )
+        if not (run.is_sound and run.tally in (goal, _Tally())):
+            is_behind = (run.tally.passes, run.tally.taken) <= (goal.passes, goal.taken)
+            if not supply.is_one_shot:
+                if strict and supply.may_change and run.witness.total:
+                    self._try_again()
+                run.is_sound &= not supply.is_own_iterator
+                run = _Run(supply, self._validator)
+            elif not (run.is_sound and is_behind):
+                raise ValueError(
+                    f"it has {'given more items' if run.is_sound else 'failed'} since, and cannot "
+                    "start again. Create a new pipeline, with a new source, from the checkpoint."
+                )
+        last = run.forward(goal, self._kept)
+        if strict:
+            _check_reached(run, goal)
+        self._run, self._is_spoilt = run, False
+        self.last_batches = self._validator.collate(last) if last else None
+        return self._state(run)
+
+    def _try_again(self) -> None:
+        """Check that a source which has run gives the same first items when it starts again.
+
+        The goal alone would not tell, as it may lie before any item. The trial runs on a copy where
+        it can, because an object that reshuffles itself would not go on as before after a refusal.
+        """
+        twin = self._supply.copied()
+        trial = _Run(twin or self._supply, self._validator)
+        trial.forward(self._run.witness)
+        if twin is None:
+            self._run.is_sound &= not self._supply.is_own_iterator
+            self._is_spoilt = trial.tally != self._run.witness
+        _check_reached(trial, self._run.witness)
+
+
+def _check_reached(run: _Run, goal: _Tally) -> None:
+    if run.tally != goal:
+        had = "fewer items" if run.tally.total < goal.total else "other items"
+        raise ValueError(
+            f"it gives {had} than the {goal.total:,} that it gave before, so it is not "
+            f"reproducible. {_OFFER_A_STATE}"
+        )
+
+
+class Captured(_Sequential):
+    """It continues from what its `state_dict()` said after the batch before."""
+
+    loads_state = True
+
+    def __init__(
+        self, owner: Any, inner: Supply | Indexed, validator: BatchValidator, record: bool
+    ) -> None:
+        self._owner = owner
+        self._inner = inner
+        self._validator = validator
+        self._record = record
+        self._take: Callable[[], Any] | None = None
+        self._loaded: SourceState | None = None
+        """The state that was loaded, until the item after it has been taken."""
+        self._echo: Any = None
+        """Where that item left the object, or `_ENDED`."""
+        self.first_state = self._state(0)
+        super().__init__(isinstance(inner, Supply) and inner.cycle == "raise")
+
+    def _state(self, taken: int) -> SourceState:
+        state = {"form": "an object with a state", "taken": taken, "open": self._take is not None}
+        return state | ({"state": encode_state(self._owner.state_dict())} if self._record else {})
+
+    def _next(self, request: SourceRequest, state: SourceState) -> SourceOutput:
+        inner = self._inner
+        if isinstance(inner, Indexed):
+            return inner.pull(request, state)._replace(state=self._state(state["taken"] + 1))
+
+        batches = self._batches(lambda: self._take_from(inner), self._validator, inner.cycle)
+        return SourceOutput(batches, self._state(state["taken"] + 1))
+
+    def close(self) -> None:
+        super().close()
+        if isinstance(self._inner, Indexed):
+            self._inner.close()
+
+    def _take_from(self, supply: Supply) -> Any:
+        begins_pass, loaded, self._loaded = self._take is None, self._loaded, None
+        item = self._one(supply)
+        if loaded or (begins_pass and self._echo):
+            outcome = _ENDED if item is None else [encode_state(self._owner.state_dict())]
+            if loaded and (not begins_pass or outcome is _ENDED):
+                self._echo = outcome
+            # Hugging Face's datasets begin every later pass where the loaded state stood, too.
+            if begins_pass and outcome == self._echo and "state" in self.first_state:
+                self._go_to(self.first_state, strict=True)
+                return self._one(supply)
+        return item
+
+    def _one(self, supply: Supply) -> Any:
+        self._take = self._take or supply.open()
+        try:
+            return self._validator.convert(self._take())
+        except StopIteration:
+            self._take = self._take if supply.cycle == "no" else None
+            return None
+
+    def _go_to(self, state: SourceState, strict: bool) -> SourceState:
+        if "state" not in state:
+            raise ValueError("with enable_checkpointing=False, it cannot go back to a batch.")
+        supply = self._inner if isinstance(self._inner, Supply) else None
+        # An iterator's own __iter__ often resets it, whereas an iterable's reads the loaded state.
+        # torchdata's loaders need both: their state_dict() keeps an iterator for the next iter().
+        self._take = take = None
+        if supply and not supply.is_own_iterator:
+            supply.open()
+        elif supply and state["open"]:
+            take = supply.open()
+        self._owner.load_state_dict(decode_state(state["state"]))
+        if supply and not supply.is_own_iterator:
+            take = supply.open() if state["open"] else None
+        self._take, self._echo, self._loaded = take, None, state if state["taken"] else None
+        return state

@@ -1,0 +1,86 @@
+"""Checks what an external source gives, and makes batches of it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from batonpipe_executor.api.data import Batch, DType, Sample, read_only
+from batonpipe_executor.api.operators import as_batch, as_sample
+from batonpipe_executor.errors import SampleError
+
+from .arrays import host_sample, host_samples
+
+_LARGE_BYTES = 1 << 18
+
+
+class OutputSpec(NamedTuple):
+    """What the user has declared about one output."""
+
+    layout: str = ""
+    dtype: DType | None = None
+    ndim: int | None = None
+
+
+@dataclass(frozen=True)
+class BatchValidator:
+    """`is_tuple` says that an item holds one entry per output, even if there is only one."""
+
+    specs: tuple[OutputSpec, ...]
+    is_tuple: bool
+    per_sample: bool
+    batch_size: int
+    copy: bool
+    wait: bool
+
+    def convert(self, item: Any) -> list[Sample] | list[Batch]:
+        """An item as the source gave it: a sample or a batch for each output."""
+        if not self.is_tuple:
+            item = (item,)
+        elif not isinstance(item, tuple | list) or len(item) != len(self.specs):
+            given = f"{len(item)} values" if isinstance(item, tuple | list) else type(item).__name__
+            raise TypeError(
+                f"it returned {given} with num_outputs={len(self.specs)}. "
+                "Return a tuple with one entry per output."
+            )
+        if self.per_sample:
+            return [as_sample(host_sample(each, self.copy, self.wait), np) for each in item]
+        return self._batches([host_samples(each, self.copy, self.wait) for each in item])
+
+    def collate(self, items: Sequence[Any]) -> list[Batch]:
+        """One iteration's converted items as a batch per output."""
+        if not self.per_sample:
+            return list(items[0])
+        return self._batches([list(column) for column in zip(*items, strict=True)])
+
+    def _batches(self, columns: Sequence[list[Sample] | Sample]) -> list[Batch]:
+        batches = [self._batch(*each) for each in zip(columns, self.specs, strict=True)]
+        if len({len(batch) for batch in batches}) > 1:
+            sizes = " and ".join(str(len(batch)) for batch in batches)
+            raise ValueError(f"its outputs have {sizes} samples. Give each as many.")
+        return batches
+
+    def _batch(self, given: list[Sample] | Sample, spec: OutputSpec) -> Batch:
+        size = len(given if isinstance(given, list) else given.data)
+        if not 0 < size <= self.batch_size:
+            raise ValueError(
+                f"it gave {size} samples, and a batch has 1 to batch_size={self.batch_size}. "
+                "For a source of single samples, pass batch=False."
+            )
+        if isinstance(given, list):
+            has_layouts = any(sample.layout for sample in given)
+            items = given if has_layouts else [sample.data for sample in given]
+            try:
+                batch = as_batch(Batch(items, spec.layout), size, np)
+            except SampleError as failure:
+                raise ValueError(f"for sample {failure.sample}, {failure.__cause__}") from None
+            # One array saves calls, which are nothing beside a further copy of large samples.
+            if len(set(batch.shapes)) == 1 and batch.arrays[0].nbytes < _LARGE_BYTES:
+                batch = batch.with_data(read_only(np.stack(batch.arrays)))
+        else:
+            batch = as_batch(Batch(given.data, spec.layout or given.layout), size, np)
+        for name, found in (("dtype", batch.dtype), ("ndim", len(batch.shapes[0]))):
+            if (wanted := getattr(spec, name)) is not None and found != wanted:
+                raise TypeError(f"its data has {name} {found}, but it declares {name}={wanted}.")
+        return batch

@@ -1,0 +1,147 @@
+"""Arguments as float32 tables with a row per sample or frame, and the algebra of affine matrices.
+
+Sums are written out, since their order decides the last bit and BLAS picks its own.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from batonpipe_executor.api.data import Array
+from batonpipe_executor.errors import SampleError
+
+Numbers: TypeAlias = Any
+"""A number, a list or an array. Unlike `Floats` it keeps its axes, of which one may be frames."""
+
+RADIANS = np.float32(math.pi / 180)
+
+
+class ArgumentColumn(NamedTuple):
+    """An argument's values, flattened, and how many rows each sample has if they are frames."""
+
+    name: str
+    rows: Array
+    frames: Array | None
+
+    @property
+    def width(self) -> int:
+        return int(self.rows.shape[1])
+
+
+def column(name: str, values: Sequence[Numbers], ndim: int) -> ArgumentColumn:
+    """Arrays of more than `ndim` axes start with their frames. A constant gets a single row."""
+    first = values[0]
+    if isinstance(first, np.ndarray) and first.ndim > ndim:
+        _same_shapes(name, [each.shape[1:] for each in values])
+        rows = np.concatenate(values, dtype=np.float32)
+        frames = np.array([len(each) for each in values])
+        return ArgumentColumn(name, rows.reshape(len(rows), math.prod(first.shape[1:])), frames)
+    if (dense := getattr(values, "dense", None)) is not None:
+        values = dense
+    elif type(values) is tuple or all(each is first for each in values):  # Constants are tuples.
+        values = values[:1]
+    try:
+        rows = np.array(values, np.float32)
+    except (TypeError, ValueError):
+        if len(values) > 1:
+            _same_shapes(name, [each.shape for each in values])
+        raise TypeError(f"{name} must be a number or a list of numbers, not {first!r}.") from None
+    return ArgumentColumn(name, rows.reshape(len(rows), rows.size // len(rows)), None)
+
+
+def _same_shapes(name: str, shapes: Sequence[tuple[int, ...]]) -> None:
+    for index, shape in enumerate(shapes):
+        if shape != shapes[0]:
+            raise SampleError(index) from ValueError(
+                f"{name} has the shape {shape}, but {shapes[0]} in the first sample. "
+                "Give all samples the same number of values."
+            )
+
+
+def aligned(
+    columns: Sequence[ArgumentColumn], frames: Array | None = None
+) -> tuple[list[Array], Array | None]:
+    """The columns' rows, repeated so that they broadcast, and each sample's number of frames."""
+    counts = [each.frames for each in columns if each.frames is not None]
+    if not counts:
+        return [each.rows for each in columns], None
+    if frames is None:
+        frames = counts[0]
+        for other in counts:
+            frames = np.where(frames == 1, other, frames)
+    tables = []
+    for name, rows, own in columns:
+        if own is None:
+            tables.append(rows if len(rows) == 1 else rows.repeat(frames, 0))
+            continue
+        if (wrong := (own != frames) & (own != 1)).any():
+            index = int(wrong.argmax())
+            raise SampleError(index) from ValueError(
+                f"{name} has {own[index]} frames where the sample has {frames[index]}. "
+                "Give one value, or one per frame."
+            )
+        tables.append(rows.repeat(np.where(own == 1, frames, 1).repeat(own), 0))
+    return tables, frames
+
+
+def require(is_fine: Array, frames: Array | None, problem: str) -> None:
+    """Blame the sample of the first row that is not fine."""
+    if not is_fine.all():
+        row = int(is_fine.reshape(len(is_fine), -1).all(axis=1).argmin())
+        index = row if frames is None else int(np.searchsorted(frames.cumsum(), row, "right"))
+        raise SampleError(index) from ValueError(problem)
+
+
+def product(left: Array, right: Array) -> Array:
+    """Of two stacks of matrices."""
+    terms = left[..., None] * right[..., None, :, :]
+    total = terms[..., 0, :]
+    for inner in range(1, terms.shape[-2]):
+        total = total + terms[..., inner, :]
+    return total
+
+
+def affine(linear: Array, offset: Array) -> Array:
+    """The stack of matrices `[linear | offset]`."""
+    count = len(offset) if len(linear) == 1 else len(linear)
+    matrices = np.empty((count, linear.shape[1], linear.shape[2] + 1), np.float32)
+    matrices[..., :-1], matrices[..., -1] = linear, offset
+    return matrices
+
+
+def diagonal(values: Array, ndim: int) -> Array:
+    matrices = np.zeros((len(values), ndim * ndim), np.float32)
+    matrices[:, :: ndim + 1] = values
+    return matrices.reshape(-1, ndim, ndim)
+
+
+def after(outer: Array, inner: Array) -> Array:
+    """The affine matrices that apply `inner` and then `outer`."""
+    result = product(outer[..., :-1], inner)
+    result[..., -1] += outer[..., -1]
+    return result
+
+
+def rotations(radians: Array, axes: Array | None) -> Array:
+    """Of the plane, or of space about axes that are not zero. `radians` is a column."""
+    wide = radians.astype(np.float64)  # Whose sine, once rounded, is the same on any processor.
+    cos, sin = np.cos(wide).astype(np.float32), np.sin(wide).astype(np.float32)
+    if axes is None:
+        return np.concatenate([cos, -sin, sin, cos], axis=1).reshape(-1, 2, 2)
+    squares = axes * axes
+    unit = axes * (1 / np.sqrt(squares[:, :1] + squares[:, 1:2] + squares[:, 2:]))
+    u, v, w = unit[:, :1], unit[:, 1:2], unit[:, 2:]
+    uv, uw, vw = u * v * (1 - cos), u * w * (1 - cos), v * w * (1 - cos)
+    entries = [
+        *(u * u + (v * v + w * w) * cos, uv - w * sin, uw + v * sin),
+        *(uv + w * sin, v * v + (u * u + w * w) * cos, vw - u * sin),
+        *(uw - v * sin, vw + u * sin, w * w + (u * u + v * v) * cos),
+    ]
+    return np.concatenate(entries, axis=1).reshape(-1, 3, 3)
+
+
+def is_direction(axes: Array) -> Array:
+    lengths = (axes * axes).sum(axis=1)
+    return (lengths > 0) & (lengths < np.inf)

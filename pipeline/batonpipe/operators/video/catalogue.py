@@ -1,0 +1,163 @@
+"""Finds a reader's videos, and looks into each to learn which of its frames to take."""
+
+import hashlib
+import logging
+import math
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from batonpipe_executor.api.operators import Evidence, Settings, is_samples_fault
+from batonpipe_executor.io import urls
+from batonpipe_executor.locks import ThreadPool
+
+from ...storage.files import Storage, reason
+from ..readers.files.folders import given_labels, scan_folder
+from ..readers.files.names import digest, file_evidence, to_bytes
+from .container import Video, VideoError, pyav
+from .index import Index, build_index
+from .lists import Listed, read_list
+
+_EXTENSIONS = """mp4 m4v mov 3gp mkv webm avi ts m2ts mts mpg mpeg flv wmv ogv mxf ivf nut y4m dv
+    h264 h265 264 265 hevc m2v gif"""
+_FILTERS = tuple(f"*.{extension}" for extension in _EXTENSIONS.split())
+_REQUEST_BYTES, _REQUESTS = 1 << 20, 32
+_SLACK = 1e-6  # A time that is this near to a frame's is that frame's.
+
+_log = logging.getLogger("batonpipe")
+
+
+@dataclass(frozen=True)
+class Marks:
+    """How to read a file list's start and end."""
+
+    in_frames: bool
+    start_up: bool
+    end_up: bool
+    from_first_frame: bool
+    """Whether seconds count from there, or by the file's own clock."""
+
+    def frames(self, index: Index, start: float, end: float | None) -> tuple[int, int]:
+        last = index.count if end is None else self._frame(index, end, self.end_up)
+        return self._frame(index, start, self.start_up), last
+
+    def _frame(self, index: Index, mark: float, is_up: bool) -> int:
+        if self.in_frames or not mark:
+            frame = (math.ceil if is_up else math.floor)(mark) + index.count * (mark < 0)
+        else:
+            assert index.times is not None
+            origin = index.times[0] if self.from_first_frame else 0
+            time = mark + (index.times[-1] if mark < 0 else origin)
+            frame = int(index.times.searchsorted(time + (-_SLACK if is_up else _SLACK)))
+            frame -= not is_up
+        return min(max(frame, 0), index.count)
+
+
+class Catalogue:
+    """An *entry* is a video, or a part of one, with a label. Its `spans` row is start and stop."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        filenames: Sequence[str] | None,
+        labels: Sequence[float] | None,
+        file_list: str | None,
+        file_root: str | None,
+        marks: Marks,
+        with_times: bool,
+        storage: Storage,
+    ) -> None:
+        pyav()
+        self.storage, self._root = storage, "" if file_root in (None, ".") else str(file_root)
+        self.class_names: tuple[str, ...] | None = None
+        file_list = None if file_list == "." else file_list  # It was "", which is DALI's default.
+        self.names, numbers, spans = self._find(filenames, labels, file_list, file_root, marks)
+        self.labels = numbers.reshape(-1, 1)
+        self._directory = urls.absolute(self._root)
+        self.is_remote = urls.is_url(self._root) or any(map(urls.is_url, self.names))
+        self.spans = np.zeros((len(self.names), 2), np.int64)
+        self.indexes: dict[str, Index] = {}
+        self.faults: dict[str, str] = {}
+        """By name, why a file cannot be read."""
+        entries: dict[str, list[int]] = {}
+        for entry, name in enumerate(self.names):
+            entries.setdefault(name, []).append(entry)
+
+        def survey(name: str) -> None:
+            own = entries[name]
+            needs_times = not marks.in_frames and any(any(spans[entry]) for entry in own)
+            try:
+                with closing(self.open(name)) as video, video.checked():
+                    index = build_index(video, with_times or needs_times)
+            except ValueError as error:
+                if settings.on_error == "raise" or not is_samples_fault(error):
+                    raise ValueError(f"{self.source(own[0])}: {error}") from error
+                self.faults[name] = str(error)
+            else:
+                self.spans[own] = [marks.frames(index, *spans[entry]) for entry in own]
+                self.indexes[name] = index if with_times else replace(index, times=None)
+
+        _log.info("Counting the frames of %d videos.", len(entries))
+        threads = _REQUESTS if self.is_remote else settings.threads
+        with closing(ThreadPool(max(threads, 1), "batonpipe-listing")) as pool:
+            for future in [pool.submit(survey, name) for name in entries]:
+                future.result()
+
+    def _find(
+        self,
+        filenames: Sequence[str] | None,
+        labels: Sequence[float] | None,
+        file_list: str | None,
+        file_root: str | None,
+        marks: Marks,
+    ) -> Listed:
+        if filenames and file_list:
+            raise ValueError("filenames and file_list exclude each other. Pass only one.")
+        if labels and not filenames:
+            raise ValueError("labels belong to filenames=[...]. Pass both, or neither.")
+        if file_list:
+            listed = read_list(file_list, self.storage, marks.in_frames, self._root)
+            beside, first = urls.parent(file_list), listed.names[0]
+            # DALI looks in the working folder, and readers.file beside the list.
+            if not self._root and (urls.is_url(beside) or not os.path.lexists(first)):
+                self._root = beside
+            return listed
+        if filenames:
+            names, numbers = list(filenames), given_labels(filenames, labels or None)
+        elif file_root is not None:
+            found, numbers, self.class_names = scan_folder(
+                file_root, _FILTERS, None, False, self.storage
+            )
+            names = [found[n] for n in range(len(found))]
+        else:
+            raise ValueError("it has nothing to read. Pass filenames, file_list or file_root.")
+        return Listed(names, numbers, [(0.0, None)] * len(names))
+
+    def open(self, name: str) -> Video:
+        path = urls.join(self._directory, name)
+        if not urls.is_url(path) and sys.getfilesystemencoding() == "ascii":
+            path = os.fsdecode(to_bytes(path))  # A list is UTF-8 in any locale.
+        try:
+            return Video(self.storage.open(path, _REQUEST_BYTES))
+        except OSError as error:
+            raise VideoError.unreadable(reason(error, path), error) from error
+
+    def name(self, entry: int) -> str:
+        return urls.shown(self.names[entry])
+
+    def source(self, entry: int) -> str:
+        return urls.shown(urls.join(self._root, self.names[entry]))
+
+    def fingerprint(self) -> str:
+        """Stored checkpoints hold this value. It stays when the files move, even into a bucket."""
+        places = (urls.shown(name).partition("://") for name in self.names)
+        names = tuple(f"/{rest}" if rest else first for first, _, rest in places)
+        spans = self.spans.astype("<i8").tobytes()
+        return hashlib.sha256(digest(names, self.labels).encode() + spans).hexdigest()
+
+    def evidence(self) -> Evidence:
+        return file_evidence(tuple(self.names), self._directory, self.storage)

@@ -1,0 +1,172 @@
+"""Opens a video with FFmpeg, which gets the bytes of that one file and nothing else."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, BinaryIO
+
+from batonpipe_executor.api.operators import SKIP_HINT, is_samples_fault
+
+_OPTIONS = {
+    # Playlists and concat lists name other files. These formats hold their own pictures.
+    "format_whitelist": "mov,matroska,avi,mpegts,mpeg,flv,asf,ogg,ivf,nut,mxf,dv,gif,"
+    "yuv4mpegpipe,h264,hevc,m4v,mpegvideo,obu",
+    "protocol_whitelist": "none",
+    # Otherwise opening decodes some frames of every stream, to learn what we do not need.
+    "codec_whitelist": "none",
+}
+_TIMED_FORMATS = ("mov", "matroska", "mpegts", "flv", "nut")
+
+
+class VideoError(ValueError):
+    """A video cannot be read."""
+
+    def __init__(self, fault: str, is_skippable: bool = True) -> None:
+        super().__init__(f"{fault} {SKIP_HINT}" if is_skippable else fault)
+        self.fault = fault
+
+    @classmethod
+    def unreadable(cls, why: str, cause: OSError) -> "VideoError":
+        """Raise it from the cause, which tells the engine whether the file is at fault."""
+        return cls(f"the file cannot be read ({why.rstrip('.')}).", is_samples_fault(cause))
+
+
+def pyav() -> Any:
+    try:
+        import av
+    except ImportError as error:
+        raise ImportError('video needs PyAV. Install it with pip install ".[video]".') from error
+    return av
+
+
+class _Guard:
+    """Keeps the file's errors from FFmpeg, which would take them for its end or try again."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self.file, self.size, self._at = file, file.seek(0, os.SEEK_END), 0
+        self.fault: BaseException | None = None
+
+    def read(self, count: int) -> bytes:
+        if self.fault or not 0 <= self._at < self.size:
+            return b""
+        try:
+            self.file.seek(self._at)
+            data = self.file.read(count)
+        except BaseException as error:
+            self.fault = error
+            return b""
+        self._at += len(data)
+        return data
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        self._at = offset + (0, self._at, self.size)[whence]
+        return self._at
+
+    def tell(self) -> int:
+        return self._at
+
+
+class Video:
+    """A file's first video stream, for one thread at a time. Work with it inside `checked`."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._guard = _Guard(file)
+        self.size = self._guard.size
+        self.container: Any = None
+        self.stream: Any = None
+
+    @contextmanager
+    def checked(self) -> Iterator[None]:
+        """Open it if need be. A fault in reading the file outranks whatever FFmpeg made of that."""
+        av = pyav()
+        try:
+            if self.container is None:
+                self.rewind()
+            yield
+        except av.FFmpegError as error:
+            if isinstance(error, MemoryError):
+                raise
+            raise VideoError(f"the video is damaged ({error.strerror}).") from None
+        finally:
+            if isinstance(fault := self._guard.fault, OSError):
+                raise VideoError.unreadable(fault.strerror or str(fault), fault) from fault
+            if fault:
+                raise fault
+
+    def rewind(self) -> None:
+        """Start again with a new demuxer and decoder, which needs no seeking."""
+        av = pyav()
+        if self.container is not None:
+            self.container.close()
+        self._guard.seek(0)
+        # PyAV 18 must be told to accept metadata that is not UTF-8. Later versions always do.
+        tolerance = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
+        try:
+            self.container = av.open(self._guard, "r", container_options=_OPTIONS, **tolerance)
+        except av.FFmpegError as error:
+            if isinstance(error, MemoryError):
+                raise
+            raise VideoError(self._why_not(error.strerror)) from None
+        cover = av.stream.Disposition.attached_pic
+        films = [each for each in self.container.streams.video if not each.disposition & cover]
+        if not films:
+            raise VideoError("the file has no video stream.")
+        self.stream = films[0]
+        if self.stream.codec_context is None:
+            raise VideoError("FFmpeg has no decoder for the video's codec. Encode it again.")
+        for other in self.container.streams:
+            if other is not self.stream:
+                other.discard = av.stream.Discard.all
+
+    def _why_not(self, reason: str) -> str:
+        head = self.peek(0, 12)
+        if not head:
+            return "the file is empty."
+        if head[4:8] == b"ftyp" or head.startswith((b"RIFF", b"\x1a\x45\xdf\xa3")):
+            return f"the video is damaged or cut short ({reason})."
+        return f"the file starts with {head!r}, and is no video. Playlists are not followed."
+
+    def peek(self, offset: int, count: int) -> bytes:
+        before = self._guard.tell()
+        self._guard.seek(offset)
+        data = self._guard.read(count)
+        self._guard.seek(before)
+        return data
+
+    @property
+    def format(self) -> str:
+        return str(self.container.format.name.partition(",")[0])
+
+    @property
+    def codec(self) -> str:
+        return str(self.stream.codec_context.codec.canonical_name)
+
+    @property
+    def is_intra(self) -> bool:
+        """Whether each frame is coded by itself."""
+        return bool(self.stream.codec_context.codec.intra_only)
+
+    @property
+    def is_timed(self) -> bool:
+        """Whether the file stores when each frame is shown. Elsewhere FFmpeg guesses."""
+        return self.format in _TIMED_FORMATS
+
+    def packets(self) -> Iterator[Any]:
+        """From where the file stands. An empty one would end the decoding."""
+        return (packet for packet in self.container.demux(self.stream) if packet.size)
+
+    def decoder(self) -> Any:
+        context = self.stream.codec_context
+        if not context.is_open:
+            context.thread_count = 1  # The pipeline's threads each have a video of their own.
+            # Otherwise H.264 guesses how far frames are reordered, and drops one if that is wrong.
+            is_h264 = self.codec == "h264"
+            context.options = {"strict": "strict"} if is_h264 else {"err_detect": "explode"}
+        context.skip_frame = "DEFAULT"
+        return context
+
+    def close(self) -> None:
+        if self.container is not None:
+            self.container.close()
+        self.container = self.stream = None
+        self._guard.file.close()

@@ -1,0 +1,180 @@
+"""The readers of clips. DALI has two, which differ in their arguments and in where clips end."""
+
+from dataclasses import replace
+from typing import Any, Literal
+
+import numpy as np
+
+from batonpipe_executor.api.data import Array, DType
+from batonpipe_executor.api.operators import Location, Settings, Unrecorded
+
+from ...frontend.operator import reader
+from ...kernels.mapped import FLOAT32, UINT8
+from ...storage.files import Storage
+from ...types import RGB, DALIImageType
+from ..image.resize import resize
+from ..tensor.slice import Ints
+from .catalogue import Catalogue, Marks
+from .clips import Clips, Cutting, FrameNumbers, count_outputs, has_labels
+from .pixels import PadMode
+
+_TRAITS: Any = {"devices": ["cpu", "gpu"], "outputs": count_outputs, "through_host": True}
+
+
+@reader(name="readers.video", **_TRAITS)
+class VideoReader(Clips):
+    """Read clips of `sequence_length` frames as "FHWC". "gpu" decodes on the CPU, and uploads.
+
+    Then come the label, the frame numbers and the times, each only if asked for. Clips shuffle,
+    shard and resume as files do in `readers.file`.
+
+    Args:
+        filenames: The videos.
+        labels: One for each of `filenames`, or [] to label by position. Without it, there is no
+            output of labels.
+        file_list: A text file with lines of `name label [start [end]]`, in seconds. Negative
+            values count from the video's end.
+        file_root: Alone, a folder of class folders. Otherwise, what names are relative to.
+        stride: The distance between a clip's frames.
+        step: The distance between the starts of clips; by default `sequence_length * stride`.
+        pad_sequences: Also give the clips that reach past the end, filled with zeros.
+        file_list_frame_num: The list's start and end are frame numbers.
+        file_list_include_preceding_frame: Round the list's times outwards, and not inwards.
+        enable_frame_num: Give the first frame's number ("scalar" or True), or each one's
+            ("sequence"), as int32. Padding has -1.
+        enable_timestamps: Give each frame's seconds since the video's first. Padding has -1.
+        image_type: RGB or YCbCr.
+        channels: Always 3.
+        dtype: UINT8 or FLOAT.
+        normalized: Divide floats by 255.
+        storage_options: For fsspec, where a path is a URL.
+    """
+
+    def __init__(
+        self,
+        settings: Settings,
+        *,
+        sequence_length: int,
+        filenames: Unrecorded[tuple[Location, ...] | None] = None,
+        labels: Unrecorded[tuple[float, ...] | None] = None,
+        file_list: Unrecorded[Location | None] = None,
+        file_root: Unrecorded[Location | None] = None,
+        stride: int = 1,
+        step: int = -1,
+        pad_sequences: bool = False,
+        file_list_frame_num: Unrecorded[bool] = False,
+        file_list_include_preceding_frame: Unrecorded[bool] = False,
+        enable_frame_num: FrameNumbers = "none",
+        enable_timestamps: bool = False,
+        image_type: DALIImageType = RGB,
+        channels: int = 3,
+        dtype: DType = UINT8,
+        normalized: bool = False,
+        storage_options: Unrecorded[Any] = None,
+    ) -> None:
+        if channels != 3:
+            raise ValueError(f"channels must be 3, not {channels}. Use fn.color_space_conversion.")
+        if dtype not in (UINT8, FLOAT32):
+            raise TypeError(f"dtype must be UINT8 or FLOAT. Use fn.cast for {dtype}.")
+        if normalized and dtype != FLOAT32:
+            raise ValueError("normalized values lie from 0 to 1. Pass dtype=types.FLOAT with it.")
+        self._dtype, self._is_normalized = dtype, normalized
+        cutting = Cutting(
+            length=sequence_length,
+            stride=stride,
+            step=step,
+            space=image_type,
+            needs=(sequence_length - 1) * stride + 1,
+            pad_mode="constant" if pad_sequences else "none",
+            pads_all=True,
+        )
+        is_wide = file_list_include_preceding_frame and not file_list_frame_num
+        marks = Marks(file_list_frame_num, not is_wide, is_wide, from_first_frame=True)
+        places = filenames, labels, file_list, file_root
+        catalogue = Catalogue(settings, *places, marks, enable_timestamps, Storage(storage_options))
+        times = FLOAT32 if enable_timestamps else None
+        super().__init__(catalogue, cutting, has_labels(filenames, labels), enable_frame_num, times)
+
+    def _finish(self, clip: Array) -> Array:
+        if self._is_normalized:
+            return np.divide(clip, 255, dtype=FLOAT32)
+        return clip.astype(self._dtype, copy=False)
+
+
+@reader(name="experimental.readers.video", **_TRAITS)
+class ExperimentalVideoReader(Clips):
+    """Read uint8 clips as `readers.video` does, which describes the arguments that both have.
+
+    A whole clip needs `sequence_length * stride` frames here, and times are float64.
+
+    Args:
+        pad_mode: Unless it is "none", a video gives one more clip if frames are left. The modes
+            and `fill_value` are those of `decoders.video`.
+        uniform_sample: Give one clip for each video, spread evenly from its first frame to its
+            last. `stride`, `step` and `pad_mode` then do not apply.
+        file_list_format: Whether the list's start and end are "frames", or "timestamps" by the
+            file's own clock.
+        file_list_rounding: Which way they go where they lie between two frames.
+    """
+
+    def __init__(
+        self,
+        settings: Settings,
+        *,
+        sequence_length: int,
+        filenames: Unrecorded[tuple[Location, ...] | None] = None,
+        labels: Unrecorded[tuple[float, ...] | None] = None,
+        file_list: Unrecorded[Location | None] = None,
+        file_root: Unrecorded[Location | None] = None,
+        stride: int = 1,
+        step: int = -1,
+        pad_mode: PadMode = "none",
+        fill_value: Ints = (0,),
+        uniform_sample: bool = False,
+        file_list_format: Unrecorded[Literal["timestamps", "frames"]] = "timestamps",
+        file_list_rounding: Unrecorded[
+            Literal["start_down_end_up", "start_up_end_down", "all_up", "all_down"]
+        ] = "start_down_end_up",
+        enable_frame_num: FrameNumbers = "none",
+        enable_timestamps: bool = False,
+        image_type: DALIImageType = RGB,
+        storage_options: Unrecorded[Any] = None,
+    ) -> None:
+        cutting = Cutting(
+            length=sequence_length,
+            stride=stride,
+            step=step,
+            space=image_type,
+            needs=1 if uniform_sample else sequence_length * stride,
+            pad_mode=pad_mode,
+            fill=fill_value,
+            is_uniform=uniform_sample,
+        )
+        ups = file_list_rounding.startswith(("start_up", "all_up")), file_list_rounding[-2:] == "up"
+        marks = Marks(file_list_format == "frames", *ups, from_first_frame=False)
+        places = filenames, labels, file_list, file_root
+        catalogue = Catalogue(settings, *places, marks, enable_timestamps, Storage(storage_options))
+        times = np.dtype(np.float64) if enable_timestamps else None
+        super().__init__(catalogue, cutting, has_labels(filenames, labels), enable_frame_num, times)
+
+
+_READER: Any = VideoReader
+_RESIZING = {n: p for n, p in resize.operator.arguments.items() if n not in ("dtype", "save_attrs")}
+
+
+def video_resize(**arguments: Any) -> Any:
+    """Write `readers.video` and then `resize`, each with its own of these arguments."""
+    sizes = {name: arguments.pop(name) for name in _RESIZING if name in arguments}
+    hints = {n: arguments.pop(n) for n in ("minibatch_size", "temp_buffer_hint") if n in arguments}
+    outputs = _READER(**arguments)
+    if isinstance(outputs, list):
+        return [resize(outputs[0], **sizes, **hints), *outputs[1:]]
+    return resize(outputs, **sizes, **hints)
+
+
+# No node has this operator. It is the schema for `fn`, `ops`, the stubs and the reference.
+vars(video_resize)["operator"] = replace(
+    _READER.operator,
+    name="readers.video_resize",
+    arguments={**_READER.operator.arguments, **_RESIZING},
+)

@@ -1,0 +1,1 @@
+"""Runs parts of a pipeline in other processes: on this machine, or on a Ray cluster."""

@@ -1,0 +1,178 @@
+"""What a worker needs to know of a pipeline, and how it checks that it will give the same."""
+
+import contextlib
+import functools
+import hashlib
+import importlib.metadata
+import io
+import os
+import pickle
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import batonpipe
+import batonpipe_executor
+from batonpipe_executor.api.data import HostSpace
+from batonpipe_executor.api.graph import Graph, Kind, Node, Operator, Parameter, Port
+from batonpipe_executor.api.operators import SKIP_HINT, Dataset, Settings, unchanged
+from batonpipe_executor.api.running import PipelineState, Plan, Runtime
+
+from ...serialization import Pickler
+
+_PROBES = 8
+_CODECS = ("pillow", "soundfile", "av")
+
+
+class WorkerSpec(NamedTuple):
+    nodes: list[Node]
+    outputs: list[tuple[Node, int]]
+    settings: Settings
+    use_device: bool
+    local_keys: set[str]
+    stages: list[list[str]]
+    folder: str
+    datasets: Mapping[str, tuple[str, list[int]]]
+    """By reader, the fingerprint and some items that the trainer can read."""
+
+
+@functools.cache
+def versions() -> dict[str, str]:
+    """Of what decides the bytes. Between releases, only the code itself tells versions apart."""
+    sha = hashlib.sha256()
+    for package in (batonpipe, batonpipe_executor):
+        for path in sorted(Path(package.__path__[0]).rglob("*.py")):
+            sha.update(path.read_bytes().replace(b"\r\n", b"\n"))
+    found = {"batonpipe": f"{batonpipe.__version__} (code {sha.hexdigest()[:8]})"}
+    for name in _CODECS:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            found[name] = importlib.metadata.version(name)
+    return found
+
+
+def write(plan: Plan, state: PipelineState, settings: Settings) -> bytes:
+    graph, remote_stages = (
+        plan.graph,
+        {key for segment in plan.remote_segments.values() for key in segment.keys},
+    )
+    datasets = {
+        key: (state.identity["datasets"][key]["sha256"], _readable(dataset))
+        for key, dataset in state.datasets.items()
+        if key in remote_stages
+    }
+    brief = WorkerSpec(
+        sorted(graph.keys, key=lambda node: node.serial),
+        [(port.node, port.output) for port in graph.outputs],
+        settings,
+        plan.use_device,
+        set(plan.local_keys or ()),
+        _stages(plan),
+        os.getcwd(),
+        datasets,
+    )
+    pickler = _SpecPickler(file := io.BytesIO(), protocol=5)
+    pickler.local_nodes = {node for node, key in graph.keys.items() if key not in remote_stages}
+    try:
+        pickler.dump(brief)
+    except Exception as error:
+        raise TypeError(
+            f"This graph cannot be sent to the workers: {error}. "
+            "Open files and connections on first use, and keep locks out of operators."
+        ) from error
+    return file.getvalue()
+
+
+def _readable(dataset: Dataset) -> list[int]:
+    found = []
+    for index in sorted({(len(dataset) - 1) * n // (_PROBES - 1) for n in range(_PROBES)}):
+        with contextlib.suppress(Exception):
+            dataset(index)
+            found.append(index)
+    return found
+
+
+def _stages(plan: Plan) -> list[list[str]]:
+    return [[step.key for step in stage.steps] for stage in plan.stages]
+
+
+class _SpecPickler(Pickler):
+    """The user's objects that stay at home may be large, or impossible to pickle."""
+
+    local_nodes: set[Node]
+
+    def reducer_override(self, value: Any) -> Any:
+        reduced = super().reducer_override(value)
+        if isinstance(value, Node) and value in self.local_nodes:
+            operator = value.operator
+            is_users = value.in_order or operator.may_block or operator.kind is Kind.SOURCE
+            if is_users and operator.kind not in (Kind.READER, Kind.COPY):
+                make, (_, inputs, _, varying, plain) = reduced
+                traits = value.num_outputs, value.in_order, not value.mixes_samples
+                hollow = _Placeholder(
+                    operator.name, operator.kind, *traits, bool(operator.batch_form)
+                )
+                return make, (hollow, inputs, {}, varying, plain)
+        return reduced
+
+
+class _Placeholder(NamedTuple):
+    """In place of an operator that the worker never runs, what planning asks about it."""
+
+    name: str
+    kind: Kind
+    outputs: int
+    in_order: bool
+    independent: bool
+    has_batch_form: bool
+
+    @property
+    def operator(self) -> Operator:
+        any_input = Parameter("input", None, frozenset(), False, unchanged)
+        return Operator(
+            *(self.name, self.kind, _Stateless, (any_input,), True, {}),
+            count_outputs=lambda _: self.outputs,
+            devices=("cpu", "gpu"),
+            in_order=lambda _: self.in_order,
+            independent=self.independent,
+            batch_form=_Stateless if self.has_batch_form else None,
+        )
+
+
+class _Stateless:
+    def state_dict(self) -> None:
+        return None
+
+
+def read(data: bytes, threads: int) -> Runtime:
+    """On the worker. A `ValueError` says why it cannot serve this pipeline."""
+    brief: WorkerSpec = pickle.loads(data)
+    with contextlib.suppress(OSError):
+        os.chdir(brief.folder)  # Relative paths mean what they do for the trainer.
+    graph = Graph([Port(*pair) for pair in brief.outputs], brief.nodes)
+    settings = replace(brief.settings, threads=threads)
+    plan = Plan(graph, brief.use_device, settings.optimize, local_keys=brief.local_keys)
+    if _stages(plan) != brief.stages:
+        raise ValueError("it plans the graph in another way than the trainer does.")
+    remedy = "Mount the data at the same path on every node, or read it from object storage."
+    try:
+        state = PipelineState(graph, settings)
+    except RuntimeError as error:
+        raise ValueError(f"it cannot see the data: {error} {remedy}") from error
+    for key, (fingerprint, items) in brief.datasets.items():
+        dataset = state.datasets[key]
+        try:
+            if dataset.fingerprint() != fingerprint:
+                raise ValueError("it finds other files there than the trainer does.")
+            for index in items:
+                try:
+                    dataset(index)
+                except Exception as error:
+                    why = str(error).removesuffix(f" {SKIP_HINT}")
+                    raise ValueError(f"{dataset.source(index)}: {why}") from error
+        except ValueError as error:
+            state.close()
+            raise ValueError(
+                f"it cannot see the data of {state.nodes[key]}: {error} {remedy}"
+            ) from error
+    return Runtime(plan, state, settings, HostSpace(threads), None)

@@ -1,0 +1,228 @@
+"""Decoding on the card: who takes which file, what crosses the bus, and what is left to the CPU."""
+
+import sys
+
+import numpy as np
+import pytest
+
+from batonpipe import OperatorError, fn, types
+from batonpipe.codecs.image import nvjpeg
+from support.graphs import arrays, content, ours, take
+from support.pictures import encode, patched, picture, training
+
+pytest.importorskip("nvidia.nvimgcodec")
+
+PIXELS = picture(60, 70)
+GOOD = encode(PIXELS).tobytes()
+# By name, the file and its decoder when the hardware is offered all.
+ZOO = {
+    "baseline.jpg": (GOOD, "hardware"),
+    "cmyk.jpg": (encode(PIXELS, mode="CMYK"), "cpu"),
+    "grey.jpg": (encode(PIXELS, mode="L"), "hardware"),
+    "picture.png": (encode(PIXELS, "PNG"), "cpu"),
+    "progressive.jpg": (encode(PIXELS, progressive=True), "cuda"),
+    "rotated.jpg": (encode(PIXELS, orientation=6), "cpu"),
+    "tiny.jpg": (encode(picture(3, 4)), "hardware"),
+}
+BAD = {"cut.jpg": GOOD[:-500], "empty.jpg": GOOD[:2], "text.jpg": b"no picture at all"}
+
+
+def folder(root, files):
+    (root / "class").mkdir()
+    for name, data in files.items():
+        (root / "class" / name).write_bytes(bytes(data))
+    return root
+
+
+@pytest.fixture(scope="module")
+def zoo(tmp_path_factory):
+    return folder(tmp_path_factory.mktemp("zoo"), {name: each[0] for name, each in ZOO.items()})
+
+
+def decoding(root, resize=True, device="mixed", decoder=(), **settings):
+    """With `resize` it takes the express path, unless `optimize` is off."""
+
+    def graph(_):
+        jpegs, _ = fn.readers.file(file_root=root, name="Reader")
+        images = fn.decoders.image_random_crop(
+            jpegs, device=device, name="Decoder", **dict(decoder)
+        )
+        return fn.resize(images, size=(8, 8)) if resize else images
+
+    return ours(graph, **settings)
+
+
+def samples(pipe, count):
+    """The first samples, each as its decoder and its bytes."""
+    found = []
+    while len(found) < count:
+        pixels = [each.tobytes() for each in arrays(pipe.run()[0])]
+        found += zip(pipe.last_iteration.trace["Decoder"].values["decoder"], pixels, strict=True)
+    return found[:count]
+
+
+def decoders(pipe, count=10):
+    with pipe:
+        return [name for name, _ in samples(pipe, count)]
+
+
+either_path = pytest.mark.parametrize("resize", [True, False], ids=["express", "generic"])
+
+
+@either_path
+def test_the_trace_names_each_files_decoder(zoo, simulate, resize):
+    simulate()
+    pipe = decoding(zoo, resize, decoder={"hw_decoder_load": 1.0}, batch_size=len(ZOO))
+    assert ("express" in pipe.explain()) == resize
+    assert decoders(pipe, len(ZOO)) == [decoder for _, decoder in ZOO.values()]
+
+
+@either_path
+@pytest.mark.parametrize("output_type", [types.RGB, types.BGR, types.GRAY])
+def test_a_batch_of_all_kinds_has_the_cpus_pixels(zoo, simulate, resize, output_type):
+    simulate()
+    settings = {"decoder": {"output_type": output_type}, "batch_size": 5, "num_threads": 2}
+    with decoding(zoo, resize, **settings) as pipe, decoding(zoo, resize, "cpu", **settings) as cpu:
+        assert take(pipe, 2) == take(cpu, 2)
+
+
+@either_path
+@pytest.mark.parametrize("on_error", ["raise", "skip", "replace"])
+def test_bad_files_follow_on_error_as_on_the_cpu(tmp_path, simulate, resize, on_error):
+    def outcome(device):
+        with decoding(root, resize, device, on_error=on_error, batch_size=10) as pipe:
+            try:
+                found = content(pipe.run())
+            except OperatorError as error:
+                return error.source
+        if device == "mixed":
+            assert all(pipe.last_iteration.trace["Decoder"].values["decoder"])
+        return found, [each.source for each in pipe.last_iteration.skipped]
+
+    simulate()
+    root = folder(tmp_path, {name: each[0] for name, each in ZOO.items()} | BAD)
+    found = outcome("mixed")
+    assert found == outcome("cpu")
+    assert found.endswith(tuple(BAD)) if on_error == "raise" else len(found[1]) == len(BAD)
+
+
+def test_hw_decoder_load_is_the_hardwares_share(tmp_path, simulate):
+    simulate()
+    files = {f"{n:03}.jpg": encode(picture(8, 8), comment=b"x" * n) for n in range(1, 101)}
+    root = folder(tmp_path, files)
+    for load in (0.0, 0.25, 0.65, 1.0):
+        found = decoders(decoding(root, decoder={"hw_decoder_load": load}, batch_size=100), 100)
+        assert found.count("hardware") == pytest.approx(100 * load, abs=3 * (0 < load < 1))
+        assert "cpu" not in found
+    with pytest.raises(OperatorError, match="hw_decoder_load"):
+        decoding(root, decoder={"hw_decoder_load": 1.5}).run()
+
+
+def test_a_files_decoder_depends_on_nothing_but_the_file(photos, simulate):
+    simulate(skew=1)
+    expected = samples(decoding(photos, batch_size=10), 20)
+    assert {name for name, _ in expected} == {"cuda", "hardware"}
+    on_cpu = arrays(decoding(photos, device="cpu", batch_size=10).run()[0])
+    assert all(a.tobytes() != b for a, (_, b) in zip(on_cpu, expected, strict=False))
+    for settings in ({"batch_size": 1}, {"num_threads": 3}, {"optimize": False}):
+        with decoding(photos, **settings) as pipe:
+            assert samples(pipe, 20) == expected
+    with decoding(photos) as first:
+        first.run()
+        assert samples(decoding(photos, checkpoint=first.checkpoint()), 16) == expected[4:]
+    with decoding(photos, decoder={"cache_size": 1}) as pipe:
+        found = [each.tobytes() for _ in range(5) for each in arrays(pipe.run()[0])]
+    assert found == [pixels for _, pixels in expected]
+
+
+@either_path
+def test_what_a_decoder_refuses_goes_to_the_next(photos, simulate, resize):
+    device, files = simulate(), sorted(photos.glob("*/*"))
+    by_both, by_hardware = files[1].read_bytes(), files[2].read_bytes()
+    device.refuses = lambda backend, file: (
+        bytes(file) == by_both or (backend == "HW_GPU_ONLY" and bytes(file) == by_hardware)
+    )
+    found = samples(decoding(photos, resize, decoder={"hw_decoder_load": 1.0}), 4)
+    assert [name for name, _ in found] == ["hardware", "cpu", "cuda", "hardware"]
+    expected = arrays(decoding(photos, resize, "cpu").run()[0])
+    assert [pixels for _, pixels in found] == [each.tobytes() for each in expected]
+
+
+@either_path
+def test_the_cpu_judges_damage_that_the_card_refuses(tmp_path, simulate, resize):
+    damaged = patched(ZOO["progressive.jpg"][0], b"\xff\xda", 5, b"\x09")  # No such component.
+    root = folder(tmp_path, {"damaged.jpg": damaged, "good.jpg": GOOD})
+    simulate().refuses = lambda _, file: bytes(file) == damaged
+    with decoding(root, resize, on_error="skip", batch_size=2) as pipe:
+        found = take(pipe, 1)
+        assert [each.index for each in pipe.last_iteration.skipped] == [0]
+    assert found == take(decoding(root, resize, "cpu", on_error="skip", batch_size=2), 1)
+
+
+def test_a_decoder_that_refuses_the_test_picture_is_left_out(photos, simulate):
+    simulate().refuses = lambda backend, _: backend == "HW_GPU_ONLY"
+    assert "no hardware decoder (it refused a test picture)" in decoding(photos).explain()
+
+
+@pytest.mark.parametrize(
+    "options, words, taken",
+    [
+        ({"backends": ["HYBRID_CPU_GPU"]}, "there is no hardware decoder", {"cuda"}),
+        ({"backends": []}, "decodes on the CPU", {"cpu"}),
+        ({"skew": 32}, "it got a test picture wrong", {"cpu"}),
+    ],
+)
+def test_explain_says_which_decoders_are_missing(photos, simulate, options, words, taken):
+    simulate(**options)
+    pipe = decoding(photos)
+    assert words in pipe.explain()
+    assert set(decoders(pipe)) == taken
+
+
+def test_without_nvimagecodec_the_cpu_decodes_and_says_so(photos, simulate, monkeypatch, caplog):
+    simulate()
+    monkeypatch.setattr(nvjpeg, "open_engine", lambda _, *how: nvjpeg.Engine(0, *how))
+    monkeypatch.setitem(sys.modules, "nvidia", None)
+    pipe = decoding(photos, num_threads=2)
+    assert "decodes on the CPU; nvImageCodec is missing" in pipe.explain()
+    assert "nvImageCodec is missing" in caplog.text
+    assert set(decoders(pipe)) == {"cpu"}
+
+
+def test_only_compressed_bytes_and_tables_cross_the_bus(tmp_path, simulate):
+    device, data = simulate(), encode(picture(300, 400), quality=30)
+    with training(folder(tmp_path, {"a.jpg": data}), decode_on="mixed", num_threads=0) as pipe:
+        pipe.explain()
+        before = device.copied_bytes
+        pipe.run()
+    tables = (device.copied_bytes - before) / 4 - len(data)
+    assert 0 < tables < 300 * 400 * 3 / 50
+
+
+@either_path
+def test_cached_pixels_stay_on_the_device(photos, simulate, resize):
+    device, decoded = simulate(), []
+    with decoding(photos, resize, decoder={"cache_size": 1}, batch_size=10) as pipe:
+        found = take(pipe, 1)
+        device.refuses = lambda _, file: bool(decoded.append(file))
+        before = device.copied_bytes
+        found += take(pipe, 2)
+        assert pipe.last_iteration.trace["Decoder"].values["cache_hits"] == 10
+    assert not decoded
+    assert device.copied_bytes - before < 20 * 1500
+    assert found == take(decoding(photos, resize, "cpu", batch_size=10), 3)
+
+
+@pytest.mark.parametrize("backends", [["HYBRID_CPU_GPU"], []])
+def test_a_refusal_for_want_of_memory_is_an_error_not_other_pixels(photos, simulate, backends):
+    device = simulate(backends=backends)
+    device.room, device.refuses = 2**20, lambda *_: True
+    with pytest.raises(OperatorError, match="too little memory"):
+        decoding(photos, on_error="skip").run()
+
+
+def test_the_cards_decoders_restore_to_the_bit_and_stay_near_the_cpu(zoo, card):
+    with decoding(zoo, num_threads=2) as pipe:
+        first, checkpoint, rest = arrays(pipe.run()[0]), pipe.checkpoint(), take(pipe, 3)
+    assert take(decoding(zoo, checkpoint=checkpoint), 3) == rest
+    assert np.abs(np.array(first, int) - arrays(decoding(zoo, device="cpu").run()[0])).mean() < 3

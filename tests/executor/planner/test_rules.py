@@ -1,0 +1,305 @@
+"""Each rewrite rule fires where it should, and changes no byte, trace or error."""
+
+import ctypes
+import io
+import operator
+import os
+import pickle
+import threading
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from PIL import Image
+
+from batonpipe import OperatorError, fn, per_batch, per_sample, types
+from batonpipe.codecs.image.jpeg_batch import JpegBatch
+from batonpipe.kernels.io.files import read_files
+from batonpipe.kernels.resample.random_windows_cpu import random_windows
+from batonpipe.operators.image.crop_windows import random_window, window_limits
+from batonpipe.operators.readers.files import file
+from batonpipe.testing import assert_pipelines_equal
+from batonpipe_executor.data.rng import Random
+from support.graphs import Feed, compute, content, ours, take
+from support.pictures import MEAN, STD, encode, picture, training
+
+PLAIN = [
+    encode(picture(90, 131), subsampling=2),
+    encode(picture(64, 64), subsampling=1, orientation=1),
+    encode(picture(120, 47), subsampling=0, progressive=True),
+    encode(picture(70, 99), mode="L"),
+]
+UNUSUAL = [
+    encode(picture(77, 60), orientation=6),
+    encode(picture(50, 50), "PNG"),
+    encode(picture(50, 60), mode="CMYK"),
+    np.concatenate([PLAIN[0][:-2], np.zeros(99, np.uint8)]),
+]
+SIDES, FILTERS = st.integers(8, 150), st.sampled_from(list(types.DALIInterpType))
+FILTERING = {"interp_type": FILTERS, "antialias": st.booleans(), "dtype": st.just(types.FLOAT)}
+RANDOM = {"random_area": st.just([0.01, 0.3]), "num_attempts": st.integers(0, 12)}
+
+
+def step(name, optional=(), **arguments):
+    return st.tuples(st.just(name), st.fixed_dictionaries(arguments, optional=dict(optional)))
+
+
+DECODING = {"output_type": st.just(types.BGR), "adjust_orientation": st.just(False)}
+DECODING |= {
+    "use_fast_idct": st.just(True),
+    "cache_size": st.just(1),
+    "min_size": st.integers(8, 40),
+}
+DECODERS = step("image", DECODING) | step("image_random_crop", DECODING | RANDOM)
+RESIZES = st.one_of(
+    step("resize", FILTERING, size=st.tuples(SIDES, SIDES)),
+    step("resize", FILTERING, resize_x=SIDES, resize_y=SIDES),
+    step("resize", FILTERING, resize_shorter=st.floats(20, 90)),
+    step("resize", size=st.just([-20, 30.5])),
+    step("random_resized_crop", FILTERING | RANDOM, size=SIDES),
+)
+WINDOW = {"crop": st.just([7, 8]), "crop_pos_x": st.floats(0, 1), "crop_pos_y": st.floats(0, 1)}
+NORMALIZING = {"mean": st.just(MEAN), "std": st.just(STD), "output_layout": st.just("HWC")}
+NORMALIZING |= {"dtype": st.sampled_from([types.FLOAT16, types.INT8]), "mirror": st.just("coin")}
+TAILS = st.one_of(
+    step("flip", {"vertical": st.just("coin"), "horizontal": st.just("coin")}),
+    step("crop", **WINDOW),
+)
+ENDS = step("crop_mirror_normalize", WINDOW | NORMALIZING) | step(
+    "transpose", perm=st.just([2, 0, 1])
+)
+
+
+def traced(pipe):
+    outputs, trace = content(pipe.run()), pipe.last_iteration.trace
+    return outputs, {k: (t.shapes, t.dtypes, t.values.get("window")) for k, t in trace.items()}
+
+
+@pytest.fixture
+def rows(monkeypatch):
+    """The samples that have taken the express shortcut."""
+    taken, prepare = [], JpegBatch.prepare
+    noting = lambda rows, *rest: taken.extend(rows._tables.indices) or prepare(rows, *rest)  # noqa: E731
+    monkeypatch.setattr(JpegBatch, "prepare", noting)
+    return taken
+
+
+def test_express_gives_the_same_bytes_and_trace(rows):
+    @settings(max_examples=100)
+    @given(
+        DECODERS,
+        st.lists(RESIZES, max_size=1),
+        st.lists(TAILS, max_size=2),
+        st.lists(ENDS, max_size=1),
+    )
+    def check(decoder, resizes, tails, ends):
+        def graph(_, files):
+            images = getattr(fn.decoders, decoder[0])(files, **decoder[1])
+            for name, given_ in (*resizes, *tails, *ends):
+                arguments = {
+                    k: fn.random.coin_flip() if v == "coin" else v for k, v in given_.items()
+                }
+                images = getattr(fn, name)(images, **arguments)
+            return images
+
+        fast, slow = (
+            ours(graph, [Feed(PLAIN + UNUSUAL)], optimize=on, on_error="skip") for on in (1, 0)
+        )
+        for _ in "12":
+            assert traced(fast) == traced(slow)
+
+    check()
+    assert len(rows) > 300
+
+
+@given(st.integers(0, 2**63), st.floats(0.001, 1), st.floats(0.2, 1), st.integers(1, 12))
+def test_windows_for_a_batch_are_those_of_its_samples(seed, least, narrowest, attempts):
+    rng = np.random.default_rng(seed)
+    sizes, keys = rng.integers(1, 900, (50, 2)), rng.integers(2**64, size=50, dtype=np.uint64)
+    how = (least, 1.0), (narrowest, 1.5), attempts
+    windows = random_windows(np.hstack([sizes, sizes]), window_limits(*how[:2]), attempts, keys)
+    for window, size, key in zip(windows, sizes.tolist(), keys.tolist(), strict=True):
+        assert tuple(window) == random_window(*size, *how, Random(key))
+
+
+def test_the_recipe_is_all_shortcuts_and_explain_says_so(photos, rows, monkeypatch):
+    monkeypatch.setattr(file, "_read", None)
+    pipe = training(photos, num_threads=0)
+    take(pipe, 3)
+    chain = "decoders.image_random_crop, resize, crop_mirror_normalize"
+    assert pipe.explain().split("rules:\n")[1].splitlines() == [
+        "  read-together: Reader",
+        f"  express: {chain}",
+        f"  fuse: {chain}",
+    ]
+    assert len(rows) == 12
+    trace = pipe.last_iteration.trace
+    assert dict(pickle.loads(pickle.dumps(trace))) == dict(trace)
+    assert training(photos, optimize=False).explain().endswith("rules: none")
+
+
+def test_express_reports_a_file_that_fails_in_the_decoder_as_the_operators_do():
+    damaged = np.concatenate([PLAIN[0][:1500], PLAIN[0][-2:]])
+
+    def make(**settings):
+        graph = lambda _, x: fn.resize(fn.decoders.image(x), size=(9, 9))  # noqa: E731
+        return ours(graph, [Feed([PLAIN[1], damaged, PLAIN[2]])], **settings)
+
+    with pytest.raises(
+        OperatorError, match=r"decoders\.image .* sample 1 .* pixel data is missing"
+    ):
+        make().run()
+    assert_pipelines_equal(make(on_error="skip"), make(on_error="skip", optimize=False), 1)
+
+
+@pytest.mark.parametrize("has_libjpeg", [True, False])
+@pytest.mark.parametrize("min_size, reduction", [(46, 1), (45, 2), (22, 4), (1, 8)])
+def test_min_size_reduces_jpegs_as_pillows_draft_does(
+    min_size, reduction, has_libjpeg, monkeypatch
+):
+    if not has_libjpeg:
+        monkeypatch.setattr("batonpipe.codecs.image.libjpeg.load", lambda: None)
+    with Image.open(io.BytesIO(PLAIN[0])) as image:
+        image.draft("RGB", (131 // reduction, 90 // reduction))
+        expected = np.asarray(image)
+    graph = lambda _, x: fn.decoders.image(x, min_size=min_size)  # noqa: E731
+    jpeg, png = compute(graph, Feed([PLAIN[0], UNUSUAL[1]]))
+    assert (jpeg.shape[:2], png.shape[:2]) == (
+        (-(-90 // reduction), -(-131 // reduction)),
+        (50, 50),
+    )
+    assert np.array_equal(jpeg, expected)
+
+
+def test_files_of_any_size_are_read_together_and_odd_ones_left_out(tmp_path):
+    contents = [
+        bytes([n + 1]) * size for n, size in enumerate([5, 3 << 20, 0, 700_000, 9 << 20, 1])
+    ]
+    for number, data in enumerate(contents):
+        (tmp_path / str(number)).write_bytes(data)
+    os.mkfifo(tmp_path / "pipe")
+    names = [*map(str, range(6)), "pipe", "missing", ".", "/dev/zero", "0"]
+    descriptors = os.listdir("/dev/fd")
+    paths, places = b"".join(bytes(tmp_path / n) + b"\0" for n in names), np.zeros((11, 2), "i8")
+    blocks, _ = read_files(paths, 8 << 20, places, lambda size: np.empty(size, np.uint8))
+    expected = [*contents[:2], b"", contents[3], b"", contents[5], *[b""] * 4, contents[0]]
+    assert [ctypes.string_at(*place) for place in places.tolist()] == expected
+    assert len(blocks) == 11
+    assert os.listdir("/dev/fd") == descriptors
+
+
+def test_equal_nodes_run_once_but_random_ones_the_users_and_outputs_never_merge():
+    calls = []
+    own = per_sample(lambda x: calls.append(x) or x)
+
+    def graph(_, files):
+        one, other = (fn.decoders.image(files) for _ in "12")
+        crops = [fn.random_resized_crop(each, size=8) for each in (one, other)]
+        return *crops, fn.flip(one), fn.flip(other), own(one) + own(one) + (one * 1 - one * 1.0)
+
+    pipe = ours(graph, [Feed(PLAIN)])
+    assert_pipelines_equal(pipe, ours(graph, [Feed(PLAIN)], optimize=False), 1)
+    shared = [line for line in pipe.explain().splitlines() if "share-equal" in line]
+    assert shared == ["  share-equal: decoders.image#1 is decoders.image"]
+    outputs, trace = pipe.last_iteration.outputs, pipe.last_iteration.trace
+    assert content(outputs[:1]) != content(outputs[1:2]) and len(calls) == 16
+    assert not np.shares_memory(outputs[2].at(0), outputs[3].at(0))
+    assert trace["decoders.image#1"].shapes == trace["decoders.image"].shapes
+
+
+def test_constants_are_computed_once_for_each_batch_size():
+    def make(**settings):
+        def graph(_):
+            x = fn.external_source([np.ones(n, "u1") for n in (2, 2, 1, 2)])
+            logo = fn.resize(fn.decoders.image(types.Constant(PLAIN[0])), size=(4, 4))
+            return logo, logo * 2 + x
+
+        return ours(graph, **settings)
+
+    pipe, plain, seconds = make(), make(optimize=False), []
+    for _ in range(4):
+        assert traced(pipe) == traced(plain)
+        pipe.last_iteration.outputs[0].at(0)[...] = 0
+        seconds.append(pipe.last_iteration.trace["resize"].seconds > 0)
+    assert seconds == [True, False, True, True]
+    assert "fold-constants: decoders.image, resize" in pipe.explain()
+
+
+def test_slow_storage_is_read_by_more_threads_than_there_are_workers(photos, monkeypatch):
+    meeting, read = threading.Barrier(8, timeout=30), file._read
+    monkeypatch.setattr("batonpipe.storage.prefetch._SLOW_SECONDS", -1)
+    monkeypatch.setattr(file, "_read", lambda path: (meeting.wait(), read(path))[1])
+    graph = lambda _: fn.readers.file(file_root=photos)  # noqa: E731
+    before = set(threading.enumerate())
+    with ours(graph, batch_size=8, num_threads=1, prefetch_queue_depth=1) as pipe:
+        assert len(pipe.run()[0]) == 8
+    assert not set(threading.enumerate()) - before
+
+
+SCALARS = st.sampled_from([2, -3, 0, 0.5, 1e30, True, np.float64(0.1), np.uint8(7), np.float16(3)])
+SYMBOLS = "add sub mul truediv floordiv mod pow lt eq and_ xor".split()  # noqa: SIM905
+
+
+@given(
+    st.lists(st.tuples(st.sampled_from(SYMBOLS), SCALARS, st.booleans()), min_size=2, max_size=5),
+    st.sampled_from(["u1", "i4", "f2", "f4", "f8"]),
+    st.booleans(),
+)
+@settings(max_examples=200)
+def test_a_pointwise_chain_gives_the_same_bytes_or_the_same_error(operations, dtype, is_ragged):
+    def outcome(optimize):
+        def graph(_, x):
+            for symbol, scalar, is_left in operations:
+                x = getattr(operator, symbol)(*(x, types.Constant(scalar))[:: -1 if is_left else 1])
+            return x, -abs(x * 1.0)
+
+        samples = [np.arange(n, n + 3 + n * is_ragged).astype(dtype) for n in range(2)]
+        pipe = ours(graph, [Feed(samples, "W")], optimize=optimize)
+        assert ("fuse: arithmetic" in pipe.explain()) == optimize
+        try:
+            return traced(pipe)
+        except OperatorError as error:
+            return str(error)
+
+    assert outcome(True) == outcome(False)
+
+
+def test_rules_do_not_change_which_samples_drop_out_or_when():
+    blend = per_batch(lambda images: images.dense // 2 + images.dense[::-1] // 2)
+
+    def graph(_, x, y, z):
+        scaled = fn.decoders.image(types.Constant(PLAIN[1])) * z
+        return blend(fn.resize(fn.decoders.image(x), size=16)), fn.decoders.image(y), scaled
+
+    feeds = [Feed(PLAIN), Feed([PLAIN[0], PLAIN[0][:9], *PLAIN[:2]])]
+    feeds += [Feed([np.ones(n, "u1") for n in (3, 3, 3, 2)])]
+    fast, slow = (ours(graph, feeds, on_error="skip", optimize=on) for on in (True, False))
+    assert_pipelines_equal(fast, slow, 1)
+    assert [sample.index for sample in fast.last_iteration.skipped] == [1, 3]
+
+
+def test_without_storage_threads_the_workers_read(photos, monkeypatch):
+    def start(thread, real=threading.Thread.start):
+        if "storage" in thread.name:
+            raise RuntimeError("can't start new thread")
+        real(thread)
+
+    monkeypatch.setattr("batonpipe.storage.prefetch._SLOW_SECONDS", -1)
+    monkeypatch.setattr(threading.Thread, "start", start)
+    with training(photos) as pipe:
+        assert_pipelines_equal(pipe, training(photos, num_threads=0), 3)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [{}, {"image_type": types.GRAY, "dtype": types.UINT8}, {"adjust_orientation": False}],
+)
+@pytest.mark.parametrize("are_plain", [True, False])
+def test_peeking_at_a_batch_gives_the_shapes_of_its_samples(arguments, are_plain):
+    (turned := Image.Exif())[0x0112] = 6
+    kinds = [{}, {"progressive": True}] + [{"exif": turned}, {"format": "PNG"}] * (not are_plain)
+    files = Feed([encode(picture(9 + n, 300, n), **kind) for n, kind in enumerate(kinds)])
+    graph = lambda _, jpegs: fn.peek_image_shape(jpegs, **arguments)  # noqa: E731
+    assert "peek-together" in (pipe := ours(graph, [files])).explain()
+    assert traced(pipe) == traced(ours(graph, [files], optimize=False))

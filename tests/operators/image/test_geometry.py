@@ -1,0 +1,237 @@
+"""What the table cannot show of warps, matrices, points, pasting, padding and masks."""
+
+import ctypes
+import mmap
+import sys
+
+import numpy as np
+import pytest
+
+from batonpipe import OperatorError, fn, types
+from batonpipe.kernels.warp import jobs
+from batonpipe.kernels.warp.warped import Warped
+from batonpipe_executor.data.buffers import HostSpace
+from batonpipe_executor.lazy import Renderer
+from support.cases import JPEGS, RGB, Case, images, numbers, varying
+from support.graphs import Feed, compute, content, ours
+from support.nvrtc import compile_for_hopper
+
+SAME = [1, 0, 0, 0, 1, 0]
+POINTS = Feed([np.ones((count, 2), np.float32) for count in (1, 2, 3)])
+EMPTY = Feed([np.zeros(shape, np.uint8) for shape in [(0, 4, 3), (4, 0, 3), (2, 2, 3)]], "HWC")
+FILTERS = [types.INTERP_NN, types.INTERP_LINEAR]
+
+
+def on_both(graph, *feeds):
+    """The samples, which the two devices must agree on."""
+    with ours(graph, feeds, gpu=True) as pipe:
+        assert content(pipe.run()) == content(ours(graph, feeds).run())
+    return compute(graph, *feeds)
+
+
+def test_the_kernels_compile_under_nvrtc_and_match_their_tables():
+    names = {"WarpJob": "WARP_JOB", "GridJob": "GRID_JOB", "PointsJob": "POINTS_JOB"}
+    names |= {"CollageJob": "COLLAGE_JOB", "Piece": "PIECE"}
+    structs = {struct: getattr(jobs, name) for struct, name in names.items()}
+    binary = compile_for_hopper("warp/warp.cu", "float16", "uint8", structs)
+    assert all(name in binary for name in (b"pick", b"blend", b"collage", b"mask_grid"))
+
+
+def before_a_wall(shape):
+    """A byte array after whose end any access is a fault."""
+    pages = np.frombuffer(mmap.mmap(-1, 2 * mmap.PAGESIZE), np.uint8)
+    wall = ctypes.c_void_p(pages.ctypes.data + mmap.PAGESIZE)
+    assert ctypes.CDLL(None).mprotect(wall, ctypes.c_size_t(mmap.PAGESIZE), 0) == 0
+    return pages[mmap.PAGESIZE - np.prod(shape) : mmap.PAGESIZE].reshape(shape)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
+@pytest.mark.parametrize("is_linear", [False, True])
+@pytest.mark.parametrize("shape", [(1, 1, 1), (5, 1, 1), (4, 6, 3), (3, 3, 5), (2, 260, 2)])
+def test_warps_read_and_write_nothing_past_the_last_pixel(shape, is_linear):
+    source, target = before_a_wall(shape), before_a_wall(shape)
+    source[...] = np.random.default_rng(0).integers(0, 256, shape)
+    turned = [-1, 0, shape[1], 0, -1, shape[0]]
+    for matrix, expected in ((SAME, source), (turned, source[::-1, ::-1])):
+        for fill in (None, 7):
+            item = Warped(shape, source.dtype, source, 2, [matrix], is_linear, fill)
+            Warped.render([item], [target], Renderer(HostSpace(1)))
+            np.testing.assert_array_equal(target, expected)
+
+
+@pytest.mark.parametrize("interp_type", FILTERS)
+def test_coordinates_that_overflow_fall_outside(interp_type, gpu):
+    matrices = varying(
+        [3e38, -3e38, 0, 3e38, 3e38, 0], [1, 0, 1e20, 0, 1, 0], [0, 0, 1, 0, 0, -5e9]
+    )
+
+    def graph(lib, x):
+        options = {"matrix": matrices(lib), "interp_type": interp_type}
+        return fn.warp_affine(x, fill_value=9, **options), fn.warp_affine(x, **options)
+
+    assert all((sample == 9).all() for sample in on_both(graph, RGB))
+
+
+def test_nearest_neighbours_keep_integers_that_are_no_floats():
+    labels = Feed([np.arange(2**30, 2**30 + 6, dtype=np.int32).reshape(2, 3, 1)])
+    (turned,) = compute(lambda _, x: fn.rotate(x, angle=90, interp_type=types.INTERP_NN), labels)
+    np.testing.assert_array_equal(turned, np.rot90(labels.samples[0]))
+
+
+def test_empty_samples_pass_or_become_all_fill(gpu):
+    def graph(_, x):
+        return (
+            fn.warp_affine(x, matrix=[1, 0, 9, 0, 1, 0], size=(2, 3), fill_value=5),
+            fn.rotate(x, angle=10, keep_size=True),
+            fn.paste(x, ratio=2, min_canvas_size=3, fill_value=1),
+            fn.multi_paste(x, output_size=(4, 4)),
+            fn.erase(x, shape=(1, 1)),
+            fn.coord_transform(x, dtype=types.UINT8),
+            fn.grid_mask(x),
+            fn.pad(x),
+        )
+
+    np.testing.assert_array_equal(on_both(graph, EMPTY), np.full((3, 2, 3, 3), 5))
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda x: fn.rotate(x, angle=20),
+        lambda x: fn.grid_mask(x, tile=5),
+        lambda x: fn.erase(x, shape=(4, 4)),
+        lambda x: fn.paste(x, ratio=2, fill_value=(1, 2, 3)),
+    ],
+)
+def test_an_input_may_be_a_view_with_gaps(step):
+    parts = Feed([np.ascontiguousarray(sample[2:22, 3:23]) for sample in RGB.samples], "HWC")
+    found = compute(lambda _, x: step(fn.slice(x, start=(3, 2), shape=(20, 20))), RGB)
+    np.testing.assert_array_equal(found, compute(lambda _, x: step(x), parts))
+
+
+def test_a_grid_follows_the_layout():
+    expected = compute(lambda _, x: fn.grid_mask(x, tile=7, angle=1), RGB)
+    planes = compute(lambda _, x: fn.grid_mask(x, tile=7, angle=1), images("CHW"))
+    for sample, reference in zip(planes, expected, strict=True):
+        np.testing.assert_array_equal(sample.transpose(1, 2, 0), reference)
+
+
+def test_each_frame_may_have_regions_of_its_own(gpu):
+    clip, logo = images("FHWC").samples[2], np.full((2, 3, 3), 255, np.uint8)
+    anchors = np.array([[[0, 0], [frame, 5]] for frame in range(4)], np.int32)
+
+    def graph(_, clips, logos):
+        return fn.multi_paste(clips, logos, out_anchors=anchors, output_size=(30, 30))
+
+    expected = clip.copy()
+    for frame in range(4):
+        expected[frame, frame : frame + 2, 5:8] = 255
+    (found,) = on_both(graph, Feed([clip], "FHWC"), Feed([logo], "HWC"))
+    np.testing.assert_array_equal(found, expected)
+
+
+def test_a_missing_coordinate_spoils_no_other(gpu):
+    points = numbers("f4", [[np.nan, 0.25], [0.25, np.inf]])
+    (found,) = compute(lambda _, x: fn.coord_flip(x), points)
+    np.testing.assert_array_equal(found, [[np.nan, 0.25], [0.75, np.inf]])
+    (on_device,) = compute(lambda _, x: fn.coord_flip(x), points, gpu=True)
+    np.testing.assert_array_equal(on_device, found)
+
+
+def test_one_matrix_moves_an_image_and_its_points_alike():
+    image = np.zeros((20, 20, 1), np.uint8)
+    image[4, 6] = 255
+
+    def graph(_, image, point):
+        matrix = fn.transforms.rotation(angle=90, center=(10, 10))
+        matrix = fn.transforms.translation(matrix, offset=(-2, 3))
+        moved = fn.coord_transform(point, MT=matrix)
+        return fn.warp_affine(image, matrix, inverse_map=False), moved
+
+    warped, moved = ours(graph, [Feed([image]), numbers("f4", [[6.5, 4.5]])]).run()
+    np.testing.assert_allclose(moved.at(0), [[13.5, 9.5]], atol=1e-5)
+    assert np.argwhere(warped.at(0)).tolist() == [[9, 13, 0]]
+
+
+def test_resize_crop_mirror_fuses_and_keeps_every_bit_of_its_mask():
+    def graph(lib, files):
+        masks = varying(0, 2, 3, dtype=np.int32)(lib)
+        image = fn.decoders.image(files)
+        image = fn.resize_crop_mirror(image, resize_shorter=24, crop=(20, 20), mirror=masks)
+        return fn.crop_mirror_normalize(image)
+
+    fused = ours(graph, [JPEGS])
+    assert content(fused.run()) == content(ours(graph, [JPEGS], optimize=False).run())
+    assert "fuse: decoders.image" in fused.explain()
+
+
+def whole(*values):
+    return varying(*values, dtype=np.int32)
+
+
+BAD = [
+    ("warp_affine", RGB, {}, "matrix has 0 values. Give 6"),
+    ("warp_affine", RGB, {"matrix": varying(SAME, [np.nan] * 6, SAME)}, "sample 1 .*finite"),
+    ("warp_affine", RGB, {"matrix": [1, 2, 0, 2, 4, 0], "inverse_map": False}, "no inverse"),
+    ("warp_affine", RGB, {"matrix": SAME, "size": (4, 4, 3)}, "without the channels"),
+    ("warp_affine", RGB, {"matrix": SAME, "size": (4, np.nan)}, "size must be 2 numbers"),
+    ("warp_affine", RGB, {"matrix": SAME, "interp_type": types.INTERP_CUBIC}, "not INTERP_CUBIC"),
+    ("warp_affine", RGB, {"matrix": SAME, "dtype": types.FLOAT16}, "use fn.cast"),
+    ("warp_affine", EMPTY, {"matrix": SAME, "size": (2, 2)}, "no edge to repeat"),
+    ("rotate", images("CHW"), {"angle": 1}, 'layout "CHW"'),
+    ("rotate", RGB, {"angle": 1, "axis": (0, 0, 1)}, "images take none"),
+    ("rotate", images("DHWC"), {"angle": 1, "axis": (0, 0, 0)}, "length that is not 0"),
+    ("rotate", images("FHWC"), {"angle": (1, 2)}, "each of 4 frames"),
+    (
+        "transforms.rotation",
+        None,
+        {"angle": 1, "axis": varying(*np.eye(3) * [1, 1, 0])},
+        "sample 2 ",
+    ),
+    ("transforms.rotation", None, {"angle": "left"}, "must be a number"),
+    (
+        "transforms.translation",
+        None,
+        {"offset": varying([1], [1, 2], [1])},
+        "sample 1 .*same number",
+    ),
+    ("transforms.translation", Feed([np.eye(2, 3)]), {"offset": 1}, "of 2 dimensions"),
+    ("transforms.scale", POINTS, {"scale": (2, 2)}, "of 1 dimensions"),
+    ("transforms.scale", Feed([np.eye(3)]), {"scale": 2}, "one more column"),
+    ("transforms.scale", None, {"scale": (1, 2), "center": (1, 2, 3)}, "Give 1 or 2"),
+    ("transforms.shear", None, {}, "Pass shear or angles"),
+    ("transforms.shear", None, {"angles": (0, 91)}, "from -90 to 90"),
+    ("coord_transform", POINTS, {"M": [[1, 2, 3], [4, 5, 6]]}, "rows of 2"),
+    ("coord_transform", POINTS, {"T": (1, 2, 3)}, "one per row of M"),
+    ("coord_transform", POINTS, {"T": np.ones((2, 2))}, "axis too many"),
+    ("coord_transform", images("FHWC"), {"T": np.ones((2, 3))}, "2 frames where the sample has 4"),
+    ("coord_flip", POINTS, {"layout": "xx"}, "does not fit points of 2"),
+    ("coord_flip", numbers("f4", [[1, 2]], [[1]]), {}, "sample 1 .*last axis"),
+    ("resize_crop_mirror", RGB, {"size": 9, "crop": (np.inf, 2)}, "side of the crop"),
+    ("paste", RGB, {"ratio": 0.5, "fill_value": 0}, "at least 1"),
+    ("paste", RGB, {"ratio": 2, "fill_value": (1, 2), "n_channels": 2}, "image of 3 channels"),
+    ("paste", RGB, {"ratio": 2, "fill_value": 0, "paste_x": np.nan}, "from 0 to 1"),
+    ("multi_paste", RGB, {}, "Pass output_size"),
+    ("multi_paste", RGB, {"output_size": (50, 50)}, "sample 1 .*inside the canvas"),
+    ("multi_paste", RGB, {"output_size": 99, "in_ids": -1}, "from 0 to 2"),
+    ("multi_paste", RGB, {"output_size": 99, "in_anchors": [[0, -1]]}, "inside its image"),
+    ("multi_paste", RGB, {"output_size": 99, "shapes": [[1, 1]] * 2}, "each of 1 regions"),
+    ("pad", RGB, {"align": whole([1], [1], [0])}, "sample 2 .*positive"),
+    ("pad", RGB, {"shape": (1, 2)}, "2 values for the 3 axes"),
+    ("pad", RGB, {"axes": (2, -1)}, "twice"),
+    ("erase", RGB, {"anchor": (1, 2), "shape": (1, 2, 3)}, "a value per axis"),
+    ("erase", RGB, {"shape": (1, np.nan)}, "not a number"),
+    ("erase", RGB, {"fill_value": (1, 2)}, 'the "C" axis'),
+    ("erase", POINTS, {"shape": (1, 1)}, "Pass axes"),
+    ("grid_mask", RGB, {"tile": 0}, "positive"),
+    ("grid_mask", RGB, {"angle": np.inf}, "finite"),
+]
+
+
+@pytest.mark.parametrize("name, data, arguments, message", BAD, ids=[f"{b[0]}-{b[3]}" for b in BAD])
+def test_a_bad_call_says_what_to_change(name, data, arguments, message):
+    def graph(lib, *inputs):
+        return Case(name, [], arguments).graph(lib, *inputs)
+
+    with pytest.raises(OperatorError, match=f"(?s){message}"):
+        compute(graph, *[data] if data else [], batch_size=3)

@@ -1,0 +1,249 @@
+"""`readers.numpy`: which files it finds, their arrays and regions, and files that it refuses."""
+
+import io
+import pickle
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from batonpipe import CheckpointMismatchError, OperatorError, fn
+from batonpipe.operators.readers.arrays import npy, regions
+from batonpipe.tensors import TensorListGPU
+from batonpipe.testing import assert_restores_exactly, assert_survives_resharding
+from support.cases import varying
+from support.graphs import arrays, content, dalis, ours, take
+from support.shards import in_memory, mutations, reading
+
+NAMES = ["z.npy", "B.npy", "a/2.npy", "a/10.npy", "a-b/1.npy", "a/deep/1.npy", "u.NPY", "a/x.txt"]
+
+
+def saved(array, **options):
+    np.save(file := io.BytesIO(), array, **options)
+    return file.getvalue()
+
+
+def read(make=ours, **arguments):
+    return reading("numpy", make, {"batch_size": 3}, **arguments)
+
+
+@pytest.fixture(scope="module")
+def root(tmp_path_factory):
+    root = tmp_path_factory.mktemp("arrays")
+    for number, name in enumerate(NAMES):
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        array = np.arange(7 * (5 + number), dtype="i2").reshape(-1, 7) + number
+        (root / name).write_bytes(saved(np.asfortranarray(array) if number % 2 else array))
+    (root / "list.txt").write_text("a/2.npy\nz.npy\n")
+    return str(root)
+
+
+PAD, TRIM = ({"out_of_bounds_policy": policy} for policy in ("pad", "trim_to_shape"))
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {},
+        {"file_filter": "1*", "cache_header_information": True},
+        {"files": ["z.npy", "a/deep/1.npy"]},
+        {"file_list": "list.txt"},
+        {"num_shards": 2, "shard_id": 1, "pad_last_batch": True},
+        {"roi_start": 1, "roi_end": []},
+        {"roi_shape": [1, 2], "roi_axes": [-1, 0]},
+        {"rel_roi_start": [0.3, 0.5], "rel_roi_shape": [0.3, 0.3]},
+        {"roi_start": [1, 1], "rel_roi_end": [0.5, 0.5]},
+        {"roi_start": varying([0, 1], [2, 2], [1, 0], dtype="i4"), "roi_shape": [2, 3]},
+        {"roi_start": [-1, 5], "roi_end": [3, 9], "fill_value": -2.5} | PAD,
+        {"roi_start": [20, 0], "roi_shape": [1, 2], "fill_value": 1e9} | PAD,
+        {"roi_start": [-1, 5], "roi_end": [7, 9]} | TRIM,
+    ],
+)
+def test_files_arrays_and_names_are_dalis(root, arguments, monkeypatch):
+    def graph(lib):
+        given = {name: v(lib) if callable(v) else v for name, v in arguments.items()}
+        array = lib.fn.readers.numpy(file_root=root, **given)
+        return array, lib.fn.get_property(array, key="source_info")
+
+    monkeypatch.chdir(root)
+    assert take(ours(graph, batch_size=3), 3) == take(dalis(graph, batch_size=3), 3)
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("dtype", ["<f4", ">f8", ">i2", "?"])
+def test_large_arrays_and_their_regions_read_alike_from_disk_and_url(tmp_path, dtype, order):
+    rng = np.random.default_rng(0)
+    array = np.asarray(rng.integers(0, 3, (5, 150, 140)), dtype, order)
+    (path := tmp_path / "a.npy").write_bytes(saved(array))
+    padded = np.pad(array, 2).astype(array.dtype.newbyteorder("="))
+    for start, end in [
+        ([0] * 3, array.shape),
+        ([1, 9, 3], [4, 20, 9]),
+        ([-2, 140, 0], [2, 152, 0]),
+    ]:
+        expected = padded[tuple(slice(a + 2, b + 2) for a, b in zip(start, end, strict=True))]
+        for name in (path, f"{in_memory(path)}/a.npy"):
+            found = reading("numpy", files=name, roi_start=start, roi_end=end, **PAD).run()[0]
+            np.testing.assert_array_equal(arrays(found)[0], expected, strict=True)
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_a_region_costs_little_more_than_its_own_bytes(order):
+    class Counting(io.BytesIO):
+        count = 0
+
+        def readinto(self, buffer):
+            self.count += len(buffer)
+            return super().readinto(buffer)
+
+    array = np.asarray(np.arange(200**2 * 100, dtype="i4").reshape(200, 100, 200), order=order)
+    file, inside = Counting(data := saved(array)), np.s_[50:60, 20:30, 70:80]
+    part = regions.read_part(file, npy.read_header(data[:200], len(data)), inside)
+    assert (part == array[inside]).all()
+    assert file.count == 10 * 10 * 200 * 4
+
+
+@pytest.mark.parametrize("version", [(1, 0), (2, 0), (3, 0)])
+@pytest.mark.parametrize("shape", [(), (0, 3)])
+def test_scalars_and_empty_arrays_of_all_versions_are_read(tmp_path, version, shape):
+    with open(path := tmp_path / "a.npy", "wb") as file:
+        np.lib.format.write_array(file, array := np.full(shape, 7, "f2"), version)
+    np.testing.assert_array_equal(arrays(read(files=path).run()[0])[0], array, strict=True)
+
+
+class Trap:
+    def __reduce__(self):
+        return pytest.fail, ("it was unpickled",)
+
+
+@pytest.mark.parametrize(
+    "data, message",
+    [
+        (saved(np.array([Trap()]), allow_pickle=True), "pickled objects"),
+        (pickle.dumps(Trap()), "no .npy file"),
+        (saved(np.zeros(2, "c8")), "holds complex64"),
+        (saved(np.zeros(2, "i4,f4")), "Save it as booleans"),
+        (saved(np.zeros(9))[:-1], "ends at offset 199.* ends at 200"),
+        (saved(np.zeros(9000))[:-1], "ends at offset 72127"),
+        (saved(np.zeros(9))[:50], "inside its header"),
+        (saved(np.zeros(9)).replace(b"(9,)", b"(9,("), "header is damaged"),
+        (b"PK\3\4", "npz"),
+        (b"", "is empty"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_an_unfit_file_is_a_bad_sample(root, tmp_path, data, message):
+    (bad := tmp_path / "bad.npy").write_bytes(data)
+    with pytest.raises(OperatorError, match=f"bad.npy.*{message}"):
+        read(files=bad).run()
+    settings = {"batch_size": 3, "on_error": "skip"}
+    pipe = reading("numpy", ours, settings, files=[bad, "gone.npy", "z.npy"], file_root=root)
+    assert len(pipe.run()[0]) == 1
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_fuzzed_file_is_refused_or_read_as_numpy_reads_it():
+    refused = 0
+    for mutant in mutations(saved(np.arange(6).reshape(2, 3)), 600, 5, range(75)):
+        try:
+            found = npy.view(np.frombuffer(mutant, np.uint8))
+        except ValueError as error:
+            refused += "on_error" in str(error)
+            continue
+        if mutant[7] == 0:  # NumPy alone minds the minor version.
+            np.testing.assert_array_equal(found, np.load(io.BytesIO(mutant)), strict=True)
+    assert 400 < refused < 600
+
+
+@pytest.mark.parametrize(
+    "arguments, message",
+    [
+        ({"file_root": None}, "nothing to read"),
+        ({"files": []}, "files is empty"),
+        ({"file_filter": "*.npz"}, "no file in"),
+        ({"file_list": "absent.txt"}, "absent.txt cannot be read"),
+        ({"roi_end": [1, 2, 3]}, "3 values for an array of shape"),
+        ({"roi_end": 1, "roi_axes": 2}, "roi_axes"),
+        ({"roi_end": [99, 1]}, r"B.npy.*reaches outside.*out_of_bounds_policy"),
+        ({"roi_end": 1, "rel_roi_shape": 0.5}, "exclude each other"),
+    ],
+)
+def test_mistakes_in_arguments_are_named(root, arguments, message):
+    with pytest.raises((OperatorError, ValueError), match=message):
+        read(**{"file_root": root} | arguments).run()
+
+
+def test_a_list_may_come_from_a_spreadsheet_but_has_no_labels(root, tmp_path):
+    (path := tmp_path / "list.csv").write_bytes('file\r\n"a\\2.npy"\r\n\r\nz.npy'.encode("utf-16"))
+    expected = take(read(file_list=f"{root}/list.txt"), 1)
+    assert take(read(file_list=path, file_root=root), 1) == expected
+    path.write_text("z.npy 3\n")
+    with pytest.raises(OperatorError, match="line 1: it ends in a number"):
+        read(file_list=path, file_root=root).build()
+
+
+def test_a_checkpoint_follows_the_files_to_another_folder_or_a_url(root, tmp_path):
+    memory, url = pytest.importorskip("fsspec").filesystem("memory"), in_memory()
+    for name in [*NAMES, "list.txt", ".hidden/1.npy"]:
+        memory.pipe_file(f"{url}/{name}", Path(root, name.replace(".hidden", "a-b")).read_bytes())
+    moved = shutil.copytree(root, tmp_path / "moved")
+    for place in (
+        lambda at: {"file_root": at},
+        lambda at: {"file_list": f"{at}/list.txt"},
+        lambda at: {"files": [f"{at}/z.npy", f"{at}/a/2.npy"]},
+    ):
+        (pipe := read(**place(root))).run()
+        checkpoint, expected = pipe.checkpoint(), take(pipe, 2)
+        for other in (moved, url):
+            (pipe := read(**place(other))).restore(checkpoint)
+            assert take(pipe, 2) == expected
+    with pytest.raises(CheckpointMismatchError):
+        read(files=[f"{root}/a/2.npy", f"{root}/z.npy"]).restore(checkpoint)
+    assert (
+        read(file_root=root)._built().state.datasets["Reader"].fingerprint()[:16]
+        == "552282988d4d6a98"
+    )
+
+
+def test_random_regions_restore_at_every_step_and_on_other_numbers_of_shards(root):
+    def make(shard_id=0, num_shards=1):
+        order = {"shard_id": shard_id, "num_shards": num_shards, "shuffle_seed": 5}
+        start = {"rel_roi_start": lambda _: fn.random.uniform(range=[0, 0.5], shape=[2])}
+        settings = {"num_threads": 2}
+        return reading(
+            "numpy", ours, settings, file_root=root, random_shuffle=True, **start, **order
+        )
+
+    assert_restores_exactly(make, 7, compare=2)
+    assert_survives_resharding(make, (3, 2), 1)
+
+
+def test_a_mix_keeps_a_constant_region_and_refuses_one_that_varies(root):
+    def mixed(shape):
+        return ours(lambda _: fn.readers.mix(fn.readers.numpy(file_root=root, roi_shape=shape())))
+
+    assert mixed(lambda: [2, 3]).run()[0].shape() == [(2, 3)] * 4
+    with pytest.raises(ValueError, match="a node for roi_shape"):
+        mixed(fn.random.coin_flip)
+
+
+def test_the_gpu_gets_the_same_arrays(root, gpu):
+    arguments = {"file_root": root, "roi_start": varying(0, 1, 2, dtype="i4")}
+    with read(device="gpu", **arguments) as pipe:
+        found = pipe.run()
+    assert isinstance(found[0], TensorListGPU)
+    assert content(found) == content(read(**arguments).run())
+
+
+@pytest.mark.parametrize("shape", [(), (0,), (7,), (2, 3, 4)])
+def test_usual_headers_are_read_without_pythons_parser(shape, monkeypatch):
+    array = np.asfortranarray(np.ones(shape, ">i2")).reshape(shape)
+    content = saved(array)
+    reordered = content.replace(b"'descr': '>i2', ", b"").replace(b"), }", b"), 'descr': '>i2', }")
+    np.testing.assert_array_equal(npy.view(reordered), array, strict=True)
+    npy._parse.cache_clear()
+    with monkeypatch.context() as patch:
+        patch.setattr("ast.parse", None)
+        found = npy.view(content)
+    np.testing.assert_array_equal(found, array, strict=True)

@@ -1,0 +1,165 @@
+"""Choosing by a mask: the objects that are found, and the chances of each choice."""
+
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from batonpipe import OperatorError, fn
+from batonpipe.operators.segmentation import objects
+from support.cases import Case, numbers
+from support.graphs import Feed, arrays, compute, dalis, ours
+
+MASK = np.array(
+    [[1, 0, 0, 2, 2, 0], [0, 1, 0, 2, 2, 0], [0, 0, 0, 0, 0, 3], [-1, -1, -1, 0, 0, 3]], np.int32
+)
+OBJECT, PIXEL = "segmentation.random_object_bbox", "segmentation.random_mask_pixel"
+ROI = {"roi_start": [1, 0], "roi_end": [2, 5], "crop_shape": [3, 3]}
+
+
+def choices(make, name, data, arguments, count):
+    feeds = [] if data is None else [Feed([np.asarray(data)] * count)]
+    outputs = make(Case(name, feeds, arguments).graph, feeds, batch_size=count).run()
+    return [np.hstack(row).tolist() for row in zip(*map(arrays, outputs), strict=True)]
+
+
+@pytest.mark.parametrize(
+    "name, data, arguments",
+    [
+        (OBJECT, MASK, {"output_class": True, "foreground_prob": 0.6}),
+        (OBJECT, MASK, {"ignore_class": True, "background": 2}),
+        (OBJECT, MASK, {"ignore_class": True, "k_largest": 2, "threshold": [2, 1]}),
+        (OBJECT, MASK, {"classes": [0, 1, 7], "foreground_prob": 0.7, "output_class": True}),
+        (OBJECT, MASK, {"class_weights": [1, 6, 0], "background": 1, "format": "box"}),
+        (OBJECT, MASK.astype("u4"), {"classes": [-1, 1, 2], "threshold": [1, 2]}),
+        (PIXEL, MASK[:2], {"foreground": 1, "value": 9}),
+        (PIXEL, MASK, {"foreground": 1, "threshold": 1.5}),
+        (PIXEL, MASK.astype("f4") / 10, {"foreground": 1, "threshold": 0.1}),
+        ("roi_random_crop", None, ROI),
+        ("roi_random_crop", MASK, ROI),
+        ("roi_random_crop", None, ROI | {"in_shape": [3, 9]}),
+        ("random_crop_generator", [4, 5], {"random_area": [0.4, 1]}),
+    ],
+)
+def test_each_choice_has_dalis_chance(name, data, arguments):
+    count = 500
+    found, wanted = (
+        Counter(map(tuple, choices(make, name, data, arguments, count))) for make in (ours, dalis)
+    )
+    assert found.keys() == wanted.keys()
+    assert len(found) > 1
+    for choice, number in found.items():
+        assert abs(number - wanted[choice]) < 3.5 * (number + wanted[choice]) ** 0.5, choice
+
+
+@pytest.mark.parametrize(
+    "name, data, arguments, expected",
+    [
+        (
+            OBJECT,
+            MASK,
+            {"foreground_prob": 0.8, "output_class": True},
+            [[3, 0, 1, 3, -1], [2, 5, 2, 1, 3], [2, 5, 2, 1, 3]],
+        ),
+        (OBJECT, MASK, {"ignore_class": True}, [[0, 0, 1, 1], [3, 0, 1, 3], [3, 0, 1, 3]]),
+        (PIXEL, MASK, {"foreground": 1}, [[0, 4], [2, 5], [3, 5]]),
+        ("roi_random_crop", MASK, ROI, [[1, 2], [1, 2], [0, 2]]),
+        (
+            "random_crop_generator",
+            [40, 50],
+            {},
+            [[13, 14, 21, 22], [19, 9, 21, 27], [5, 4, 34, 45]],
+        ),
+    ],
+)
+def test_stored_runs_continue_with_the_same_choices(name, data, arguments, expected):
+    assert choices(ours, name, data, arguments, 3) == expected
+
+
+@pytest.mark.parametrize("shape", [(50,), (19, 23), (1, 9, 8, 11), (7, 9, 8, 1), (3, 2, 4, 3, 5)])
+def test_objects_are_the_connected_components(shape):
+    ndimage = pytest.importorskip("scipy.ndimage")
+    mask = np.random.default_rng(0).choice(3, shape, p=[0.3, 0.5, 0.2]).astype(np.uint8)[::-1]
+    expected = [
+        (label, [[s.start for s in box], [s.stop for s in box]])
+        for label in (1, 2)
+        for box in ndimage.find_objects(ndimage.label(mask == label)[0])
+    ]
+    labels, boxes = objects.find_objects(mask, 0)
+    assert sorted(zip(labels.tolist(), boxes.tolist(), strict=True)) == sorted(expected)
+
+
+@pytest.mark.parametrize("room, searches", [(1 << 20, 6), (0, 18)])
+def test_the_cache_spares_searches_and_changes_no_result(monkeypatch, room, searches):
+    changed = MASK.copy()
+    changed[3, 3] = -1
+    alike = [(MASK, 0), (MASK, 2), (changed, 0), (MASK.reshape(6, 4), 0)]
+    alike += [(MASK.astype(dtype), 0) for dtype in ("i1", "u1")]
+
+    def run(**cache):
+        given = {"output_class": True, **cache}
+        return [choices(ours, OBJECT, m, given | {"background": b}, 3) for m, b in alike]
+
+    expected, calls, find = run(), [], objects.find_objects
+    monkeypatch.setattr(objects, "find_objects", lambda *given: calls.append(1) or find(*given))
+    monkeypatch.setattr(objects, "_MOST_BYTES", room)
+    objects.known.__init__()
+    assert run(cache_objects=True) == expected
+    assert len(calls) == searches
+
+
+def test_every_foreground_pixel_of_a_large_mask_can_be_picked():
+    mask, places = np.zeros((20, 30, 41), bool), {(0, 0, 0), (9, 29, 40), (10, 0, 0), (19, 29, 40)}
+    mask[tuple(zip(*places, strict=True))] = True
+    assert set(map(tuple, choices(ours, PIXEL, mask, {"foreground": 1}, 40))) == places
+
+
+def test_a_window_is_the_same_drawn_by_sample_or_by_batch():
+    def run(by_sample):
+        def graph(_, x):
+            return fn.roi_random_crop(fn.reshape(x, layout="HW") if by_sample else x, **ROI)
+
+        return np.array(compute(graph, Feed([MASK] * 20)))
+
+    np.testing.assert_array_equal(run(True), run(False))
+
+
+def test_a_mask_keeps_all_its_polygons():
+    rows = numbers("i4", [[0, 0, 2], [1, 2, 3], [0, 3, 4]])
+    feeds = [numbers("i4", [0]), rows, numbers("f4", [[5], [6], [7], [8]])]
+    outputs = ours(lambda _, *x: tuple(fn.segmentation.select_masks(*x)), feeds).run()
+    assert [each.at(0).tolist() for each in outputs] == [[[0, 0, 2], [0, 2, 3]], [[5], [6], [8]]]
+
+
+@pytest.mark.parametrize(
+    "name, data, arguments, complaint",
+    [
+        (OBJECT, MASK.astype("f4"), {}, "must hold integers"),
+        (OBJECT, MASK.astype("i8") << 40, {}, "does not fit int32"),
+        (OBJECT, MASK, {"ignore_class": True, "classes": [1]}, "ignore_class excludes"),
+        (OBJECT, MASK, {"classes": [1], "background": 1}, "also the background"),
+        (OBJECT, MASK, {"classes": [1], "class_weights": [1, 2]}, "each of the 1 classes"),
+        (OBJECT, MASK, {"class_weights": [-1, 2]}, "not negative"),
+        (OBJECT, MASK, {"threshold": [1, 2, 3]}, "each of the 2 axes"),
+        (OBJECT, MASK, {"k_largest": 0}, "at least 1"),
+        (PIXEL, MASK[:0], {}, "no pixel"),
+        ("roi_random_crop", MASK, ROI | {"crop_shape": [5, 3]}, "fn.pad"),
+        ("roi_random_crop", MASK, ROI | {"roi_end": [2, 7]}, "leaves the shape"),
+        ("roi_random_crop", MASK, ROI | {"roi_end": [0, 5]}, "negative extent"),
+        ("roi_random_crop", MASK, ROI | {"roi_end": None}, "roi_end or roi_shape"),
+        ("roi_random_crop", MASK, ROI | {"in_shape": [9, 9]}, "not from both"),
+        ("random_crop_generator", [4], {}, "two or three integers"),
+    ],
+)
+def test_a_mistake_is_named(name, data, arguments, complaint):
+    with pytest.raises(OperatorError, match=complaint):
+        choices(ours, name, data, arguments, 1)
+
+
+@pytest.mark.parametrize(
+    "ids, complaint", [([0, 0], "twice"), ([5], "no polygon"), ([1], "from vertex 2 to 9")]
+)
+def test_masks_that_cannot_be_selected_are_named(ids, complaint):
+    feeds = numbers("i4", ids), numbers("i4", [[0, 0, 2], [1, 2, 9]]), numbers("f4", [[1]] * 3)
+    with pytest.raises(OperatorError, match=complaint):
+        compute(lambda _, *x: tuple(fn.segmentation.select_masks(*x)), *feeds)
