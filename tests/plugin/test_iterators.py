@@ -387,3 +387,21 @@ def test_an_iterator_pads_a_pipeline_without_checkpoints_that_has_run():
     first = pipe.run()[0].as_array().tolist()
     iterator = GenericIterator(pipe, NAMES, reader_name="Reader", last_batch_policy=PARTIAL)
     assert sorted(first + [x for batch in items(iterator) for x in batch]) == list(range(6))
+
+
+def test_a_source_beside_a_reader_stays_paired_with_it_under_partial():
+    def graph(_):
+        items = fn.readers.dataset(range(17), name="Reader", num_shards=2)
+        return items, fn.external_source(lambda info: np.int64(info.idx_in_epoch), batch=False)
+
+    pipe = ours(graph, batch_size=4)
+    batches = GenericIterator(pipe, NAMES, reader_name="Reader", last_batch_policy=PARTIAL)
+    pairs = [(b["x"].tolist(), b["noise"].tolist()) for (b,) in batches]
+    assert pairs[:2] == [([0, 1, 2, 3],) * 2, ([4, 5, 6, 7],) * 2]
+
+
+def test_a_cut_batch_whose_own_samples_are_all_bad_is_dropped():
+    items = [*range(8), None]
+    pipe = ours(lambda _: fn.readers.dataset(items, name="Reader"), batch_size=4, on_error="skip")
+    batches = GenericIterator(pipe, ["x"], reader_name="Reader", last_batch_policy=PARTIAL)
+    assert [b["x"].tolist() for (b,) in batches] == [[0, 1, 2, 3], [4, 5, 6, 7]]

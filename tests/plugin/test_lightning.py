@@ -147,6 +147,39 @@ def test_each_rank_evaluates_its_own_shard_every_time():
     assert module.validated == [x for x in ([0, 1, 2], [3, 4, 5], [6, 7, 8, 9]) for _ in "12"]
 
 
+@pytest.mark.parametrize(
+    "shards, how, limit, expected",
+    [
+        (1, {"size": -1}, 2, list(range(8))),
+        (1, {"size": 3}, None, [0, 1, 2]),
+        (3, {"size": 3}, None, [0, 1, 2]),
+        (3, {"size": 4}, None, [0, 1, 2]),
+    ],
+)
+def test_an_evaluation_without_reader_name_stays_the_same_too(shards, how, limit, expected):
+    module, loader = Recorder(), listed({"num_shards": shards}, **how)
+    for _ in "123":
+        quiet_trainer(limit_val_batches=limit).validate(module, loader, verbose=False)
+    assert module.validated == [expected] * 3
+
+
+@pytest.mark.parametrize("mode", ["max_size_cycle", "min_size"])
+def test_two_loaders_of_different_lengths_resume_from_any_checkpoint(mode, tmp_path):
+    class Both(Recorder):
+        def training_step(self, batch, _):
+            self.trained.append([self.current_epoch, *(each[0]["x"].tolist() for each in batch)])
+            return self.weight.sum()
+
+    def make():
+        pipes = [numbered(size, {"random_shuffle": True}, batch_size=2) for size in (10, 6)]
+        loaders = [GenericIterator(pipe, ["x", "noise"], reader_name="Reader") for pipe in pipes]
+        return lightning.pytorch.utilities.CombinedLoader(loaders, mode)
+
+    whole = fit(Both(tmp_path), make, max_epochs=2)
+    for path, done in whole.saved[:8]:
+        assert fit(Both(), make, path, max_epochs=2).trained == whole.trained[done:], path.name
+
+
 def test_an_evaluation_is_filled_if_that_was_asked_for():
     loader = listed(reader_name="Reader", last_batch_policy=LastBatchPolicy.FILL)
     assert quiet_trainer().predict(Recorder(), loader)[-1] == [8, 9, 9, 9]

@@ -17,10 +17,11 @@ _USER = re.compile(
 _QUERY = re.compile(r"\?(?:[^\s'\"]*=[^\s'\"]*|[\w%+-]{16,}(?![^\s'\"]))")
 _SECRET_NAME = re.compile("key|secret|token|pass|credential|auth|sig|connection_string", re.I)
 _SIGNATURE_PARAMETER = re.compile(
-    "x-amz-.*|x-goog-.*|.*(sig|signature|token|hmac|jwt)|expires|policy|key-pair-id|.*accesskeyid|",
+    "x-amz-.*|x-goog-.*|.*(sig|signature|hmac|jwt)|expires|policy|key-pair-id|.*accesskeyid"
+    "|(.*(access|auth|security|session|sas|api|id)[-_]?|_*)token_*|",
     re.I,
 )
-_SECRET_PARAMETER = re.compile(".*(key|secret|passw(or)?d|pwd|credentials?|auth)", re.I)
+_SECRET_PARAMETER = re.compile(".*(key|token|secret|passw(or)?d|pwd|credentials?|auth)", re.I)
 
 
 def is_url(path: str | os.PathLike[str]) -> bool:
@@ -61,7 +62,7 @@ def is_signature_parameter(name: str) -> bool:
 
 
 def is_secret_parameter(name: str) -> bool:
-    """Whether this part of a query may grant access. A "key" may as well name an object."""
+    """Whether this part of a query may grant access. A "key" or "token" may name an object."""
     return is_signature_parameter(name) or _SECRET_PARAMETER.fullmatch(name) is not None
 
 

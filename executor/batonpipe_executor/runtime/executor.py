@@ -155,6 +155,11 @@ class Executor:
         key = self.state.primary_reader
         return self.state.cursors[key].loop_epoch(*self.position.cursors[key])
 
+    @property
+    def may_drop_batches(self) -> bool:
+        """Whether nobody counts on a batch for every step, neither other ranks nor the consumer."""
+        return self.state.topology.is_alone and not self.keeps_steps
+
     def explain(self) -> str:
         return self.plan.explain(self.runtime.gpu)
 
@@ -293,8 +298,7 @@ class Executor:
         looks for a good sample in its dataset, since a graph that fails on all of them must raise.
         """
         last, own = bad.last_failure, bad.source_batch
-        may_drop = self.state.topology.is_alone and not self.keeps_steps
-        drops = may_drop and self._settings.on_error == "skip"
+        drops = self.may_drop_batches and self._settings.on_error == "skip"
         candidates: Iterable[SourceBatch | None] = ()
         if own is None:
             candidates = itertools.repeat(None)
@@ -312,7 +316,7 @@ class Executor:
                 return None if drops else iteration
             tried += 1
 
-        if may_drop and max(tried, self._drops_in_a_row) < skipping.MOST_ATTEMPTS:
+        if self.may_drop_batches and max(tried, self._drops_in_a_row) < skipping.MOST_ATTEMPTS:
             self._drops_in_a_row += 1
             return None
         tried, self._drops_in_a_row = tried or self._drops_in_a_row, 0

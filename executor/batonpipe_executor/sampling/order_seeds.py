@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..data.rng import derive_key
+from ..graph.arguments import Mark
 from ..graph.dataset import Ordering
 from ..graph.graph import Graph, Node
 from ..io.urls import is_url
@@ -42,25 +43,25 @@ def choose_order_seeds(
     graph: Graph, orderings: Mapping[Node, Ordering], lengths: Mapping[Node, int], seed: int
 ) -> OrderSeeds:
     """Give each reader its order seed. `seed` is the pipeline's."""
-    requests = _choices(graph, orderings)
-    sharded = [node for node in requests if orderings[node].num_shards > 1]
-    _refuse_coincidence(sharded, requests, lengths, seed)
+    choices = _choices(graph, orderings, seed)
+    sharded = [node for node in choices if orderings[node].num_shards > 1]
+    _refuse_coincidence(sharded, choices, lengths, seed)
 
-    # The first request gets the order seed 0, unless a shuffle_seed has taken that.
-    distinct: list[Hashable] = list(dict.fromkeys(requests[node] for node in sharded))
+    # The first choice gets the order seed 0, unless a shuffle_seed has taken that.
+    distinct: list[Hashable] = list(dict.fromkeys(choices[node] for node in sharded))
     if any(each.shuffle_seed == 0 for each in orderings.values()):
-        distinct.sort(key=lambda request: request != _SeedChoice(None))
+        distinct.sort(key=lambda choice: choice != _SeedChoice(None))
         distinct = list(dict.fromkeys([_SeedChoice(None), *distinct]))
 
     seeds = {node: ordering.shuffle_seed or 0 for node, ordering in orderings.items()}
-    for node, request in requests.items():
+    for node, choice in choices.items():
         if node in sharded:
-            base, number = 0, distinct.index(request)
+            base, number = 0, distinct.index(choice)
         else:
-            base, number = seed if request.seed is None else request.seed, request.duplicate
+            base, number = seed if choice.seed is None else choice.seed, choice.duplicate
         seeds[node] = derive_key("order", base, number) if number else base
 
-    warnings = _unequal_pairs(orderings, lengths, seeds, requests)
+    warnings = _unequal_pairs(orderings, lengths, seeds, choices)
     if seeded := [node for node in sharded if node.seed is not None]:
         warnings.append(
             f"The seed of {seeded[0]} does not move its order, because all shards must agree on "
@@ -70,38 +71,40 @@ def choose_order_seeds(
     return OrderSeeds(seeds, warnings)
 
 
-def _choices(graph: Graph, orderings: Mapping[Node, Ordering]) -> dict[Node, _SeedChoice]:
-    """The requests of the shuffled readers that have no `shuffle_seed`."""
+def _choices(
+    graph: Graph, orderings: Mapping[Node, Ordering], seed: int
+) -> dict[Node, _SeedChoice]:
+    """The choices of the shuffled readers that have no `shuffle_seed`."""
     open_ones = [n for n, o in orderings.items() if o.shuffled and o.shuffle_seed is None]
     after_epoch = [node for node in open_ones if orderings[node].shuffle_after_epoch]
     common_seed = next((node.seed for node in after_epoch if node.seed is not None), None)
 
-    requests, unseeded = {}, list[Node]()
+    choices = {}
+    # On one shard, a reader that was given the pipeline's seed has the order of an unseeded one.
+    same_order = [n for n in open_ones if n.seed == seed and orderings[n].num_shards == 1]
     for node in open_ones:
         if node in after_epoch:
-            requests[node] = _SeedChoice(common_seed)  # As in DALI, these are always paired.
+            choices[node] = _SeedChoice(common_seed)  # As in DALI, these are always paired.
         elif node.seed is not None:
-            requests[node] = _SeedChoice(node.seed)
+            choices[node] = _SeedChoice(node.seed)
         else:
             # One reader for the images and an equal one for the labels are a pair.
             used = graph.used_outputs(node)
-            rivals = [other for other in unseeded if used & graph.used_outputs(other)]
-            requests[node] = _SeedChoice(None, sum(_same_items(node, other) for other in rivals))
-            unseeded.append(node)
-    return requests
+            rivals = [other for other in same_order if used & graph.used_outputs(other)]
+            choices[node] = _SeedChoice(None, sum(_same_items(node, other) for other in rivals))
+            same_order.append(node)
+    return choices
 
 
 def _refuse_coincidence(
     sharded: list[Node],
-    requests: Mapping[Node, _SeedChoice],
+    choices: Mapping[Node, _SeedChoice],
     lengths: Mapping[Node, int],
     seed: int,
 ) -> None:
     """Refuse a pair that only this rank may take for one, since the others' seeds are unknown."""
     for seeded, unseeded in itertools.permutations(sharded, 2):
-        coincides = requests[seeded] == _SeedChoice(seed) and requests[unseeded] == _SeedChoice(
-            None
-        )
+        coincides = (choices[seeded], choices[unseeded]) == (_SeedChoice(seed), _SeedChoice(None))
         if coincides and lengths[seeded] == lengths[unseeded] and not _same_items(seeded, unseeded):
             raise ValueError(
                 f"{seeded} has the pipeline's seed and {unseeded} has none, so it is unclear "
@@ -114,13 +117,13 @@ def _unequal_pairs(
     orderings: Mapping[Node, Ordering],
     lengths: Mapping[Node, int],
     seeds: Mapping[Node, int],
-    requests: Mapping[Node, _SeedChoice],
+    choices: Mapping[Node, _SeedChoice],
 ) -> list[str]:
     """A warning for the first two readers that only their lengths keep from being in lockstep."""
 
     def is_chosen(node: Node) -> bool:
         ordering = orderings[node]
-        is_seeded = node not in requests or requests[node].seed is not None
+        is_seeded = node not in choices or choices[node].seed is not None
         return ordering.shuffle_after_epoch or (ordering.shuffled and is_seeded)
 
     for one, other in itertools.combinations(orderings, 2):
@@ -142,7 +145,8 @@ def _same_items(one: Node, other: Node) -> bool:
         return False
     for name, parameter in one.operator.arguments.items():
         values = (node.constants.get(name, parameter.default) for node in (one, other))
-        if name not in Ordering.__dataclass_fields__ and not _equal(*values):
+        is_hint = Mark.UNRECORDED in parameter.marks and isinstance(parameter.default, bool)
+        if name not in Ordering.__dataclass_fields__ and not is_hint and not _equal(*values):
             return False
     return True
 

@@ -169,6 +169,8 @@ class BaseIterator:
             self._repeats = True  # A new loop forgets what the one before had fetched ahead.
         elif was_broken_off or self._is_over() or self._progress.step >= loop.limit:
             self._finish_epoch()
+        elif self._is_restored and self._progress.step and loop.is_between_epochs:
+            self._finish_epoch()  # Another loader of the trainer had ended that epoch.
         self._make_epochs_whole()
         if self._is_new and loop.epoch:
             if self._team.first.state.obstacle_to_seeking():
@@ -184,18 +186,25 @@ class BaseIterator:
         self.reset()
         if self._given_policy is None and self._mask_name is None:
             self._policy = LastBatchPolicy.PARTIAL
-        self._make_epochs_whole()
         state = self._team.first.state
         name = self._reader_name or state.primary_reader
+        if name in state.datasets and self._epochs.is_one_epoch_of(state.cursors[name]):
+            self._reader_name = name
+        self._make_epochs_whole()
+        if name not in state.datasets:
+            return
+        cursor = state.cursors[name]
         if self._reader_name is not None:
             self._epochs = ReaderEpochs(self._team, name, self._policy)
-        elif name not in state.datasets or not self._epochs.spans_one_epoch_of(state.cursors[name]):
+            self._epochs.make_equal()
+        elif self._epochs.spans_one_epoch_of(cursor):
+            self._team.require_modes(name, "padded")
+        elif cursor.ordering.shuffled or state.sources:
             return
-        is_shuffled = state.cursors[name].ordering.shuffled
-        self._team.require_modes(name, "padded", *() if is_shuffled else ["sticky"])
-        if self._team.position.cursors[name][
-            1
-        ]:  # An earlier loop has filled a batch from this epoch.
+        if not cursor.ordering.shuffled:
+            self._team.require_modes(name, "sticky")
+        _, offset = self._team.position.cursors[name]
+        if offset:  # An earlier loop has taken samples of this epoch.
             self._team.begin_epoch(name, self._progress.epoch)
         self._stand_at(Progress(self._progress.epoch))
 
@@ -217,15 +226,23 @@ class BaseIterator:
                 self._finish_epoch()
                 self._has_ended = not self._auto_reset
                 raise
-            self._progress, self._position = (
-                self._epochs.advance(self._progress),
-                self._team.position,
-            )
+            self._progress = self._epochs.advance(self._progress)
+            self._position = self._team.position
+            if is_short and self._is_cut_to_nothing(iterations):
+                iterations = []
         self._before, self._is_restored, self._is_new = before, False, False
         self._yielded += 1
         self._earlier = _Step(self._latest.iterations) if self._loop else _Step()
         self._latest = self._shape(iterations, is_short)
         return self._convert(self._latest.outputs)
+
+    def _is_cut_to_nothing(self, iterations: list[IterationData]) -> bool:
+        """Whether the epoch's own samples in this batch were all bad, and nobody needs a filler."""
+        if self._policy is not LastBatchPolicy.PARTIAL or not self._team.first.may_drop_batches:
+            return False
+        return any(each.skipped for each in iterations) and not any(
+            self._epochs.real_rows(self._progress, iterations)
+        )
 
     def _shape(self, iterations: list[IterationData], is_short: bool) -> _Step:
         """Cut and mask the batches. `is_short` says that some samples may not be the epoch's."""

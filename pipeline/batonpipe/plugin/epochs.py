@@ -132,6 +132,10 @@ class Epochs:
         """Whether an epoch takes as many steps as one of this reader, if that were padded."""
         return False
 
+    def is_one_epoch_of(self, cursor: Cursor) -> bool:
+        """Whether an epoch is given as so many samples as this reader's largest shard has."""
+        return False
+
     def advance(self, progress: Progress) -> Progress:
         return progress._replace(step=progress.step + 1)
 
@@ -177,7 +181,9 @@ class ReaderEpochs(Epochs):
         # Filling up from the next epoch and then cutting that off would lose those samples.
         if policy is not LastBatchPolicy.FILL:
             self.make_equal()
-        if policy is LastBatchPolicy.PARTIAL and self._cursor.ordering.num_shards > 1:
+        # A source would not hold a sample back with the reader, and the two would be mispaired.
+        may_spread = self._cursor.ordering.num_shards > 1 and not team.first.state.sources
+        if policy is LastBatchPolicy.PARTIAL and may_spread:
             team.require_modes(name, "spread")
         self.whole_length = self._steps(0, 0, self._drops)
 
@@ -248,6 +254,10 @@ class CountedEpochs(Epochs):
 
     def spans_one_epoch_of(self, cursor: Cursor) -> bool:
         return -(-self._size // self._stride) == -(-cursor.size // (self._batch * cursor.shard[1]))
+
+    def is_one_epoch_of(self, cursor: Cursor) -> bool:
+        largest_shard = -(-cursor.size // cursor.shard[1])
+        return self._size * self._batch == largest_shard * self._stride
 
     @property
     def _span(self) -> int:

@@ -30,6 +30,8 @@ class LightningLoop:
         self.epoch: int = trainer.current_epoch
         self.limit: float = math.inf
         """The steps after which `limit_train_batches` breaks off an epoch."""
+        self.is_between_epochs = False
+        """Whether the last batch that the trainer knows of ended an epoch."""
         self._fetcher = weakref.ref(fetcher) if fetches_ahead else lambda: None
         if fetches_ahead:
             _private(fetcher, "batches")
@@ -37,6 +39,8 @@ class LightningLoop:
             loaders = _private(fit_loop, "_combined_loader")
             if type(trainer.limit_train_batches) is int or trainer.limit_train_batches != 1:
                 self.limit = max(_private(loaders, "limits"))
+            progress = _private(fit_loop.epoch_loop, "batch_progress")
+            self.is_between_epochs = _private(progress, "is_last_batch")
             _load_withheld_states(fit_loop, _private(loaders, "flattened"))
 
     @property

@@ -10,6 +10,7 @@ from batonpipe import CheckpointMismatchError, Pipeline, fn
 from batonpipe.testing import assert_survives_resharding
 from support.graphs import ours, take
 
+needs = pytest.importorskip
 NAMES = [f"{number:02}.jpg" for number in range(40)]
 
 
@@ -39,6 +40,16 @@ HOLDERS = {
     "ids": lambda names: Holder(ids=[int(name[-6:-4]) for name in names]),
     "nested": lambda names: Holder(index=SimpleNamespace(splits={"train": names})),
     "wrapped": lambda names: Holder(parts=[Holder(paths=names), Holder()]),
+    "bytes": lambda names: Holder(paths=np.array(names).astype("S")),
+    "matrix": lambda names: Holder(rows=np.array([(name, "cat") for name in names])),
+    "fields": lambda names: Holder(rows=np.array([(0, name) for name in names], "i4, U30")),
+    "frame": lambda names: Holder(table=needs("pandas").DataFrame({"y": 0, "path": names})),
+    "index": lambda names: Holder(table=needs("pandas").DataFrame({"y": 0}, index=names)),
+    "arrow": lambda names: Holder(table=needs("pyarrow").table({"path": names})),
+    "id pairs": lambda names: Holder(rows=[(int(name[-6:-4]), 0) for name in names]),
+    "by index": lambda names: Holder(paths=dict(enumerate(names))),
+    "clips": lambda names: Holder(rows=[([name, name], 0) for name in names]),
+    "long": lambda names: Holder(frames=np.repeat(names, 4000)),
     "fewer than items": lambda names: Holder(videos=names[15:25]),
 }
 
@@ -63,6 +74,16 @@ def test_a_datasets_logs_and_counters_are_no_part_of_it():
     checkpoint = reading(used).checkpoint()
     fresh = Holder(log=NAMES[5:9], reads=[2, 1] * 20, seen=[5, 6], cache=["x"] * 39 + [None])
     assert reading(fresh).restore(checkpoint) == []
+
+
+def test_extensions_may_come_in_any_order():
+    checkpoint = reading(Holder(extensions=[".jpg", ".png"])).checkpoint()
+    assert reading(Holder(extensions=[".png", ".jpg"])).restore(checkpoint) == []
+
+
+def test_a_huge_array_is_not_read_whole():
+    tokens = np.broadcast_to(np.uint16(7), 10**12)
+    assert reading(Holder(tokens=tokens)).restore(reading(Holder()).checkpoint()) == []
 
 
 READERS = {
@@ -95,6 +116,7 @@ def test_a_few_files_may_be_repaired_but_not_most_replaced(tmp_path, reader, cou
     [
         ("get?id={}", "get?id=9{}", False),
         ("{}.jpg?version=1", "{}.jpg?version=2", False),
+        ("get?sample_token={}", "get?sample_token=9{}", False),
         ("get?key={}.jpg", "get?key={}.png", False),
         ("get?id={}&ts=1&token=a{}", "get?id=9{}&ts=1&token=a{}", False),
         ("get?id={}&ts=1&token=a{}", "get?id={}&ts=2&token=b{}", True),

@@ -36,6 +36,7 @@ def orders(readers, shard_id=0, num_shards=1, **settings):
     [
         ((SCANS, SHUFFLED), (MASKS, SHUFFLED), True),
         ((SCANS, SHUFFLED), (SCANS, SHUFFLED), False),
+        ((SCANS, SHUFFLED), (SCANS, SHUFFLED | {"parallel": True}), False),
         ((np.arange(60), SHUFFLED), (np.arange(60), SHUFFLED), False),
         ((SCANS, SHUFFLED | {"seed": 5}), (SCANS, SHUFFLED | {"seed": 5}), True),
         ((SCANS, SHUFFLED | {"seed": 5}), (MASKS, SHUFFLED | {"seed": 6}), False),
@@ -50,6 +51,12 @@ def orders(readers, shard_id=0, num_shards=1, **settings):
 def test_which_readers_are_paired(first, second, is_paired, shards):
     one, other = orders([first, second], shards - 1, shards)
     assert (one == other) == is_paired
+
+
+@pytest.mark.parametrize("shards", [1, 3])
+def test_the_pipelines_seed_does_not_pair_a_reader_with_its_unseeded_duplicate(shards):
+    one, other = orders([(SCANS, SHUFFLED), (SCANS, SHUFFLED | {"seed": 7})], 0, shards, seed=7)
+    assert one != other
 
 
 def test_two_pairs_over_the_same_items_are_independent_of_each_other():

@@ -13,8 +13,8 @@ from ...frontend import scope
 from ...frontend.operator import front_of, reader
 from ...workers.processes.pool import ProcessPool
 from ..sources.arrays import host_sample
-from . import fingerprint as contents
-from . import fingerprint as traits
+from .fingerprint import fingerprint as fingerprint_of
+from .own_lists import list_evidence
 
 
 @dataclass(frozen=True)
@@ -85,13 +85,13 @@ class _DatasetReader:
 
     def fingerprint(self) -> str:
         if self._fingerprint is None:
-            return traits.fingerprint(self._items.dataset)
+            return fingerprint_of(self._items.dataset)
         return hashlib.sha256(self._fingerprint.encode()).hexdigest()
 
     def evidence(self) -> Evidence:
         dataset = self._items.dataset
         has_own = self._fingerprint is not None or callable(getattr(dataset, "fingerprint", None))
-        return Evidence() if has_own else contents.list_evidence(dataset)
+        return Evidence() if has_own else list_evidence(dataset)
 
     def close(self) -> None:
         if self._pool:
