@@ -1,4 +1,4 @@
-"""Keeps names that come from files as text, wherever they are shown."""
+"""The errors that users can catch, and the helpers that word their messages."""
 
 from typing import TypeVar
 
@@ -6,7 +6,7 @@ T = TypeVar("T")
 
 
 def printable(value: object, keep: str = "") -> str:
-    """With an escape for each character that a terminal might act on, but those in `keep`."""
+    """Escape each character that a terminal might act on, apart from those in `keep`."""
     return "".join(c if c.isprintable() or c in keep else ascii(c)[1:-1] for c in str(value))
 
 
@@ -45,7 +45,7 @@ class CheckpointMismatchError(CheckpointError):
 
 
 def explain(error: BaseException) -> str:
-    """An exception as the end of a sentence. Those that carry no advice keep their type's name."""
+    """Word an exception as the end of a sentence. One that has no advice keeps its type's name."""
     is_ours = type(error).__module__.startswith("batonpipe")
     has_advice = type(error) in (ValueError, TypeError, TimeoutError, ChildProcessError)
     if (is_ours or has_advice) and str(error):
@@ -54,11 +54,11 @@ def explain(error: BaseException) -> str:
 
 
 class SampleError(Exception):
-    """Lets a batch operator say which sample is at fault. The reason is the `__cause__`."""
+    """A batch operator raises this to name the sample at fault. The reason is the `__cause__`."""
 
     def __init__(self, sample: int) -> None:
         self.sample = sample
 
 
 class StorageError(ConnectionError):
-    """The storage cannot be reached, or refuses."""
+    """The storage cannot be reached, or refuses the request."""

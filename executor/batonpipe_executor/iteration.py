@@ -35,7 +35,7 @@ class IterationData:
     checkpoint: Checkpoint | None
     _indices: BatchIndices = field(repr=False)
     _rows: Sequence[int] = field(repr=False)
-    """The samples' places in the batch as it was drawn, before any dropped out."""
+    """These are the samples' rows in the batch as it was drawn, before any bad one was dropped."""
     _source: Callable[[int], str | None] = field(repr=False)
     skipped: tuple[SkippedSample, ...] = field(repr=False)
 
@@ -48,7 +48,7 @@ class IterationData:
 
     @cached_property
     def samples(self) -> tuple[SampleRecord, ...]:
-        """The samples as the graph's first reader drew them."""
+        """Say for each sample which item of the graph's first reader it is."""
         drawn = self._indices
         rows = zip(
             drawn.indices.tolist(), drawn.epochs.tolist(), drawn.padding.tolist(), strict=True

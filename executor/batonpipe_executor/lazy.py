@@ -23,7 +23,7 @@ T = TypeVar("T")
 
 
 Task: TypeAlias = Callable[[], bool | None]
-"""A piece of work for one thread. If it returns True, it has more to do and is called again."""
+"""A task is one thread's piece of work. If it returns True, it is called again to do more."""
 
 
 class Origin(NamedTuple):
@@ -35,9 +35,10 @@ class Origin(NamedTuple):
 
 @dataclass(slots=True, eq=False)
 class LazyArray:
-    """The engine sets `origin` when an operator first returns it.
+    """An array that is described by its subclass's fields, and computed by its `render`.
 
-    This is no ABC, because those make `isinstance` slow, and it is asked many times per sample.
+    The engine sets `origin` when an operator first returns it. This is no ABC, because those make
+    `isinstance` slow, and that is called many times for each sample.
     """
 
     shape: Shape
@@ -57,7 +58,7 @@ class RenderError(Exception):
         self.origin = item.origin
         self.whole_call = whole_call
         self.others: Sequence[RenderError] = ()
-        """Further bad items of the same call."""
+        """These are the errors of the other bad items in the same call."""
 
 
 class Renderer:
@@ -69,7 +70,7 @@ class Renderer:
         self._charged = 0.0
 
     def compute(self, items: Sequence[Array | LazyArray]) -> list[Array]:
-        """The items as arrays. Those that are arrays already are not copied."""
+        """Return the items as arrays. Those that are arrays already are not copied."""
         arrays = list(items)
         by_dtype: dict[DType, list[int]] = {}
         for index, item in enumerate(items):
@@ -83,7 +84,7 @@ class Renderer:
         return arrays
 
     def fill(self, items: Sequence[Array | LazyArray], into: Sequence[Array]) -> None:
-        """Render or copy each item into its place."""
+        """Render or copy each item into its array in `into`."""
         pairs = zip(items, into, strict=True)
         # The host keeps the order, so that the first bad sample is the one reported.
         ordered = sorted(pairs, key=lambda pair: type(pair[0]).__name__) if self.gpu else pairs
@@ -124,11 +125,9 @@ class Renderer:
         self._charged += end - start - less
         record.add_span(start, end, end - start - less)
 
-    from .data.buffers import Buffer
-
 
 class LazyList(Sequence[T]):
-    """`make(index)` for each index, apart from those that are assigned."""
+    """A list whose items are made by `make(index)` when they are read, unless one was assigned."""
 
     def __init__(self, size: int, make: Callable[[int], T]) -> None:
         self._size = size
@@ -185,8 +184,9 @@ class TableBatch(Batch):
     def prepare(
         self, buffer: Buffer, renderer: Renderer, redo: Callable[[Sequence[int]], None]
     ) -> list[Task] | None:
-        """Tasks that fill the buffer apart from the assigned samples, or None to go by sample.
+        """Return tasks that fill the buffer, or None if it is to be filled sample by sample.
 
-        They call `redo` with those that need the ordinary way after all.
+        The tasks leave out the assigned samples, and call `redo` with those that they cannot
+        render.
         """
         return None

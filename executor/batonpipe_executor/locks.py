@@ -76,7 +76,7 @@ class Future(Generic[T]):
         self._has_begun = self.is_done = False
         self._value: T | None = None
         self.error: BaseException | None = None
-        """What the call raised, or a `CancelledError` if it will never be made."""
+        """This is what the call raised, or a `CancelledError` if it will never be made."""
 
     def run(self, function: Callable[..., T], *arguments: Any) -> None:
         """Make the call and keep its outcome, unless the future has been cancelled."""

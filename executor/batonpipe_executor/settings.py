@@ -1,4 +1,4 @@
-"""How a pipeline runs its graph."""
+"""The settings with which a pipeline runs its graph."""
 
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
@@ -14,6 +14,7 @@ class Settings:
     threads: int
     processes: int
     depth: int
+    """This many iterations are in flight."""
     seed: int
     seed_is_given: bool
     checkpointing: bool
@@ -27,5 +28,5 @@ class Settings:
 
     @property
     def keeps_checkpoints(self) -> bool:
-        """Getting past a wholly bad batch needs one, even if the user sees none."""
+        """Getting past a wholly bad batch takes a rollback, even if the user sees no checkpoint."""
         return self.checkpointing or self.on_error != "raise"

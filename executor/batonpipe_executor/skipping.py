@@ -1,4 +1,4 @@
-"""Which failures count as a bad sample, and the account of those left out."""
+"""Decides which failures count as a bad sample, and reports the samples that are left out."""
 
 import errno
 import logging
@@ -27,10 +27,10 @@ _NO_MEMORY = re.compile(
 )
 
 SKIP_HINT = 'Pass on_error="skip" to leave such files out.'
-"""The end of an operator's message, which is left off where the user has done so."""
+"""This ends an operator's message, and is removed if the user has already followed it."""
 
 MOST_ATTEMPTS = 64
-"""How many stand-ins, or further batches of a source, are tried after a wholly bad batch."""
+"""This many substitutes, or further batches of a source, are tried after a wholly bad batch."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class NothingLeftError(Exception):
 
 
 def is_samples_fault(error: BaseException) -> bool:
-    """False if the machine is at fault, so that a good sample would be lost."""
+    """Return False if the machine is at fault, in which case skipping would lose a good sample."""
     pending, seen = [error], set()
     while pending:
         seen.add(id(each := pending.pop()))

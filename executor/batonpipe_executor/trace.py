@@ -13,7 +13,7 @@ from .errors import printable
 T = TypeVar("T")
 
 TaskSpan: TypeAlias = tuple[str, float, float]
-"""The name of a thread, and the times at which it began and ended a task."""
+"""This is the name of a thread, and the times at which it began and ended a task."""
 
 
 class Span(NamedTuple):
@@ -49,7 +49,7 @@ class OperatorTrace:
 
     @property
     def device_seconds(self) -> float:
-        """Its time on the GPU, between events. Asking waits for them; the pipeline never does."""
+        """Return its time on the GPU. This waits for its events, which the pipeline never does."""
         total = 0.0
         for device, start, end in self._device_spans:
             end.synchronize()
@@ -74,7 +74,7 @@ class OperatorRecord:
     """
 
     by_sample = False
-    """Whether each of `values` is a list with an entry per sample."""
+    """This says whether each of `values` is a list with an entry per sample."""
     shapes: Sequence[Sequence[Shape | None]] = ()
     dtypes: Sequence[DType | None] = ()
 
@@ -116,7 +116,7 @@ class OperatorRecord:
         vars(self).update(results)
 
     def note_rows(self, name: str, pairs: Iterable[tuple[int, Any]]) -> None:
-        """Note values by row, for those who do not know the samples' present places."""
+        """Note values by the samples' original rows, which stay valid when bad ones are dropped."""
         self.by_row.setdefault(name, {}).update(pairs)
 
     def note_all(self, name: str, values: Sequence[Any]) -> None:
@@ -163,12 +163,12 @@ def add_counts(context: Context, **amounts: int) -> None:
 
 
 def sample_names(context: Context) -> list[str]:
-    """For a batch operator, what the dataset calls each of its samples."""
+    """Return what the dataset calls each sample of a batch operator's input."""
     return context._names()
 
 
 def memo(context: Context, make: Callable[[], T]) -> T:
-    """What this operator keeps as long as its pipeline is open. It must never change a result."""
+    """Return an object that the operator keeps between iterations. It must not change results."""
     memos = context._record.memos
     if not memos:
         memos.append(make())  # Two threads may get here, and then both use the first.
@@ -222,5 +222,5 @@ class Trace(Mapping[str, OperatorTrace]):
 
 
 def spans_of(trace: Trace, key: str) -> Sequence[Span]:
-    """Each piece of the operator's work: its start, its end, and its own seconds between them."""
+    """Return the pieces of the operator's work."""
     return trace._records[key].spans

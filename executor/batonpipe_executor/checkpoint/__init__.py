@@ -1,4 +1,7 @@
-"""The checkpoint that travels with a batch. Stored, it is JSON in an envelope."""
+"""The checkpoint that travels with a batch. When it is stored, it is JSON in an envelope.
+
+`state.py` fills its body while the iteration runs, and `restore.py` fits it to another pipeline.
+"""
 
 import hashlib
 import json
@@ -59,12 +62,12 @@ class Checkpoint:
 
     @property
     def iteration(self) -> int:
-        """The index of the batch that comes next."""
+        """Return the index of the batch that comes next."""
         return int(self._body["iteration"])
 
     @property
     def epoch(self) -> int:
-        """The epoch in which the next batch begins."""
+        """Return the epoch in which the next batch begins."""
         return int(self._body["epoch"])
 
     @property
@@ -163,12 +166,12 @@ def as_checkpoint(value: Restorable) -> Checkpoint:
 
 
 def contents(checkpoint: Checkpoint) -> dict[str, Any]:
-    """The body, to be read only."""
+    """Return the body, which the caller must not change."""
     return checkpoint._body
 
 
 def writable(checkpoint: Checkpoint) -> dict[str, Any]:
-    """The body of a checkpoint whose iteration is still running."""
+    """Return the body of a checkpoint whose iteration is still running."""
     if checkpoint._frozen:
         raise CheckpointError("This checkpoint has been delivered, and is frozen.")
     return checkpoint._body

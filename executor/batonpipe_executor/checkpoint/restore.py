@@ -33,7 +33,7 @@ class Mismatch(NamedTuple):
 def adapt(
     state: PipelineState, body: dict[str, Any], strict: bool
 ) -> tuple[dict[str, Any], list[str]]:
-    """The body as this pipeline can load it, and a sentence for each thing that was lost."""
+    """Return the body as this pipeline can load it, and a sentence for each thing that was lost."""
     found: list[Mismatch] = []
     if changes := differences(body["graph"], state.identity["graph"]):
         shown = changes[:5] if strict else changes
@@ -93,14 +93,14 @@ def adapt(
 
 
 def _has_moved(state: PipelineState, was: Topology) -> bool:
-    """Whether a reader or a source has another shard than it had."""
+    """Return whether a reader or a source has another shard than it had."""
     now = state.topology
     sources_moved = any(was.source_shard(key) != now.source_shard(key) for key in state.sources)
     return was.readers != now.readers or sources_moved
 
 
 def _is_anothers(state: PipelineState, was: Topology) -> bool:
-    """Whether another shard took the checkpoint or, without shards, another rank of such a job."""
+    """Return whether another shard took the checkpoint or, without shards, another rank."""
     now = state.topology
     is_same_job = was.process.world_size == now.process.world_size
     is_peer = now.stated_shard is None and is_same_job and was.process.rank != now.process.rank
@@ -110,12 +110,12 @@ def _is_anothers(state: PipelineState, was: Topology) -> bool:
 def _cursor(
     state: PipelineState, body: dict[str, Any], key: str, found: list[Mismatch]
 ) -> dict[str, Any]:
-    """The place from which this reader continues."""
+    """Return the cursor's state from which this reader continues."""
     cursor, stored = state.cursors[key], key
     if key not in body["cursors"] and len(state.datasets) == len(body["datasets"]) == 1:
         (stored,) = body["datasets"]  # The only reader has been renamed.
     if stored not in body["cursors"]:
-        problem = f'"{key or "The graph"}" has no place in this checkpoint'
+        problem = f'"{key or "The graph"}" has no position in this checkpoint'
         found.append(Mismatch(problem, "Undo the change to it", "it starts with the epoch"))
         return _start_of(body["epoch"], cursor)
     position: dict[str, Any] = body["cursors"][stored]
@@ -172,7 +172,7 @@ def _start_of(epoch: int, cursor: Cursor) -> dict[str, Any]:
 
 
 def _fed_on_demand(state: PipelineState, source_position: dict[str, Any]) -> Iterator[Mismatch]:
-    """The sources whose data comes from a method that cannot be told where to continue."""
+    """Find the sources that a method feeds, which cannot be told where to continue."""
     for key, source in state.sources.items():
         taken = source_position["states"].get(key, {}).get("taken", 0)
         if isinstance(source, FeedQueue) and source.is_fed_on_demand and taken != source.delivered:
@@ -187,7 +187,7 @@ def _fed_on_demand(state: PipelineState, source_position: dict[str, Any]) -> Ite
 def _inelastic(
     state: PipelineState, was: Topology, source_position: dict[str, Any]
 ) -> Iterator[Mismatch]:
-    """The operators that cannot follow from that topology to the pipeline's."""
+    """Find the operators that cannot move from that topology to the pipeline's."""
     now = state.topology
     resharded = [key for key, shard in now.readers.items() if shard.of != was.readers[key].of]
     batches_differ = was.batch_size != now.batch_size or bool(resharded)
@@ -212,7 +212,7 @@ def _inelastic(
         )
         if batches_differ and source.is_indexed:
             counts = "counts in batches, and these have another size or number of shards now"
-            yield mismatch(node, counts, "it continues at or before its place")
+            yield mismatch(node, counts, "it continues at or before its position")
         elif batches_differ or (old != new and not source.is_indexed and not is_guessed):
             yield mismatch(node, stateful, "it takes it anyway", own_shard=True)
         elif (old.of != new.of and not is_free) or (old != new and source.loads_state):
@@ -221,14 +221,14 @@ def _inelastic(
             if is_guessed:
                 problem += " now, to judge by the ranks of the two jobs"
                 remedy += ". If the source does not shard itself, always pass it num_shards=1"
-            yield Mismatch(problem, remedy, "it takes that place, and may miss or repeat samples")
+            yield Mismatch(problem, remedy, "it goes on from there, and may miss or repeat samples")
 
     for key in sorted(now.readers.keys() - resharded) if resharded else ():
         problem = f'keeps its number of shards while "{resharded[0]}" gets another'
         yield Mismatch(
             f"{state.nodes[key]} {problem}, so their samples would be paired otherwise",
             f"Restore with {taken}. To reshard, give all readers the same shard_id and num_shards",
-            "it continues from its own place",
+            "it continues from its own position",
         )
 
     for node in state.nodes.values() if batches_differ else ():

@@ -22,11 +22,11 @@ from .state_encoding import decode_state, encode_state
 from .topology import Process, ShardSpec, Topology, find_process
 
 NO_READER = ""
-"""The key of the cursor that numbers samples where there is no reader."""
+"""This is the key of the cursor that numbers samples where there is no reader."""
 
 
 class PipelineState:
-    """The readers' cursors, the sources, the stateful objects and the random streams, by key."""
+    """The readers' cursors, the sources, the stateful objects and the operators' seeds, by key."""
 
     def __init__(self, graph: Graph, settings: Settings) -> None:
         self._graph = graph
@@ -39,7 +39,7 @@ class PipelineState:
         self.instances: dict[str, Any] = {}
         self.seeds: dict[str, int] = {}
         self.given_seeds: dict[str, int] = {}
-        """The streams that follow from a seed that the user gave."""
+        """These are the operators' seeds that follow from a seed that the user gave."""
         self._orderings: dict[Node, Ordering] = {}
         self._declared: dict[str, ShardSpec] = {}
         for key, node in self.nodes.items():
@@ -54,11 +54,11 @@ class PipelineState:
         self.first_seeds = self.seeds
         self._may_be_slow = {k: d for k, d in self.datasets.items() if isinstance(d, MayBeSlow)}
         self.warnings = self._make_cursors(settings.seed)
-        """What the user should know about the readers' orders."""
+        """These warnings are about the readers' orders."""
         self.stateful_nodes = {key: self.nodes[key] for key in self.instances}
-        """The nodes that have an object with a state."""
+        """These are the nodes that have an object with a state."""
         self.primary_reader = next(iter(self.cursors))
-        """The key of the cursor that defines epochs and positions."""
+        """This is the key of the cursor that defines epochs and positions."""
         readers = {key: ShardSpec(*self.cursors[key].shard) for key in self.datasets}
         self.topology = Topology(self.batch_size, readers, self._declared, Process(0, 1))
         self.find_process()
@@ -119,7 +119,7 @@ class PipelineState:
                 each.close()
 
     def is_slow(self, key: str) -> bool:
-        """Whether this is the key of a reader whose items are mostly waited for."""
+        """Return whether this is the key of a reader whose items are mostly waited for."""
         return key in self._may_be_slow and self._may_be_slow[key].is_slow
 
     @cached_property
@@ -135,7 +135,7 @@ class PipelineState:
     def blank_checkpoint(
         self, iteration: int, source_position: dict[str, Any] | None
     ) -> Checkpoint:
-        """A checkpoint with empty slots, for the stages of one iteration to fill."""
+        """Make a checkpoint with empty fields, for the stages of one iteration to fill."""
         slots = {"iteration": iteration, "seeds": self.seeds, "cursors": {}, "states": {}}
         slots |= self.topology.to_checkpoint()
         return Checkpoint(
@@ -159,7 +159,7 @@ class PipelineState:
         states[key] = encode_state(self.instances[key].state_dict())
 
     def capture(self, iteration: int, source_position: dict[str, Any] | None) -> Checkpoint:
-        """A checkpoint of a pipeline with nothing in flight."""
+        """Take a checkpoint of the state as it is. No iteration may be in flight."""
         checkpoint = self.blank_checkpoint(iteration, source_position)
         self.record_cursors(checkpoint)
         self._for_instances("save", lambda key: self.record_instance(checkpoint, key))
@@ -177,7 +177,7 @@ class PipelineState:
         self._for_instances("load", load_instance)
 
     def obstacle_to_seeking(self) -> Node | None:
-        """A node whose state at another step is unknown, if there is one."""
+        """Return a node whose state at another step is unknown, if there is one."""
         blind = [
             self.nodes[key]
             for key, source in self.sources.items()

@@ -17,7 +17,7 @@ _ALLOWED = "None, bool, int, float, str, bytes, list, tuple, dict, and NumPy or 
 
 
 def encode_state(value: Any, depth: int = 0) -> Any:
-    """A deep copy made of JSON values. Each JSON object has one key, which names a Python type."""
+    """Copy a state into JSON values. Each JSON object has one key, which names a Python type."""
     if value is None or type(value) in (bool, int, str):
         return value
     if depth > MAX_DEPTH:
@@ -46,7 +46,7 @@ def _array(array: Any) -> list[Any]:
 
 
 def decode_state(value: Any) -> Any:
-    """A fresh copy of what `encode_state` was given."""
+    """Return a fresh copy of what `encode_state` was given."""
     return _decode(value, lambda array: importlib.import_module("torch").from_numpy(array), 0)
 
 

@@ -20,7 +20,7 @@ class Process(NamedTuple):
 
 
 def from_process_group() -> Process | None:
-    """What torch's process group says, if the program has started one."""
+    """Ask torch's process group, if the program has started one."""
     group = sys.modules.get("torch.distributed")
     if group is None or not (group.is_available() and group.is_initialized()):
         return None
@@ -28,7 +28,7 @@ def from_process_group() -> Process | None:
 
 
 def find_process() -> Process | None:
-    """What torch, JAX or the launcher's environment says, or None outside a distributed job."""
+    """Ask torch, JAX and the launcher's environment. Return None outside a distributed job."""
     if process := from_process_group():
         return process
     jax = sys.modules.get("jax")
@@ -42,7 +42,7 @@ def find_process() -> Process | None:
 
 
 def find_rank() -> int | None:
-    """The rank, also where only that is set, as by a script that starts its own processes."""
+    """Return the rank even if no world size is set, as under a script that starts its own ranks."""
     if process := find_process():
         return process.rank
     ranks = (os.environ.get(name, "") for name, _ in _VARIABLES)
@@ -59,11 +59,11 @@ class Topology:
     batch_size: int
     readers: Mapping[str, ShardSpec]
     declared: Mapping[str, ShardSpec]
-    """The shards of those sources that were given `shard_id` and `num_shards`."""
+    """These are the shards of those sources that were given `shard_id` and `num_shards`."""
     process: Process
 
     def of_checkpoint(self, body: Mapping[str, Any], readers: Mapping[str, ShardSpec]) -> Self:
-        """A checkpoint's topology. One of format 1 knows readers alone, and is like this one."""
+        """Return a checkpoint's topology. What format 1 does not record is taken from this one."""
         if "process" not in body:
             return type(self)(body["batch_size"], readers, self.declared, self.process)
         declared = {key: ShardSpec(*shard) for key, shard in body.get("source_shards", {}).items()}
@@ -77,15 +77,17 @@ class Topology:
 
     @property
     def stated_shard(self) -> ShardSpec | None:
-        """The shard of the first reader or source that says that it has one of several."""
+        """Return the shard of the first reader or source that says that it has one of several."""
         shards = (*self.readers.values(), *self.declared.values())
         return next((shard for shard in shards if shard.of > 1), None)
 
     def source_shard(self, key: str) -> ShardSpec:
-        """A source that declares nothing may shard itself, like the readers or else by rank."""
+        """Return the source's declared shard. Without one, it may shard like the readers or by
+        rank.
+        """
         return self.declared.get(key) or self.stated_shard or ShardSpec(*self.process)
 
     @property
     def is_alone(self) -> bool:
-        """Whether no other rank is known that has to take as many steps as this one."""
+        """Return whether no other rank is known that has to take as many steps as this one."""
         return self.stated_shard is None and self.process.world_size == 1

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 Array: TypeAlias = Any
-"""A NumPy array on the host, or the device's own kind of array."""
+"""This is a NumPy array on the host, or the device's own kind of array."""
 
 Shape: TypeAlias = tuple[int, ...]
 DType: TypeAlias = np.dtype[Any]
@@ -32,7 +32,7 @@ class Sample:
         return dtype
 
     def axis(self, name: str) -> int:
-        """The index of the axis with this one-letter name."""
+        """Return the index of the axis with this one-letter name."""
         index = self.layout.find(name)
         if index < 0:
             raise ValueError(
@@ -42,7 +42,7 @@ class Sample:
         return index
 
     def with_data(self, data: Array, layout: str | None = None) -> "Sample":
-        """A sample with other data, and the same layout unless one is given."""
+        """Return a sample with other data, and the same layout unless one is given."""
         return Sample(data, self.layout if layout is None else layout, self.xp)
 
 
@@ -63,7 +63,7 @@ class Batch:
 
     @property
     def arrays(self) -> list[Array]:
-        """One array per sample."""
+        """Return one array for each sample."""
         if self._arrays is None:
             dense: Array = self.dense
             is_plain = type(dense) is np.ndarray and dense.ndim > 1
@@ -82,7 +82,7 @@ class Batch:
         return dtype
 
     def with_data(self, data: Array | Sequence[Array], layout: str | None = None) -> "Batch":
-        """A batch with other data, and the same layout unless one is given."""
+        """Return a batch with other data, and with the same layout unless one is given."""
         return Batch(data, self.layout if layout is None else layout, self.xp)
 
     def __len__(self) -> int:
@@ -96,7 +96,7 @@ class Batch:
 
 
 def read_only(array: Array) -> Array:
-    """A view that refuses writes, so that an operator cannot spoil the input of another."""
+    """Return a view that refuses writes, so that an operator cannot spoil the input of another."""
     if isinstance(array, np.ndarray) and array.flags.writeable:
         array = array.view()
         array.setflags(write=False)
@@ -108,7 +108,7 @@ def members(flags: Sequence[Array | None], taken: bool) -> list[int]:
 
 
 def spread(values: Sequence[Any], indices: Sequence[int], size: int) -> list[Any]:
-    """The values at these indices of a list that is otherwise None."""
+    """Return a list of `size` Nones, with the values put at these indices."""
     whole = [None] * size
     for index, value in zip(indices, values, strict=True):
         whole[index] = value

@@ -29,12 +29,12 @@ class Block:
     size: int
     last_used: int = 0
     readers: dict[int, Any] = field(default_factory=dict)
-    """The user's streams that may have work queued on it."""
+    """These are the user's streams that may have work queued on the block."""
     unknown_readers: int = 0
 
 
 class Lease:
-    """The owner behind a block's arrays. Dropping it may happen anywhere, so that takes no lock."""
+    """Owns a block's arrays. It may be dropped anywhere, so it returns the block without a lock."""
 
     def __init__(self, block: Block, returned: deque[Block]) -> None:
         self.block = block
@@ -63,17 +63,17 @@ class HostAllocation:
 
 
 class BufferPool:
-    """Blocks in powers of two. Fresh memory costs a page fault per 4 KiB, reused memory none."""
+    """Lends blocks sized in powers of two. Reuse saves fresh memory's page fault for each 4 KiB."""
 
     def __init__(self, allocate: Callable[[int], Allocation], patience: int = 8) -> None:
         self._allocate = allocate
         self._patience = patience
-        """For how many iterations it keeps an idle block."""
+        """An idle block is kept for this many iterations."""
         self._lock = Lock()
         self._free: dict[int, list[Block]] = {}
         self._returned: deque[Block] = deque()
         self._loaned: dict[int, Block] = {}
-        """So that the collector never finalises a block together with the lease that returns it."""
+        """Holding these keeps the garbage collector from freeing a block along with its lease."""
         self._clock = 0
 
     def take(self, nbytes: int) -> Lease:
@@ -136,7 +136,7 @@ class Buffer:
         return self.flat.reshape((len(self.shapes), *self.shapes[0]))
 
     def offsets(self) -> Array:
-        """Where each sample begins, in bytes."""
+        """Return the byte at which each sample begins."""
         size = self.flat.dtype.itemsize
         if self.is_dense:
             return np.arange(len(self.shapes)) * (math.prod(self.shapes[0]) * size)

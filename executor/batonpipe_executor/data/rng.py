@@ -28,7 +28,7 @@ _FEW = 4
 
 
 def derive_key(*parts: int | str) -> int:
-    """A 64-bit key from parts that are hashed together, so that no two combinations coincide."""
+    """Hash the parts into a 64-bit key, in such a way that no two combinations coincide."""
     text = "\0".join(f"{type(part).__name__}:{part}" for part in parts)
     return int.from_bytes(hashlib.sha256(text.encode()).digest()[:8], "little")
 
@@ -79,7 +79,7 @@ class Random:
     @overload
     def uniform(self, shape: int | Shape) -> NDArray[np.float64]: ...
     def uniform(self, shape: int | Shape = ()) -> Any:
-        """Values in [0, 1), with 53 random bits each."""
+        """Draw values in [0, 1), with 53 random bits each."""
         keys = self._keys
         if type(keys) is int and type(shape) is tuple and not shape:
             # Plain integers are ten times as fast as NumPy for one value.
@@ -94,16 +94,16 @@ class Random:
         return ((words >> _11).view(np.int64) * _UNIT).reshape(own.shape + shape)
 
     def normal(self, shape: int | Shape = ()) -> Any:
-        """Standard normal values."""
+        """Draw standard normal values."""
         pairs = self.uniform((*_extents(shape), 2))
         return np.sqrt(-2 * np.log1p(-pairs[..., 0])) * np.cos(2 * np.pi * pairs[..., 1])
 
     def generator(self) -> np.random.Generator:
-        """For one sample, NumPy's generator. NumPy may change its values between versions."""
+        """Return a NumPy generator for one sample. NumPy may change its values between versions."""
         return np.random.default_rng(int(self.uniform() * 2**53))
 
     def split(self) -> list["Random"]:
-        """For a batch, each sample's own numbers: use it where samples draw unequal amounts."""
+        """Return each sample's own `Random`, for a batch whose samples draw unequal amounts."""
         parts = [Random(key) for key in np.atleast_1d(np.asarray(self._keys, np.uint64)).tolist()]
         for part in parts:
             part._drawn = self._drawn
@@ -111,7 +111,7 @@ class Random:
 
 
 def reserve(rng: Random, count: int) -> tuple[Keys, int]:
-    """For a kernel that draws `count` values by itself: the keys, and how many came before."""
+    """Reserve values that a kernel draws by itself. Return the keys and the count so far."""
     rng._drawn += count
     return np.asarray(rng._keys, np.uint64), rng._drawn - count
 

@@ -23,7 +23,7 @@ class Event(Protocol):
 
 class Stream(Protocol):
     def record(self) -> Event:
-        """An event behind all that is in the stream now."""
+        """Return an event that follows all that is in the stream now."""
 
     def wait_event(self, event: Any, /) -> None:
         """Hold back later work in this stream until the event has passed."""
@@ -38,7 +38,7 @@ class Kernel:
     defines: tuple[tuple[str, str], ...] = ()
 
     def text(self) -> str:
-        """The source with its local headers in place, so that a compiler's cache sees them too."""
+        """Return the source with local headers inlined, so that a compiler's cache sees them."""
         return re.sub(
             r'^#include "(.+)"$',
             lambda found: (self.source.parent / found[1]).read_text(),
@@ -54,29 +54,29 @@ class Device(Protocol):
     xp: Any
 
     def allocate(self, nbytes: int) -> Allocation:
-        """It raises `MemoryError` if there is no room."""
+        """Allocate device memory, or raise `MemoryError` if there is no room."""
 
     def allocate_pinned(self, nbytes: int) -> Allocation: ...
 
     def array(self, address: int, count: int, dtype: DType, owner: object) -> Array:
-        """A flat array over device memory. It and all its views keep `owner` alive."""
+        """Return a flat array over device memory. It and all its views keep `owner` alive."""
 
     def address(self, array: Array) -> int: ...
 
     def to_host(self, array: Array) -> Array:
-        """A NumPy copy of a finished array."""
+        """Return a NumPy copy of a finished array."""
 
     def fetch(self, array: Any, wait: bool) -> Array:
-        """A NumPy copy of another library's array, after its current stream or, to `wait`, all."""
+        """Copy another library's array to the host, after its current stream or, to `wait`, all."""
 
     def new_stream(self) -> Stream:
-        """A stream that does not synchronise with the default stream."""
+        """Return a stream that does not synchronise with the default stream."""
 
     def foreign_stream(self, handle: int) -> tuple[Stream, bool]:
-        """A consumer's stream by its DLPack number, and whether it is sure to outlive the call."""
+        """Return a consumer's stream by its DLPack number, and whether it outlives the call."""
 
     def seconds_between(self, start: Any, end: Any) -> float:
-        """Of two events that have passed."""
+        """Return the time between two events that have passed."""
 
     def free_memory(self) -> int: ...
 

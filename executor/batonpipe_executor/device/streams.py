@@ -43,7 +43,7 @@ class Gpu:
         self.pinned = BufferPool(device.allocate_pinned, _PATIENCE)
         self.helpers = ThreadPoolExecutor(settings.threads or 1, "batonpipe-helper")
         self.retired: deque[tuple[Event, list[object]]] = deque()
-        """Of delivered iterations, the last event and what must stay until then."""
+        """For each delivered iteration, this has its last event and what must live until then."""
         self._depth = settings.depth
         self._attached: dict[Callable[[Gpu], Any], Any] = {}
         self._lock = Lock()
@@ -53,7 +53,7 @@ class Gpu:
         return stream
 
     def attached(self, make: Callable[["Gpu"], T]) -> T:
-        """What operators share on this device, such as decoders. It is made once."""
+        """Return an object that operators share on this device, such as a decoder."""
         with self._lock:
             if make not in self._attached:
                 self._attached[make] = make(self)
@@ -61,7 +61,7 @@ class Gpu:
             return made
 
     def make_room(self) -> None:
-        """Release what has been passed. Wait only if the device is a whole queue behind."""
+        """Release finished iterations' memory. Wait only if the device is a whole queue behind."""
         retired = self.retired
         while retired and (retired[0][0].done or len(retired) > self._depth):
             retired[0][0].synchronize()
@@ -81,7 +81,7 @@ class Gpu:
 
 
 class DeviceSpace:
-    """One iteration's use of the device. All but `empty_pinned` need `active()`."""
+    """One iteration's use of the device. All methods but `empty_pinned` must run in `active()`."""
 
     def __init__(self, gpu: Gpu) -> None:
         self.gpu = gpu
@@ -89,14 +89,14 @@ class DeviceSpace:
         self.xp = gpu.device.xp
         self.address = gpu.device.address
         self.record: TimedOperator | None = None
-        """Of the operator that the work counts for."""
+        """This is the trace of the operator that the present work counts for."""
         self.in_use: list[object] = []
 
     def active(self) -> AbstractContextManager[object]:
         return self.device.using(self.gpu.compute)
 
     def empty(self, shapes: Sequence[Shape], dtype: DType, writer: Stream | None = None) -> Buffer:
-        """Memory that the compute stream, or else `writer`, is the first to write."""
+        """Take device memory that the compute stream, or else `writer`, writes first."""
         count = count_values(shapes)
         lease = self.gpu.memory.take(count * dtype.itemsize)
         self.in_use.append(lease)
@@ -136,7 +136,9 @@ class DeviceSpace:
         return target
 
     def adopt(self, array: Array) -> Array:
-        """The array on the device. Operators there may return host arrays, as random ones do."""
+        """Return the array on the device. Operators there may return host arrays, as random ones
+        do.
+        """
         if not isinstance(array, np.ndarray):
             return array
         return self.upload(Buffer(np.ravel(array), [array.shape])).flat.reshape(array.shape)

@@ -30,34 +30,34 @@ class Mark(enum.Enum):
 
 
 Varying: TypeAlias = Annotated[T, Mark.VARYING]
-"""An argument of a per-sample operator that may be a node. Each call gets its own value."""
+"""This argument of a per-sample operator may be a node. Each call gets its own value."""
 
 PerSample: TypeAlias = Annotated[Sequence[T], Mark.PER_SAMPLE]
-"""An argument of a batch operator that may be a node. The function sees one value per sample."""
+"""This argument of a batch operator may be a node. The function sees one value per sample."""
 
 Unrecorded: TypeAlias = Annotated[T, Mark.UNRECORDED]
-"""An argument that may differ between a checkpoint's pipeline and the one that restores it."""
+"""This argument may differ between a checkpoint's pipeline and the one that restores it."""
 
 Shared: TypeAlias = Annotated[T, Mark.SHARED]
-"""An argument that is the user's own object, where other lists and arrays are copied."""
+"""This argument is the user's own object, where other lists and arrays are copied."""
 
 Framed: TypeAlias = Annotated[T, Mark.VARYING, Mark.FRAMES]
-"""A `Varying` argument whose operator tells values per frame by their number."""
+"""This `Varying` argument may have a value per frame, which its operator tells by their number."""
 
 Weights = NewType("Weights", NDArray[np.float64])
-"""An argument of finite numbers that are not negative, and not all zero."""
+"""This argument holds finite numbers that are not negative, and not all zero."""
 
 Location = NewType("Location", str)
-"""An argument that is a path or an fsspec URL."""
+"""This argument is a path or an fsspec URL."""
 
 OutputType = NewType("OutputType", np.dtype[Any])
-"""A number type, or bfloat16, which no other operator takes."""
+"""This argument is a number type or, unlike other `dtype` arguments, bfloat16."""
 
 LazySample: TypeAlias = Annotated[Sample, Mark.LAZY]
-"""An input whose data may be a `LazyArray`, which the operator extends without computing it."""
+"""This input's data may be a `LazyArray`, which the operator extends without computing it."""
 
 HostSample: TypeAlias = Annotated[Sample, Mark.ON_HOST]
-"""An input that stays on the host when the operator runs on the device."""
+"""This input stays on the host when the operator runs on the device."""
 
 
 def unwrap(annotation: Any) -> tuple[Any, frozenset[Mark], bool]:
@@ -76,7 +76,7 @@ def unwrap(annotation: Any) -> tuple[Any, frozenset[Mark], bool]:
 
 
 def converter(plain: Any) -> Converter:
-    """A function that turns a given value into the annotated type, or says why it cannot.
+    """Return a function that turns a given value into the annotated type, or says why it cannot.
 
     Types that it does not know pass through unchanged.
     """
@@ -115,7 +115,7 @@ class Unconverted(list[Any]):
 
 
 def convert_all(convert: Converter, dense: NDArray[Any]) -> list[Any] | None:
-    """A dense batch's samples, converted without a call each, or None if that takes care."""
+    """Convert all samples of a dense batch at once. Return None if each has to be checked."""
     plain = getattr(convert, "items_of", None) or _PLAIN.get(convert)
     if dense.dtype.kind not in _SAFE_KINDS.get(plain, "") or dense.dtype == np.uint64:
         return None
@@ -126,7 +126,7 @@ def convert_all(convert: Converter, dense: NDArray[Any]) -> list[Any] | None:
 
 
 def snapshot(value: Any) -> Any:
-    """A copy of arrays and plain containers, however nested. Other objects are shared."""
+    """Copy arrays and plain containers, however deeply nested. Other objects are shared."""
     kind = type(value)
     if kind is dict:
         return {key: snapshot(item) for key, item in value.items()}

@@ -37,14 +37,14 @@ class Closable(Protocol):
 class MayBeSlow(Protocol):
     @property
     def is_slow(self) -> bool:
-        """Whether loading an item is mostly waiting, which many threads can do at once."""
+        """Return whether loading an item is mostly waiting, which many threads can do at once."""
 
 
 @runtime_checkable
 class Prefetching(Protocol):
     @property
     def read_ahead(self) -> int:
-        """How many items it wants to be told of at a time, or 0 for none."""
+        """Return how many items it wants to be told of at a time, or 0 for none."""
 
     def prefetch(self, indices: Sequence[int]) -> None:
         """Begin to fetch these items, which come after those that it already knows of."""
@@ -57,14 +57,14 @@ class Prefetching(Protocol):
 class Mixed(Protocol):
     @property
     def mixture(self) -> tuple[Sequence[int], Sequence[float]]:
-        """The lengths and the weights of the consecutive parts that its items are drawn from."""
+        """Return the lengths and the weights of the consecutive parts that it mixes."""
 
 
 @runtime_checkable
 class HasClasses(Protocol):
     @property
     def class_names(self) -> tuple[str, ...] | None:
-        """The name of each label, or None if the labels have no names."""
+        """Return the name of each label, or None if the labels have no names."""
 
 
 @runtime_checkable
@@ -83,7 +83,7 @@ class Evidence:
     digests: Mapping[str, str] = field(default_factory=dict)
     """Each label is a phrase for messages. What follows a "#" in it is left out of them."""
     sizes: Mapping[str, Sequence[int | None]] = field(default_factory=dict)
-    """The sizes of some evenly spaced files, with None for one that is missing or empty."""
+    """These are the sizes of some evenly spaced files, with None for a missing or empty one."""
 
     def to_checkpoint(self) -> dict[str, Any]:
         return {name: dict(part) for name, part in vars(self).items() if part}

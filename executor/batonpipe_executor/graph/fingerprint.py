@@ -23,7 +23,7 @@ _LONGEST_TEXT = 64
 
 
 def describe_graph(graph: Graph) -> dict[str, Any]:
-    """The JSON form that a checkpoint stores."""
+    """Return the JSON form of the graph that a checkpoint stores."""
 
     def name(port: Port) -> str:
         while port.node.operator.kind is Kind.COPY:
@@ -45,7 +45,7 @@ def describe_graph(graph: Graph) -> dict[str, Any]:
 
 
 def differences(then: dict[str, Any], now: dict[str, Any]) -> list[str]:
-    """One phrase for each way in which the graph has changed."""
+    """Return one phrase for each way in which the graph has changed."""
     old, new = then["operators"], now["operators"]
     found = [f'"{key}" is no longer in the graph' for key in old if key not in new]
     found += [f'"{key}" is new' for key in new if key not in old]
@@ -75,7 +75,7 @@ def describe_constants(node: Node) -> dict[str, str]:
 
 
 def canonical_text(value: Any) -> str:
-    """Short values stay readable for error messages; long ones become a digest."""
+    """Return the value as text. A short one stays readable, and a long one becomes a digest."""
     text = json.dumps(_canonical(value, ()), separators=(",", ":"))
     if len(text) <= _LONGEST_TEXT:
         return text
@@ -127,5 +127,5 @@ def _canonical(value: Any, parents: tuple[int, ...]) -> Any:
 
 
 def _name(function_or_class: Any) -> str:
-    """Without the functions around it: where it is written does not matter."""
+    """Return the name without the enclosing functions, which make no difference."""
     return str(function_or_class.__qualname__).rpartition("<locals>.")[2]

@@ -21,7 +21,7 @@ class Port(NamedTuple):
 
 
 class Guard(NamedTuple):
-    """The samples for which `condition`, a boolean that may have a guard itself, is `taken`."""
+    """Limits a node to the samples whose `condition` equals `taken`, as in a branch of an `if`."""
 
     condition: Port
     taken: bool
@@ -41,7 +41,7 @@ class Node:
     preserve: bool = False
     location: str = ""
     guard: Guard | None = None
-    """Inside a conditional, the samples that it runs on."""
+    """Inside a conditional, this selects the samples that the node runs on."""
     serial: int = field(default_factory=lambda: next(_serials))
 
     @property
@@ -50,7 +50,7 @@ class Node:
 
     @property
     def ports(self) -> list[Port]:
-        """All that it reads: its inputs, its varying arguments and its guard's condition."""
+        """Return all that it reads: its inputs, its varying arguments and its guard's condition."""
         condition = self.guard[:1] if self.guard else ()
         return [*self.inputs, *self.varying.values(), *condition]
 
@@ -64,7 +64,7 @@ class Node:
 
     @property
     def in_order(self) -> bool:
-        """Whether iterations must take turns here."""
+        """Return whether iterations must take turns here."""
         operator = self.operator
         asks = operator.in_order is not None and operator.in_order(self.constants)
         return asks or operator.kind is Kind.STATEFUL or self.state_owner is not None
@@ -76,7 +76,7 @@ class Node:
         return self.operator.kind is Kind.PER_BATCH and not is_independent
 
     def constructor_arguments(self, settings: Settings) -> dict[str, Any]:
-        """Copies, because an instance may go on to change what it was given."""
+        """Return copies of the constructor's arguments, which an instance may go on to change."""
         known, wants = self.operator.arguments, self.operator.settings_parameter
         return ({wants: settings} if wants else {}) | {
             name: value if Mark.SHARED in known[name].marks else snapshot(value)
@@ -117,7 +117,8 @@ class Graph:
         self.readers = [node for node in self.nodes if node.operator.kind is Kind.READER]
         self._readers_of: dict[Node, tuple[str, ...]] = {r: (self.keys[r],) for r in self.readers}
         self.moved: set[Node] = set()
-        """The nodes whose samples may have come from other places, and so from other files."""
+        """These nodes' samples may have come from other rows of the batch, and so from other files.
+        """
         for node in self.nodes:
             upstream = (key for source in node.sources for key in self._readers_of[source])
             self._readers_of.setdefault(node, tuple(dict.fromkeys(upstream)))
@@ -127,17 +128,17 @@ class Graph:
                 self._readers_of[node] = ()
 
     def used_outputs(self, node: Node) -> set[int]:
-        """The numbers of the node's outputs that another node or the user reads."""
+        """Return the numbers of the node's outputs that another node or the user reads."""
         ports = [*self.outputs, *(port for each in self.nodes for port in each.ports)]
         return {port.output for port in ports if port.node is node}
 
     def readers_of(self, node: Node) -> tuple[str, ...]:
-        """The keys of the readers whose files this node works on, its first input's first."""
+        """Return the keys of the readers whose files this node works on, in its inputs' order."""
         return self._readers_of[node]
 
 
 def check_visible(node: Node, guard: Guard | None) -> None:
-    """The node must have a value for every sample that the guard lets through."""
+    """Raise unless the node has a value for every sample that the guard lets through."""
     while guard is not None and guard != node.guard:
         guard = guard.condition.node.guard
     if guard != node.guard:
@@ -148,7 +149,7 @@ def check_visible(node: Node, guard: Guard | None) -> None:
 
 
 def _upstream(roots: list[Node]) -> list[Node]:
-    """The roots and all that they depend on. Sorting by age puts producers first."""
+    """Return the roots and all that they depend on. Sorting by age puts producers first."""
     found, pending = set(roots), list(roots)
     while pending:
         fresh = set(pending.pop().sources) - found

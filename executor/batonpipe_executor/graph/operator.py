@@ -39,7 +39,7 @@ class Parameter:
     convert: Converter
     of_constructor: bool = False
     by_frame: Converter | None = None
-    """In place of `convert`, for a node whose layout starts with "F"."""
+    """This takes the place of `convert` for a node whose layout starts with "F"."""
 
     @property
     def may_vary(self) -> bool:
@@ -81,42 +81,43 @@ class Operator:
     settings_parameter: str | None = None
     batch_form: Callable[..., Any] | None = None
     options: Mapping[str, Any] = field(default_factory=dict)
-    """The options as its author gave them."""
+    """These are the decorator's options, as the operator's author gave them."""
     independent: bool | Callable[[Mapping[str, Any]], bool] = False
-    """Of a batch operator, or its arguments: whether a sample's result is alike in any batch."""
+    """This says, perhaps from the arguments, whether a sample's result is the same in any batch."""
     in_order: Callable[[Mapping[str, Any]], bool] | None = None
-    """From its arguments: whether it needs one call at a time, in the order of the samples."""
+    """This says from the arguments whether calls must come one at a time, in the samples' order."""
     state_owner: Callable[[Mapping[str, Any]], Any] | None = None
-    """From its arguments: the user's object whose state belongs in checkpoints, or None."""
+    """This finds among the arguments the user's object whose state belongs in checkpoints."""
     declared_shard: Callable[[Mapping[str, Any]], tuple[int, int] | None] | None = None
-    """From a source's arguments: the `shard_id` and `num_shards` that it declares, or None."""
+    """This finds among a source's arguments the `shard_id` and `num_shards` that it declares."""
     shortcut: Callable[[Any], Any] | None = None
-    """A rule: for a chain of steps that starts with this one, a `Shortcut` or None."""
+    """This is given a chain of steps that starts with this operator, and may return a `Shortcut`.
+    """
     pointwise: Callable[[Mapping[str, Any], DType], Callable[[Array], Array]] | None = None
-    """For its arguments and one input's type, what it does to each value of a host array."""
+    """This returns, for the arguments and an input's type, a function of each value of an array."""
     through_host: bool = False
-    """Whether, placed on the device, it is the host that computes it, between two copies."""
+    """If this is set, the host computes the operator even on the device, between two copies."""
     describe_on_device: Callable[[Any], str] | None = None
-    """If "mixed" means that it renders on the device itself: from the `Gpu`, words on how."""
+    """A "mixed" operator that renders on the device has this, which says how for `explain()`."""
     moves_samples: bool = False
-    """Whether a sample of its output may come from another place in the batch."""
+    """This is set if a sample of the output may come from another row of the batch."""
     gives_indices: bool = False
-    """Whether its results are places in the batch, which a sample that drops out would spoil."""
+    """This is set if the results are rows of the batch, which dropping a bad sample would spoil."""
     waits: bool = False
-    """Whether it reads from storage, although it is no reader."""
+    """This is set if the operator reads from storage, although it is no reader."""
     merges: bool = False
-    """Whether it joins two branches, and so gets None as the data of the one not taken."""
+    """This is set if the operator joins two branches. The data of the one not taken is None."""
     is_built_in: bool = False
 
     @property
     def is_pure(self) -> bool:
-        """Whether its results are known to depend on its inputs and arguments alone."""
+        """Return whether its results are known to depend on its inputs and arguments alone."""
         is_function = self.kind in (Kind.PER_SAMPLE, Kind.PER_BATCH)
         return self.is_built_in and is_function and not self.is_random
 
     @cached_property
     def may_block(self) -> bool:
-        """Whether it reads from storage, or runs the user's code."""
+        """Return whether it reads from storage, or runs the user's code."""
         takes_code = any(Mark.SHARED in each.marks for each in self.arguments.values())
         return takes_code or self.waits or self.kind is Kind.READER or not self.is_built_in
 
@@ -235,7 +236,7 @@ def _check_argument(argument: Parameter, kind: Kind, name: str) -> None:
 COPY = Operator(
     "transfer", Kind.COPY, lambda batch: batch, (), False, {}, lambda _: 1, ("cpu", "gpu")
 )
-"""What `.gpu()` and `.cpu()` put into a graph. The plan carries it out.
+"""`.gpu()` and `.cpu()` put this into a graph, and the plan turns it into a copy.
 
 No operator may share its name: their keys would then be numbered together, and depend on devices.
 """

@@ -8,7 +8,8 @@ from ..data.batch import Batch
 from ..locks import Lock, Waiters
 
 SourceState: TypeAlias = dict[str, Any]
-"""JSON values that are never changed in place. `form` says in words what kind of source it is."""
+"""This holds JSON values and is never changed in place. `form` names the kind of source in words.
+"""
 
 
 class SourceRequest(NamedTuple):
@@ -36,15 +37,15 @@ class Source(Protocol):
 
     first_state: SourceState
     sample: int | None = None
-    """The sample that it is working on or has failed on, if it knows."""
+    """This is the sample that the source is working on or has failed on, if it knows."""
     is_indexed: bool = False
-    """Whether a batch depends on its request alone."""
+    """This says whether a batch depends on its request alone."""
     has_epochs: bool = False
-    """Whether it is meant to end, and to go on after a reset."""
+    """This says whether it is meant to end, and to go on after a reset."""
     loads_state: bool = False
-    """Whether it continues from a state that the user's object gave, which cannot be checked."""
+    """This is set if it continues from a state of the user's object, which cannot be checked."""
     may_change: bool = False
-    """Whether starting it again could change what it gives from then on."""
+    """This says whether starting it again could change what it gives from then on."""
     last_batches: Sequence[Batch] | None = None
     """After a seek, this is the batch before the new position if the source came across it."""
 
@@ -62,7 +63,7 @@ class FeedQueue(Source):
     """Batches that the user feeds, from any thread. Each stays until it has been delivered."""
 
     is_fed_on_demand = False
-    """Whether the pipeline's `iter_setup` feeds it, in place of the user's loop."""
+    """This says whether the pipeline's `iter_setup` feeds it, in place of the user's loop."""
 
     def __init__(self, blocking: bool, repeat_last: bool) -> None:
         self.first_state: SourceState = {"form": "fed", "taken": 0}
@@ -80,7 +81,7 @@ class FeedQueue(Source):
         self._arrival.wake()
 
     def has(self, state: SourceState, is_due: bool, timeout: float | None) -> bool:
-        """Whether `pull` can answer. Only a batch that is due is waited for, or repeated."""
+        """Return whether `pull` can answer. Only a batch that is due is waited for, or repeated."""
 
         def arrived() -> bool:
             return bool(state["taken"] - self.delivered < len(self._batches))
@@ -107,7 +108,7 @@ class FeedQueue(Source):
                 self._batches.popleft()
 
     def rebase(self, state: SourceState) -> None:
-        """After a jump, what was fed to follow the old place would be the wrong data."""
+        """Drop what was fed before a jump, since it was meant to follow the old position."""
         with self._lock:
             if self.delivered != state["taken"] and self._last is not None:
                 self._batches.clear()

@@ -54,7 +54,7 @@ def as_batch(result: Any, size: int, xp: Any) -> Batch:
 
 
 def _plain_arrays(items: Sequence[Any]) -> list[Array] | None:
-    """Read-only views, if they are all host arrays of one ordinary kind."""
+    """Return read-only views of the items, if all are host arrays of one ordinary type and rank."""
     if set(map(type, items)) != {np.ndarray} or len(set(map(_KIND, items))) > 1:
         return None
     is_ordinary = _as_array(items[0], np).dtype == items[0].dtype
@@ -62,7 +62,7 @@ def _plain_arrays(items: Sequence[Any]) -> list[Array] | None:
 
 
 def check_alike(samples: Sequence[Sample]) -> None:
-    """Samples of a batch may differ in their extents only."""
+    """Raise if the samples of a batch differ in anything but their extents."""
     kinds = [(s.data.dtype, len(s.data.shape), s.layout) for s in samples]
     if kinds and kinds.count(kinds[0]) != len(kinds):
         index = next(i for i, kind in enumerate(kinds) if kind != kinds[0])

@@ -20,14 +20,14 @@ from .filesystem import ABANDONED_SECONDS, RemoteFiles
 from .urls import is_url, location
 
 StorageOptions: TypeAlias = Mapping[str, Any] | None
-"""What fsspec's file system gets, such as an endpoint and credentials."""
+"""These are passed to fsspec's file system, such as an endpoint and credentials."""
 
 _TEMPORARY = re.compile(r"\.(.+)\.[0-9a-f]{8}\.tmp", re.DOTALL)
 _HEADER = re.compile(rb"([1-9]\d{0,5}) ([1-9]\d{0,11}) ([0-9a-f]{64})\n")
 
 
 class DamageError(ValueError):
-    """The bytes are not what was stored. The text ends a sentence whose subject they are."""
+    """The bytes are not what was stored. The message ends a sentence that is about them."""
 
 
 class ForeignError(DamageError):
@@ -39,7 +39,7 @@ def seal(kind: str, version: int, body: bytes) -> bytes:
 
 
 def unseal(kind: str, data: bytes) -> tuple[int, bytes]:
-    """The version and the body, after checking every byte."""
+    """Return the version and the body, after checking every byte."""
     magic = f"batonpipe-{kind} ".encode()
     if not data:
         raise DamageError("is empty")
@@ -57,7 +57,7 @@ def unseal(kind: str, data: bytes) -> tuple[int, bytes]:
 
 
 def too_new(version: int, newest: int) -> str:
-    """The end of a sentence whose subject the stored thing is."""
+    """Return the end of a sentence that refuses a file of a newer format."""
     return (
         f"has format version {version}, and this release reads up to {newest}. Upgrade batonpipe."
     )
@@ -73,7 +73,7 @@ class TooLargeError(ValueError):
 
 
 def read(source: str | os.PathLike[str], limit: int, options: StorageOptions = None) -> bytes:
-    """A file or an object, which is refused unread if it has more than `limit` bytes."""
+    """Read a file or an object. It is refused unread if it has more than `limit` bytes."""
     if is_url(name := location(source)):
         remote = RemoteFiles(options)
         if (size := remote.info(name).get("size") or 0) > limit:
@@ -91,7 +91,7 @@ def read(source: str | os.PathLike[str], limit: int, options: StorageOptions = N
 def write_atomically(
     target: str | os.PathLike[str], data: bytes, options: StorageOptions = None
 ) -> None:
-    """Whatever happens, the file holds its earlier content or all of `data`."""
+    """Write so that, whatever happens, the file holds its earlier content or all of `data`."""
     if is_url(name := location(target)):
         return RemoteFiles(options).write(name, data)
     path = Path(os.path.realpath(name))
@@ -137,7 +137,7 @@ def _write(file: BinaryIO, data: bytes) -> None:
 
 
 def _write_unnamed(path: Path, data: bytes) -> bool:
-    """Name the file only once it is whole, so that a kill rarely leaves litter. Linux can."""
+    """On Linux, name the file only once it is whole, so that a kill rarely leaves litter."""
     with contextlib.ExitStack() as stack:
         try:
             folder = os.open(path.parent, os.O_RDONLY)

@@ -18,7 +18,7 @@ from .urls import scrubbed, shown
 
 T = TypeVar("T")
 PAUSES = (0.05, 0.1, 0.2, 0.4, 0.8, 1.6, 3.2, 6.4)
-"""The longest wait in seconds before each further attempt."""
+"""These are the longest waits, in seconds, before each further attempt."""
 ABANDONED_SECONDS = 600
 """A temporary file of this age belongs to no save that is still under way."""
 
@@ -49,7 +49,7 @@ class RemoteFiles:
             each.close()
 
     def call(self, url: str, verb: str, action: Callable[[Any, str], T]) -> T:
-        """`action(file system, path)`, again after each fault that may pass."""
+        """Call `action(file system, path)`, and call it again after each fault that may pass."""
         for attempt, pause in enumerate((*PAUSES, None), 1):
             try:
                 return action(*self._locate(url))
@@ -91,7 +91,7 @@ class RemoteFiles:
         return system, system._strip_protocol(url)
 
     def read(self, url: str, offset: int = 0, length: int | None = None) -> bytes:
-        """The object, or this range of it. The result is short only where the object ends."""
+        """Read the object, or this range of it. The result is short only where the object ends."""
 
         def whole(system: Any, path: str) -> bytes:
             return bytes(system.cat_file(path))[offset:]
@@ -161,7 +161,7 @@ def _host(url: str) -> str:
 
 
 def _for_s3(options: Mapping[str, Any]) -> dict[str, Any]:
-    """By itself, botocore allows ten requests at a time, and signs URLs in a retired way."""
+    """Extend the options, since botocore allows ten requests and signs URLs in a retired way."""
     own = {"max_pool_connections": 128, "signature_version": "s3v4"}
     return {"config_kwargs": own | options.get("config_kwargs", {})}
 
@@ -176,7 +176,7 @@ def _size(system: Any, path: str) -> int:
 
 
 def _is_missing(error: BaseException) -> bool:
-    """fsspec's HTTP client calls every failure to look at a file "not found"."""
+    """Tell a missing file from the other failures that fsspec's HTTP client calls "not found"."""
     if not isinstance(error, FileNotFoundError):
         return False
     cause = error.__cause__
@@ -188,7 +188,7 @@ def _is_missing(error: BaseException) -> bool:
 
 
 def _lasting(error: BaseException) -> str | None:
-    """The remedy for a fault that waiting does not cure."""
+    """Return the remedy if waiting does not cure this fault, and None if it may."""
     status = getattr(error, "status", None) or getattr(error.__cause__, "status", None)
     if isinstance(error, ImportError) or "Protocol not known" in str(error):
         return 'Check the URL, and install fsspec and its driver: pip install ".[s3]" for S3.'

@@ -29,12 +29,11 @@ def is_url(path: str | os.PathLike[str]) -> bool:
 
 
 def location(value: Any) -> str:
-    """What the user gave as a path or URL."""
+    """Turn what the user gave as a path or URL into a string."""
     if not isinstance(value, str | os.PathLike) and not hasattr(value, "protocol"):
         raise TypeError(f"expected a path or a URL, got {type(value).__name__}")
-    text = (
-        str(value) if getattr(value, "protocol", "") else os.fsdecode(value)
-    )  # A `UPath` has one.
+    # A `UPath` has a protocol, which only `str` keeps.
+    text = str(value) if getattr(value, "protocol", "") else os.fsdecode(value)
     if re.match("(s3|gs|gcs|az|abfs|https?):/[^/]", text) and not os.path.exists(text):
         raise ValueError("pathlib has taken a slash out of this URL. Pass it as a string")
     text = text.removeprefix("file://")
@@ -42,13 +41,13 @@ def location(value: Any) -> str:
 
 
 def shown(path: str | os.PathLike[str]) -> str:
-    """The path for traces, errors and fingerprints: without a user, a password or a query."""
+    """Return the path without user, password or query, for traces, errors and fingerprints."""
     text = str(path)
     return _QUERY.sub("", _USER.sub("", text)) if "://" in text else text
 
 
 def parameters(url: str) -> dict[str, str]:
-    """The URL's query. A token that stands alone has the empty name."""
+    """Return the URL's query. A token that stands alone has the empty name."""
     found: dict[str, str] = {}
     for part in filter(None, without_query(url)[1][1:].split("&")) if "://" in url else ():
         name, value = part.split("=", 1) if "=" in part else ("", part)
@@ -57,12 +56,12 @@ def parameters(url: str) -> dict[str, str]:
 
 
 def is_signature_parameter(name: str) -> bool:
-    """Whether this part of a query certainly serves only to grant access."""
+    """Return whether this part of a query certainly serves only to grant access."""
     return _SIGNATURE_PARAMETER.fullmatch(name) is not None
 
 
 def is_secret_parameter(name: str) -> bool:
-    """Whether this part of a query may grant access. A "key" or "token" may name an object."""
+    """Return whether this part of a query may grant access, as a "key" or a "token" may."""
     return is_signature_parameter(name) or _SECRET_PARAMETER.fullmatch(name) is not None
 
 
@@ -71,14 +70,14 @@ def is_secret_name(option: str) -> bool:
 
 
 def has_credential(url: str) -> bool:
-    """Whether it has a password, a token in the user's place, or a query that grants access."""
+    """Return whether it has a password, a token as its user, or a query that grants access."""
     user = _USER.search(url)
     has_login = user is not None and (":" in user[0] or url.startswith("http"))
     return has_login or any(map(is_secret_parameter, parameters(url)))
 
 
 def scrubbed(text: str, url: str, options: Mapping[str, Any]) -> str:
-    """Another library's message without the credentials of this URL and these options."""
+    """Remove the credentials of this URL and these options from another library's message."""
     user, query = _USER.search(url), _QUERY.search(url)
     secrets = [*_secrets(options, False), *(user[0][:-1].split(":")[-1:] if user else ())]
     secrets += [part.partition("=")[2] for part in query[0].split("&")] if query else []
@@ -100,7 +99,7 @@ def _secrets(value: Any, is_secret: bool) -> Iterator[str]:
 
 
 def join(folder: str, name: str) -> str:
-    """As `os.path.join`. The folder's query stays at the end, and a whole URL stands for itself."""
+    """Join like `os.path.join`. The folder's query stays at the end, and a URL stays as is."""
     if is_url(name):
         return name
     if not is_url(folder):
@@ -117,18 +116,18 @@ def parent(path: str) -> str:
 
 
 def shared_folder(paths: Sequence[str]) -> str:
-    """The folder that all paths begin with, spelt as they spell it, with its separator."""
+    """Return the folder that all paths begin with, as they spell it and with its separator."""
     first, last = min(paths, default=""), max(paths, default="")
     length = next((n for n, letter in enumerate(first) if letter != last[n]), len(first))
     return first[: max(first.rfind("/", 0, length), first.rfind(os.sep, 0, length)) + 1]
 
 
 def absolute(path: str) -> str:
-    """The same place after a later `chdir`."""
+    """Return a path that still leads to the same file after a later `chdir`."""
     return path if is_url(path) else os.path.join(os.getcwd(), path)
 
 
 def without_query(url: str) -> tuple[str, str]:
-    """The URL before its query, and that."""
+    """Split the URL into the part before its query, and the query."""
     query = _QUERY.search(url)
     return (url[: query.start()], url[query.start() :]) if query else (url, "")

@@ -9,13 +9,13 @@ from .stages import Step, StepKind
 
 
 class Lowering:
-    """With `use_device=False`, the GPU part of the graph runs on the host and copies vanish."""
+    """Holds the graph's steps. Without `use_device`, all run on the host and the copies vanish."""
 
     def __init__(self, graph: Graph, use_device: bool, optimize: bool) -> None:
         self.steps: list[Step] = []
         self.slots: dict[Port, int] = {}
         self.duplicates: dict[Node, Node] = {}
-        """For each node that does not run, the equal one whose results it shares."""
+        """This maps each node that does not run to the equal one whose results it shares."""
         self._graph = graph
         self._use_device = use_device
         self._optimize = optimize
@@ -48,12 +48,10 @@ class Lowering:
     def _lower(self, node: Node) -> list[int]:
         kind, values = node.operator.kind, [self.slots[port] for port in node.inputs]
         if kind is Kind.COPY:
-            return self._copy(
-                node, StepKind.DOWNLOAD if node.device == "cpu" else StepKind.UPLOAD, values
-            )
-        on_device = node.device == "gpu" or (
-            node.device == "mixed" and bool(node.operator.describe_on_device)
-        )
+            direction = StepKind.DOWNLOAD if node.device == "cpu" else StepKind.UPLOAD
+            return self._copy(node, direction, values)
+        renders_there = node.device == "mixed" and bool(node.operator.describe_on_device)
+        on_device = node.device == "gpu" or renders_there
         on_device &= self._use_device and kind is not Kind.SOURCE
         if on_device and node.operator.through_host:
             on_device = False
@@ -62,15 +60,13 @@ class Lowering:
                     (values[index],) = self._copy(node, StepKind.DOWNLOAD, [values[index]])
         per_sample = kind in (Kind.PER_SAMPLE, Kind.READER)
         if node.operator.batch_form is not None:
-            # One call beats many, unless it would cut a host region in two.
+            # One call beats many, unless it would cut a per-sample stage in two.
             per_sample = not on_device and not self._from_sample_stages.isdisjoint(values)
         varying = {name: self.slots[port] for name, port in node.varying.items()}
         folds = self._optimize and node.operator.is_pure and not on_device and not node.guard
         folds &= self._constant.issuperset([*values, *varying.values()])
-        step_kind, outputs = (
-            StepKind.SAMPLES if per_sample else StepKind.BATCH,
-            self._new(node.num_outputs),
-        )
+        step_kind = StepKind.SAMPLES if per_sample else StepKind.BATCH
+        outputs = self._new(node.num_outputs)
         key, guard = self._graph.keys[node], self._guard(node)
         step = Step(node, key, step_kind, on_device, (*values,), varying, outputs, folds, guard)
         self.steps.append(step)

@@ -1,13 +1,15 @@
 """Arranges a graph's steps into a sequence of stages that every iteration passes through.
 
-Batch operators run as early as they can, so that flags and windows exist before the per-sample
-operators that use them, which then form regions as long as possible.
+Batch operators run as early as they can. Flags and windows then exist before the per-sample
+operators that use them, and those can form stages that are as long as possible.
 """
 
+import enum
 import itertools
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from ..device.streams import Gpu
 from ..graph.arguments import Mark
@@ -16,13 +18,14 @@ from ..graph.operator import Kind
 from ..trace import TraceHeader
 from .lowering import Lowering
 from .remote_segments import find_remote_segments
-from .stages import Chain, Shortcut, Stage, Step, StepKind, join_pointwise
+from .stages import Chain, RemoteSegment, Shortcut, Stage, Step, StepKind, join_pointwise
 
 
 class Plan:
-    """With `shows_all`, every value outlasts its stage's work, so that it can be looked at.
+    """The stages of one graph, and what the runtime needs to know about their slots.
 
-    With `local_keys`, there are workers, which get all that they can but the nodes with these keys.
+    With `shows_all`, every value outlasts its stage, so that a replay can show it. If `local_keys`
+    is given there are remote workers, which run all that they can but the nodes with those keys.
     """
 
     def __init__(
@@ -47,54 +50,45 @@ class Plan:
         self.duplicates = {
             graph.keys[node]: graph.keys[original] for node, original in lowered.duplicates.items()
         }
-        self._readers: dict[int, list[Step | None]] = defaultdict(list)
-        """By slot. None is the user."""
+        self._consumers: dict[int, list[Step | None]] = defaultdict(list)
+        """This has the steps that read each slot. None stands for the user, who reads the outputs.
+        """
         for step in (*steps, None):
             for slot in step.reads if step else self.outputs:
-                self._readers[slot].append(step)
+                self._consumers[slot].append(step)
         self._fused: dict[str, list[str]] = {step.key: [step.key] for step in steps}
         stages = _arrange(steps, [], local_keys or ())
         if optimize and (shortcuts := self._shortcuts(steps, stages)):
             stages = _arrange(steps, shortcuts, local_keys or ())
         self.stages = [self._finish(stages, n, optimize) for n in range(len(stages))]
-        remote_segments = (
-            ()
-            if local_keys is None
-            else find_remote_segments(self.stages, self.producers, local_keys)
-        )
-        self.remote_segments = {segment.stages.start: segment for segment in remote_segments}
-        """By the number of their first stage."""
-        self.remote_stages = {
-            self.stages[number]
-            for segment in self.remote_segments.values()
-            for number in segment.stages
-        }
-        self.trace_headers = {
-            key: TraceHeader(
-                node.operator.name,
-                node.location,
-                node.device if use_device else "cpu",
-                tuple(
-                    other for other in self._fused[self.duplicates.get(key, key)] if other != key
-                ),
-            )
-            for node in graph.nodes
-            if self.duplicates.get(key := graph.keys[node], key) in self._fused
-        }
+        self.remote_segments: dict[int, RemoteSegment] = {}
+        """Each segment stands under the number of its first stage."""
+        self.remote_stages: set[Stage] = set()
+        if local_keys is not None:
+            for segment in find_remote_segments(self.stages, self.producers, local_keys):
+                self.remote_segments[segment.stages.start] = segment
+                self.remote_stages.update(self.stages[number] for number in segment.stages)
+        self.trace_headers: dict[str, TraceHeader] = {}
+        for node in graph.nodes:
+            key, device = graph.keys[node], node.device if use_device else "cpu"
+            if (fused := self._fused.get(self.duplicates.get(key, key))) is not None:
+                others = tuple(other for other in fused if other != key)
+                header = TraceHeader(node.operator.name, node.location, device, others)
+                self.trace_headers[key] = header
 
     def is_on_device(self, slot: int) -> bool:
         producer = self.producers[slot]
         return producer.on_device and producer.kind is not StepKind.DOWNLOAD
 
     def _shortcuts(self, steps: list[Step], plain: list[Stage]) -> list[Shortcut]:
-        """Ask the operators' rules. A reader is asked only if it feeds another shortcut."""
+        """Ask the operators for shortcuts. A reader is asked only if it feeds another shortcut."""
         found: dict[Step | None, Shortcut] = {}
         for step in reversed(steps):
-            rule, readers = step.node.operator.shortcut, self._readers
+            rule, consumers = step.node.operator.shortcut, self._consumers
             if rule is None or step.kind is not StepKind.SAMPLES or step.is_constant or step.guard:
                 continue
             if step.node.operator.kind is Kind.READER:
-                feeds_one = any(each in found for slot in step.outputs for each in readers[slot])
+                feeds_one = any(each in found for slot in step.outputs for each in consumers[slot])
                 shortcut = rule([step]) if feeds_one else None
             else:
                 # Waiting for a later stage would change when its bad samples drop out.
@@ -106,17 +100,11 @@ class Plan:
         return list(found.values())
 
     def _lazy_chain(self, first: Step) -> list[Step]:
-        """The steps that take a lazy value on from one another."""
+        """Return the steps that pass a lazy array on to one another, beginning with this one."""
         chain = [first]
-        while (
-            len(chain[-1].outputs) == 1 and len(readers := self._readers[chain[-1].outputs[0]]) == 1
-        ):
-            step = readers[0]
-            if (
-                step is None
-                or step.kind is not StepKind.SAMPLES
-                or step.inputs[:1] != chain[-1].outputs
-            ):
+        while len(outputs := chain[-1].outputs) == 1 and len(self._consumers[outputs[0]]) == 1:
+            (step,) = self._consumers[outputs[0]]
+            if step is None or step.kind is not StepKind.SAMPLES or step.inputs[:1] != outputs:
                 break
             takes_lazy = Mark.LAZY in step.node.operator.input(0).marks
             if not takes_lazy or step.guard or step.on_device != first.on_device:
@@ -138,22 +126,19 @@ class Plan:
                 guard = (step.inputs[0], index == 1) if step.node.operator.merges else step.guard
                 takes_lazy = Mark.LAZY in step.node.operator.input(index).marks
                 takes_lazy &= self.producers[slot].guard == guard
-                # With a second reader, deferring would compute the value twice.
-                if takes_lazy and slot in made and len(self._readers[slot]) == 1:
+                # With a second consumer, a lazy array would be computed twice.
+                if takes_lazy and slot in made and len(self._consumers[slot]) == 1:
                     lazy.add(slot)
                     self._fuse(self.producers[slot], step)
-        work = (
-            join_pointwise(stage.steps, self._readers)
-            if optimize and not stage.is_per_sample
-            else stage.steps
-        )
+        may_join = optimize and not stage.is_per_sample
+        work = join_pointwise(stage.steps, self._consumers) if may_join else stage.steps
         for chain in (each for each in work if isinstance(each, Chain)):
             for producer, consumer in itertools.pairwise(chain.steps):
                 self._fuse(producer, consumer)
         unpacked |= {
             slot
             for slot in (made if stage.steps[0].node.operator.kind is Kind.READER else ())
-            if all(each and each.kind is StepKind.SAMPLES for each in self._readers[slot])
+            if all(each and each.kind is StepKind.SAMPLES for each in self._consumers[slot])
         }
         return replace(
             stage,
@@ -170,10 +155,8 @@ class Plan:
         self._fused.update(dict.fromkeys(chain, chain))
 
     def explain(self, gpu: Gpu | None) -> str:
-        lines, rules = (
-            [],
-            [f"share-equal: {key} is {original}" for key, original in self.duplicates.items()],
-        )
+        lines = []
+        rules = [f"share-equal: {key} is {original}" for key, original in self.duplicates.items()]
         for number, stage in enumerate(self.stages, 1):
             how = "per sample" if stage.is_per_sample else "per batch"
             how += ", in iteration order" if stage.is_ordered else ""
@@ -186,16 +169,14 @@ class Plan:
                 rules.append(f"{stage.shortcut.name}: {keys}")
             lines.append(f"stage {number}: {'gpu' if stage.on_device else 'cpu'}, {how}")
             for step in stage.steps:
-                line = f"  {step.key} ({step.node.location})"
+                line, header = f"  {step.key} ({step.node.location})", self.trace_headers[step.key]
                 if step.guard:
                     line += f" if {'not ' * (not step.guard[1])}{self.producers[step.guard[0]].key}"
                 if step.kind in (StepKind.UPLOAD, StepKind.DOWNLOAD):
                     line += f": {step.kind.value}"
-                elif (
-                    step.node.operator.through_host and self.trace_headers[step.key].device == "gpu"
-                ):
+                elif step.node.operator.through_host and header.device == "gpu":
                     line += ": passes through the host"
-                elif partners := self.trace_headers[step.key].fused_with:
+                elif partners := header.fused_with:
                     line += f", fused with {', '.join(partners)}"
                     if self._fused[step.key][0] == step.key:
                         rules.append(f"fuse: {', '.join(self._fused[step.key])}")
@@ -205,29 +186,52 @@ class Plan:
         return "\n".join([*lines, "rules:" if rules else "rules: none", *(f"  {r}" for r in rules)])
 
 
+class _Lane(enum.IntEnum):
+    """Steps in different lanes never share a stage."""
+
+    READER = enum.auto()
+    SHORTCUT = enum.auto()
+    ORDINARY = enum.auto()
+    IN_ORDER = enum.auto()
+    """A step that takes one sample at a time must not hold up a stage of others."""
+    LOCAL = enum.auto()
+    """A step that cannot go to a remote worker must not keep others from going."""
+
+
+class _Priority(NamedTuple):
+    """Of the steps that are ready, those with the lowest priority run next."""
+
+    phase: int
+    """Constant steps come first, and built-in ones that mix a batch's samples come last."""
+    on_device: bool
+    is_per_sample: bool
+    lane: _Lane
+
+
 def _arrange(
     steps: list[Step], shortcuts: Sequence[Shortcut], local_keys: Collection[str]
 ) -> list[Stage]:
-    """Repeatedly take all steps that are ready, of the first sort that has any."""
+    """Form each stage from all steps that are ready and have the lowest `priority`."""
     shortcut_of = {step: each for each in shortcuts for step in each.steps}
 
-    def sort(step: Step) -> tuple[int, bool, bool, int]:
-        per_sample, lane = step.kind is StepKind.SAMPLES, 0
+    def priority(step: Step) -> _Priority:
+        per_sample, lane = step.kind is StepKind.SAMPLES, _Lane.ORDINARY
         if step.node.operator.kind is Kind.READER:
-            lane = -2
+            lane = _Lane.READER
         elif step in shortcut_of:
-            lane = -1
+            lane = _Lane.SHORTCUT
         elif per_sample and step.in_order:
-            lane = 1  # One that takes a sample at a time must not hold up a region of others.
+            lane = _Lane.IN_ORDER
         elif per_sample and step.key in local_keys:
-            lane = 2
+            lane = _Lane.LOCAL
         # Samples are shuffled or pooled as late as can be, when the bad ones have dropped out.
         is_late = step.node.operator.is_built_in and step.node.mixes_samples and not step.in_order
-        return (not step.is_constant) + 2 * is_late, step.on_device, per_sample, lane
+        return _Priority((not step.is_constant) + 2 * is_late, step.on_device, per_sample, lane)
 
     def side_by_side(one: Step, other: Step) -> bool:
         are_parallel = all(s.kind is StepKind.SAMPLES and not s.in_order for s in (one, other))
-        return are_parallel and sort(one)[:2] == sort(other)[:2] and not one.is_constant
+        is_alike = priority(one).phase == priority(other).phase and one.on_device == other.on_device
+        return are_parallel and is_alike and not one.is_constant
 
     def is_ready(step: Step) -> bool:
         unit = shortcut_of[step].steps if step in shortcut_of else [step]
@@ -237,18 +241,18 @@ def _arrange(
     stages, ready = list[Stage](), set[int]()
     while steps:
         candidates = list(filter(is_ready, steps))
-        # Readers, shortcuts and the region around them count as one, so that rules cannot change
-        # which bad samples have dropped out when a batch operator runs.
+        # Readers, shortcuts and the per-sample steps around them stay together, so that no rule
+        # changes which bad samples have dropped out when a batch operator runs.
         if stages:
             last = stages[-1].steps[0]
             candidates = [step for step in candidates if side_by_side(last, step)] or candidates
-        first = min(candidates, key=sort)
+        first = min(candidates, key=priority)
         shortcut, taken = shortcut_of.get(first), []
-        if sort(first)[-1] < 0:  # Readers and shortcuts have stages of their own.
+        if priority(first).lane < _Lane.ORDINARY:  # Readers and shortcuts have stages of their own.
             taken = list(shortcut.steps) if shortcut else [first]
         else:
             for step in steps:
-                if sort(step) == sort(first) and is_ready(step):
+                if priority(step) == priority(first) and is_ready(step):
                     taken.append(step)
                     ready.update(step.outputs)
         ready.update(slot for step in taken for slot in step.outputs)

@@ -10,7 +10,7 @@ from .stages import RemoteSegment, Stage, Step
 def find_remote_segments(
     stages: Sequence[Stage], producers: Mapping[int, Step], local_keys: Collection[str]
 ) -> Iterator[RemoteSegment]:
-    """What has a state stays, as does everything from the first use of the device on."""
+    """Yield the segments. Stateful stages stay local, as do all from the first device stage on."""
 
     def travels(number: int) -> bool:
         stays = (
@@ -19,19 +19,18 @@ def find_remote_segments(
         return not stages[number].is_ordered and not any(stays)
 
     on_host = itertools.takewhile(lambda number: not stages[number].on_device, range(len(stages)))
-    for does, group in itertools.groupby(on_host, travels):
+    for is_remote, group in itertools.groupby(on_host, travels):
         numbers = list(group)
         own = [stages[number] for number in numbers]
-        if not does or not any(
-            each.is_per_sample and not each.steps[0].is_constant for each in own
-        ):
+        has_work = any(each.is_per_sample and not each.steps[0].is_constant for each in own)
+        if not (is_remote and has_work):
             continue
         steps = [step for stage in own for step in stage.steps]
         earlier = stages[: numbers[0]]
         live = {slot for stage in earlier for slot in stage.exports}
         live -= {slot for stage in earlier for slot in stage.expired}
         read = {slot for step in steps for slot in step.reads}
-        # Places in the batch go along unread, since they forbid a sample to drop out.
+        # Indices into the batch go along unread, since no sample may drop out while they live.
         inputs = (s for s in sorted(live) if s in read or producers[s].node.operator.gives_indices)
         yield RemoteSegment(
             range(numbers[0], numbers[-1] + 1), (*inputs,), (*(step.key for step in steps),)

@@ -36,9 +36,9 @@ class Step:
     varying: Mapping[str, int]
     outputs: tuple[int, ...]
     is_constant: bool = False
-    """Whether it gives the same in every iteration."""
+    """This is set if the step gives the same result in every iteration."""
     guard: tuple[int, bool] | None = None
-    """It runs on the samples that have this value in this slot, and leaves None for the others."""
+    """The step runs on the samples that have this value in this slot, and gives None for others."""
 
     @cached_property
     def reads(self) -> tuple[int, ...]:
@@ -126,22 +126,22 @@ class RemoteSegment(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Stage:
-    """Steps that run together: a region of per-sample steps in chunks, or batch steps in turn."""
+    """Steps that run together: per-sample steps on chunks of the batch, or batch steps in turn."""
 
     steps: tuple[Step, ...]
     is_per_sample: bool
     on_device: bool
     shortcut: Shortcut | None = None
     work: tuple[Step | Chain, ...] = ()
-    """Of a batch stage, the steps with some of them joined."""
+    """A batch stage runs this list, which is its steps with the pointwise ones joined in chains."""
     exports: tuple[int, ...] = ()
-    """The slots that later stages or the user read."""
+    """Later stages or the user read these slots."""
     lazy: frozenset[int] = frozenset()
-    """The slots that need not be computed when their step ends."""
+    """These slots may still hold lazy arrays when their step ends."""
     unpacked: frozenset[int] = frozenset()
-    """The exports that need not be packed into one buffer."""
+    """These exports need not be packed into one buffer."""
     expired: tuple[int, ...] = ()
-    """The slots that nothing reads after this stage."""
+    """Nothing reads these slots after this stage."""
 
     @cached_property
     def is_ordered(self) -> bool:
@@ -149,9 +149,9 @@ class Stage:
 
 
 def join_pointwise(
-    steps: Sequence[Step], readers: Mapping[int, Sequence[object]]
+    steps: Sequence[Step], consumers: Mapping[int, Sequence[object]]
 ) -> tuple[Step | Chain, ...]:
-    """The steps in an order that keeps their dependencies, each chain at the place of its first."""
+    """Join runs of pointwise steps into chains. Each chain stands where its first step stood."""
     runs: list[list[Step]] = []
     open_runs: dict[int, list[Step]] = {}
     for step in steps:
@@ -160,7 +160,7 @@ def join_pointwise(
         if not run:
             runs.append(run)
         run.append(step)
-        if is_pointwise and len(readers[step.outputs[0]]) == 1:
+        if is_pointwise and len(consumers[step.outputs[0]]) == 1:
             open_runs[step.outputs[0]] = run
     return tuple(run[0] if len(run) == 1 else _chain(run) for run in runs)
 

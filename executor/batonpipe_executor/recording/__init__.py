@@ -15,7 +15,7 @@ FORMAT_VERSION = 2
 MAX_RECORDING_BYTES = 1 << 30
 
 SHARED = ("batch_size", "graph", "datasets")
-"""The fields of a checkpoint that stand once for all iterations."""
+"""These fields of a checkpoint are stored once for all iterations."""
 
 _OPERATOR = {
     "spans": ([float, float, float],),
@@ -92,24 +92,24 @@ class Recording:
 
     @property
     def iterations(self) -> list[int]:
-        """The indices of the delivered iterations, in the order of delivery."""
+        """Return the indices of the delivered iterations, in the order of delivery."""
         return [each["index"] for each in self._body["iterations"]]
 
     @property
     def failure(self) -> str | None:
-        """The message of the error that ended it, if one did."""
+        """Return the message of the error that ended it, if one did."""
         failure = self._body["failure"]
         return None if failure is None else str(failure["message"])
 
     def sources(self, iteration: int) -> list[str | None]:
-        """The file of each sample of this iteration, by the first reader."""
+        """Return the file of each sample of this iteration, by the first reader."""
         samples = recorded_iteration(self, iteration).get("samples")
         if samples is None:
             raise RecordingError(f"Iteration {iteration} gave no batch: {self.failure}")
         return list(samples[self._body["leader"]]["source"])
 
     def checkpoint(self, iteration: int) -> Checkpoint:
-        """The checkpoint that continues with this iteration."""
+        """Return the checkpoint that continues with this iteration."""
         number = recorded_iteration(self, iteration)["before"]
         if number is None:
             raise RecordingError(
@@ -126,7 +126,7 @@ def body_of(recording: Recording) -> dict[str, Any]:
 
 
 def recorded_iteration(recording: Recording, iteration: int) -> dict[str, Any]:
-    """The last delivery of this iteration, or its failure."""
+    """Return the last delivery of this iteration, or its failure."""
     body = recording._body
     for each in reversed([*body["iterations"], *filter(None, [body["failure"]])]):
         if each["index"] == iteration:

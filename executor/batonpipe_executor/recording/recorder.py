@@ -167,13 +167,13 @@ def _iteration(state: PipelineState, entry: RecordedIteration, in_full: bool) ->
 
 
 def _device_seconds(trace: OperatorTrace) -> float | None:
-    """Nothing is waited for, since a device that hangs may be the reason for the recording."""
+    """Return the time if it is known. Never wait, since a hung device may be why this is saved."""
     spans = trace._device_spans
     return trace.device_seconds if spans and all(span.end.done for span in spans) else None
 
 
 def _results(trace: OperatorTrace) -> dict[str, Any]:
-    """One shape stands for all samples where they agree."""
+    """Return the shapes, types and values. One shape stands for all samples where they agree."""
     shapes = [each[:1] if len(set(each)) == 1 else each for each in trace.shapes]
     return {
         "shapes": [[s if s is None else list(map(int, s)) for s in each] for each in shapes],
@@ -183,7 +183,7 @@ def _results(trace: OperatorTrace) -> dict[str, Any]:
 
 
 def _plain(value: Any, depth: int) -> Any:
-    """For people to read, so what JSON lacks becomes text, and long values are cut."""
+    """Turn a value into JSON for people to read. Other types become text, cut if long."""
     if isinstance(value, np.ndarray | np.generic) and value.size <= _MOST_ITEMS:
         value = value.tolist()
     if (

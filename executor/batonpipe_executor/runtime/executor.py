@@ -44,13 +44,13 @@ class Position(NamedTuple):
 
     iteration: int
     cursors: Mapping[str, tuple[int, int]]
-    """Each reader's epoch and offset."""
+    """This has each reader's epoch and offset."""
     checkpoint: Checkpoint | None
     sources: SourcePosition | None
     skipped: int
-    """The number of bad samples in the run so far."""
+    """This is the number of bad samples in the run so far."""
     unreported: tuple[SkippedSample, ...] = ()
-    """The bad samples of batches that were dropped whole. The next iteration lists them."""
+    """These samples were in batches that were dropped whole. The next iteration lists them."""
 
 
 class Rollback:
@@ -130,7 +130,7 @@ class Executor:
         self.on_finished: Callable[[IterationState], None] | None = None
         """A dataset check sets this, to be shown each iteration with its bad samples."""
         self.keeps_steps = False
-        """Whether the consumer counts on a batch for every step, even if it runs alone."""
+        """This is set if the consumer counts on a batch for every step, even when it runs alone."""
         self._settings = settings
         self._sources = SourcePoller(state.nodes, state.sources, settings)
         self._queue = PrefetchQueue(self.runtime)
@@ -146,18 +146,18 @@ class Executor:
 
     @property
     def epoch(self) -> int:
-        """The epoch in which the next batch begins."""
+        """Return the epoch in which the next batch begins."""
         return self.position.cursors[self.state.primary_reader][0]
 
     @property
     def loop_epoch(self) -> int:
-        """The number of the `for` loop that takes the next batch, which all ranks agree on."""
+        """Return the number of the `for` loop that takes the next batch. All ranks agree on it."""
         key = self.state.primary_reader
         return self.state.cursors[key].loop_epoch(*self.position.cursors[key])
 
     @property
     def may_drop_batches(self) -> bool:
-        """Whether nobody counts on a batch for every step, neither other ranks nor the consumer."""
+        """Return whether neither other ranks nor the consumer count on a batch for every step."""
         return self.state.topology.is_alone and not self.keeps_steps
 
     def explain(self) -> str:

@@ -44,12 +44,12 @@ class Runtime:
     gpu: Gpu | None = None
     workers: WorkerClient | None = None
     constants: dict[Stage, Any] = field(default_factory=dict)
-    """The results of each constant stage, from the last batch size that it ran with."""
+    """These are the results of each constant stage, from the last batch size that it ran with."""
 
     def __post_init__(self) -> None:
         self.chunker = Chunker(self.settings.threads)
         self.memos: dict[str, list[Any]] = {key: [] for key in self.plan.trace_headers}
-        """What each operator keeps between iterations, such as a cache."""
+        """This has what each operator keeps between iterations, such as a cache."""
         size = self.settings.batch_size
         self._arguments = {node: node.call_arguments(size) for node in self.plan.graph.nodes}
 
@@ -81,24 +81,24 @@ class IterationState:
         self.seeds: Mapping[str, int] = runtime.state.seeds
         self.full_size = (source_batch.size if source_batch else 0) or runtime.settings.batch_size
         self.rows = list(range(self.full_size if substitute is None else 1))
-        """The rows of the samples that are in the batch now."""
+        """These are the rows of the samples that are in the batch now."""
         self.indices_by_reader: dict[str, BatchIndices] = {}
-        """What each reader drew for this batch, before any bad sample was dropped."""
+        """This has what each reader drew for this batch, before any bad sample was dropped."""
         self.current_indices: dict[str, BatchIndices] = {}
-        """What each reader drew for the samples that are in the batch now."""
+        """This has what each reader drew for the samples that are in the batch now."""
         self.failures: dict[int, OperatorError] = {}
-        """The error of each row that is bad."""
+        """This has the error of each row that is bad."""
         self.needs_packing = False
-        """Whether samples have dropped out since the values were last packed."""
+        """This says whether samples have dropped out since the values were last packed."""
         self.values: dict[int, Batch] = {}
-        """The batch in each slot of the plan that is still needed."""
+        """This has the batch in each slot of the plan that is still needed."""
         self.records = {key: OperatorRecord(memos, key) for key, memos in runtime.memos.items()}
         self.records |= {key: self.records[same] for key, same in runtime.plan.duplicates.items()}
         self.device = DeviceSpace(runtime.gpu) if runtime.gpu else None
         self.ready: Event | None = None
-        """The event behind this iteration's last work on the device."""
+        """This is the event behind this iteration's last work on the device."""
         self.running: dict[int, tuple[Node, Sequence[int]]] = {}
-        """The node and the rows that each thread is working on, for the message of a timeout."""
+        """This has each thread's present node and rows, for the message of a timeout."""
         self.awaited_segment: RemoteSegment | None = None
         self.task_spans: list[TaskSpan] = []
         self.digests: list[list[str]] | None = None
@@ -229,7 +229,7 @@ class IterationState:
 
     @property
     def last_failure(self) -> OperatorError:
-        """The error of the last bad row, preferring a real sample to padding."""
+        """Return the error of the last bad row, preferring a real sample to padding."""
         padding = self.indices_by_reader[self.runtime.state.primary_reader].padding
         return self.failures[max(self.failures, key=lambda row: (not padding[row], row))]
 

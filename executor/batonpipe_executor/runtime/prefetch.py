@@ -154,10 +154,10 @@ class PrefetchQueue:
 
 
 def _may_run_inline(runtime: Runtime) -> bool:
-    """Whether the consumer's own thread may run those iterations that turn out to be cheap.
+    """Return whether the consumer's own thread may run those iterations that turn out to be cheap.
 
-    Waking a worker and being woken by it can cost more than a few operators on small arrays do,
-    and those hold the GIL in any thread. This changes only the thread, and never a value.
+    Waking a worker and being woken by it can cost more than a few operators on small arrays do, and
+    those hold the GIL in any thread. This changes only the thread, and never a value.
     """
     settings = runtime.settings
     # Storage, a device and the user's own code may block, which is what threads are there to hide.

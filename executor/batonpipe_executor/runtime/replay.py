@@ -20,7 +20,7 @@ from .iteration_state import IterationState
 
 
 class Replay(Mapping[str, Any]):
-    """By key, what each operator gave: a list with a NumPy array per sample, or a tuple of such.
+    """Maps each operator's key to what it gave: a list of arrays by sample, or a tuple of lists.
 
     The lists are in step with `iteration.samples`. A sample that took another branch has None.
     """
@@ -47,7 +47,7 @@ class Replay(Mapping[str, Any]):
 def replay(
     owner: Executor, start: Checkpoint, index: int, recorded: Mapping[str, Any] | None
 ) -> Replay:
-    """The owner's datasets and objects are used, since a second set might share hidden state."""
+    """Use the owner's datasets and objects, since copies might share hidden state with them."""
     state, gpu = owner.state, owner.runtime.gpu
     _check(owner, start, index)
     digests = recorded.get("digests") if recorded else None

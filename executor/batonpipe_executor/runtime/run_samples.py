@@ -21,13 +21,13 @@ from .iteration_state import IterationState
 from .scheduler import WAITING_THREADS, TaskGroup, run_inline
 
 _ABSENT = Sample(None)
-"""The value of a sample that has taken another branch of a conditional."""
+"""This is the value of a sample that has taken another branch of a conditional."""
 
 
 class SampleStage:
     """One iteration's pass through one stage. Bad samples drop out on the way.
 
-    A `chunk` is a list of indices into the present samples, and an `offset` is a place in a chunk.
+    A `chunk` is a list of indices into the present samples, and an `offset` is an index into it.
     """
 
     def __init__(self, iteration: IterationState, stage: Stage) -> None:

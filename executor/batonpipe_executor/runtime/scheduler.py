@@ -35,7 +35,7 @@ from ..trace import TaskSpan
 WAITING_THREADS = 16
 
 _SAMPLES_PER_TASK = 8
-"""With this few, what one step makes is still in the processor's cache when the next reads it."""
+"""With so few samples, what one step makes is still in the processor's cache for the next."""
 _WORTH_A_TASK_SECONDS = 0.004
 
 
@@ -45,7 +45,8 @@ class Chunker:
     def __init__(self, threads: int) -> None:
         self._threads = max(1, threads)
         self._sample_cost: dict[Hashable, float] = {}
-        """For each kind of work, the seconds of processor time that a sample has lately taken."""
+        """This has, for each kind of work, the seconds of processor time that a sample lately took.
+        """
 
     def split(self, size: int, longest: int, pieces: int | None = None) -> list[slice]:
         """Split `size` samples, by default finely enough that all threads stay busy to the end."""
@@ -78,11 +79,11 @@ class Chunker:
 class TaskGroup(NamedTuple):
     tasks: Sequence[Task]
     ordered: bool = False
-    """Whether iterations must take turns here, as a stateful operator needs."""
+    """This says whether iterations must take turns here, as a stateful operator needs."""
     waits: bool = False
-    """Whether the tasks mostly wait for storage or a worker, and so need no core each."""
+    """This says whether the tasks mostly wait for storage or a worker, and so need no core each."""
     bulk: bool = False
-    """Whether the tasks are long calls without the GIL, beside which Python work is welcome."""
+    """This is set for long calls without the GIL, beside which Python work is welcome."""
 
 
 @dataclass(eq=False)
@@ -97,9 +98,9 @@ class Job:
     waits: bool = False
     bulk: bool = False
     resuming: bool = False
-    """Whether its only task is to resume the generator."""
+    """This says whether its only task is to resume the generator."""
     ordered_done: int = 0
-    """How many ordered groups it has finished."""
+    """This counts the ordered groups that the job has finished."""
     running: int = 0
     failed: bool = False
     error: BaseException | None = None
@@ -110,7 +111,7 @@ class Job:
 
 
 class RunQueue:
-    """Which task may run next."""
+    """Decides which task may run next."""
 
     def __init__(self) -> None:
         self.jobs: deque[Job] = deque()
@@ -220,7 +221,7 @@ class InlineScheduler:
 
 
 class ThreadScheduler:
-    """The workers refer to this object but not to the pipeline, which can thus be dropped.
+    """Runs jobs on worker threads, which do not refer to the pipeline, so that it can be dropped.
 
     The consumer only notifies the conditions. It waits on a queue, which is safe against Ctrl-C.
     """
@@ -235,7 +236,7 @@ class ThreadScheduler:
         self._counts = {False: threads, True: 0}
         self._threads: list[threading.Thread] = []
         self._serving: dict[bool, set[threading.Thread]] = {False: set(), True: set()}
-        """The threads that have not yet decided to end."""
+        """These are the threads that have not yet decided to end."""
 
     def start(self) -> None:
         if self._stopped or len(self._serving[False]) < self._counts[False]:
@@ -363,7 +364,7 @@ _live: weakref.WeakSet[ThreadScheduler] = weakref.WeakSet()
 
 @atexit.register
 def _stop_all() -> None:
-    """A kernel must not still be writing when the interpreter frees its buffers."""
+    """Stop all workers at exit, so that no kernel still writes when its buffers are freed."""
     schedulers = list(_live)
     for scheduler in schedulers:
         scheduler.stop()

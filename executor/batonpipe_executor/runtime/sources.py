@@ -21,10 +21,10 @@ from ..locks import Future, start_thread
 from ..settings import Settings
 
 _MOST_DONORS = 32
-"""How many other batches may lend a sample to one whose own samples are all bad."""
+"""This says how many other batches may lend a sample to one whose own samples are all bad."""
 
 SourcePosition: TypeAlias = dict[str, Any]
-"""Where the sources stand, as checkpoints store it: `epoch`, `step`, and each one's `states`."""
+"""This is where the sources stand in a checkpoint: `epoch`, `step`, and each one's `states`."""
 
 
 @dataclass(frozen=True)
@@ -69,15 +69,15 @@ class SourcePoller:
         self._first_states = {key: source.first_state for key, source in sources.items()}
         self.first_position: SourcePosition = {"epoch": 0, "step": 0, "states": self._first_states}
         self._start = 0, self.first_position
-        """The iteration that the consumer gets next, and where the sources stand before it."""
+        """This is the consumer's next iteration, and where the sources stand before it."""
         self._batches: dict[int, SourceBatch] = {}
         self._failures: dict[int, OperatorError] = {}
         self._calls: dict[str, Future[Any]] = {}
-        """For each source, a call that has timed out and may still be running."""
+        """This has each source's call that has timed out and may still be running."""
         self._feed_queues = {k: each for k, each in sources.items() if isinstance(each, FeedQueue)}
         self.is_fed = bool(self._feed_queues)
         self.spare: SourceBatch | None = None
-        """The last batch that had a good sample. It is kept only if bad samples are survived."""
+        """This is the last batch with a good sample. It is kept only if bad ones are survived."""
 
     def begin_at(self, iteration: int, position: SourcePosition) -> None:
         """Make this the next iteration's position, and let go of all that does not follow it."""

@@ -1,4 +1,4 @@
-"""Which items of a dataset each iteration takes. A cursor's whole state is (epoch, offset)."""
+"""Decides which items each iteration takes. A cursor's whole state is (epoch, offset)."""
 
 import copy
 from abc import ABC, abstractmethod
@@ -17,17 +17,17 @@ from .weights import Mixture, Sampling, Weighted, sampling_for
 DEFAULT_SHUFFLE_STREAMS = 64
 
 CursorMode: TypeAlias = Literal["padded", "spread", "sticky"]
-"""What an iterator can switch on in a cursor. Checkpoints record it, and the graph does not.
+"""An iterator can switch these on in a cursor. Checkpoints record them, and the graph does not.
 
 - "padded" is `pad_last_batch`.
-- "spread" makes the last batch but one a sample shorter, if else a shard had none for the last.
+- "spread" takes a sample off the last batch but one, where a shard would have none for the last.
 - "sticky" is `stick_to_shard`.
 """
 
 
 @dataclass(frozen=True)
 class BatchIndices:
-    """One batch's items. `positions`, places in the epoch's global order, key the randomness."""
+    """The items of one batch. `positions` count in the epoch's order, and key the random values."""
 
     indices: NDArray[np.int64]
     epochs: NDArray[np.int64]
@@ -35,13 +35,13 @@ class BatchIndices:
     padding: NDArray[np.bool_]
     epoch: int
     next_position: tuple[int, int]
-    """The cursor's epoch and offset after this batch."""
+    """This is the cursor's epoch and offset after this batch."""
 
     def __len__(self) -> int:
         return len(self.indices)
 
     def select(self, rows: Sequence[int], padding: Sequence[bool] | None = None) -> "BatchIndices":
-        """These rows, with those marked in `padding` flagged as that too."""
+        """Keep only these rows, and also flag as padding those that are marked in `padding`."""
         at = np.asarray(rows, np.intp)
         flags = self.padding[at] | np.asarray(padding or False, bool)
         columns = self.indices[at], self.epochs[at], self.positions[at], flags
@@ -49,7 +49,7 @@ class BatchIndices:
 
 
 class Cursor(ABC):
-    """A place in a repeating sequence of `size` items, as seen by one shard."""
+    """A position in a repeating sequence of `size` items, as one shard sees it."""
 
     def __init__(self, size: int, ordering: Ordering, seed: int) -> None:
         self.size = size
@@ -58,9 +58,9 @@ class Cursor(ABC):
         self.shard = [ordering.shard_id, ordering.num_shards]
         self.modes: frozenset[CursorMode] = frozenset()
         self.required_modes: frozenset[CursorMode] = frozenset()
-        """The modes that this pipeline's iterator needs, whatever a loaded checkpoint says."""
+        """This pipeline's iterator needs these modes, whatever a loaded checkpoint says."""
         self.lead = 0
-        """By how many samples `seek` has left this shard behind the count that ends loops."""
+        """After a `seek`, this shard is so many samples behind the count that ends `for` loops."""
         self.sampling: Sampling | None = None
         self.epoch = 0
         self.offset = 0
@@ -83,7 +83,7 @@ class Cursor(ABC):
         )
 
     def clone(self) -> "Cursor":
-        """A copy that can go ahead."""
+        """Return a copy that can run ahead without disturbing this cursor."""
         clone = copy.copy(self)
         clone._order = self._new_order()
         return clone
@@ -93,7 +93,7 @@ class Cursor(ABC):
         return self._sampled(self._advance(batch_size))
 
     def substitute(self, drawn: BatchIndices, attempt: int) -> BatchIndices:
-        """One item from anywhere in the epoch, as padding in place of a batch of bad ones."""
+        """Pick one item from anywhere in the epoch, as padding in place of a wholly bad batch."""
         key = derive_key("stand-in", drawn.epoch, *drawn.next_position)
         index = permute(np.array([attempt % self.size]), self.size, key)
         # Each attempt has other random values, since those too can be what fails.
@@ -113,7 +113,7 @@ class Cursor(ABC):
     def _advance(self, batch_size: int) -> BatchIndices: ...
 
     def length(self, epoch: int) -> int:
-        """The offset at which this epoch ends."""
+        """Return the offset at which this epoch ends."""
         return self.size
 
     def skip(self, steps: int, batch_size: int) -> None:
@@ -132,7 +132,7 @@ class Cursor(ABC):
             self.offset -= self.held_back(self.epoch, self.offset - stride, batch_size)
 
     def held_back(self, epoch: int, offset: int, batch_size: int) -> int:
-        """By how much less than a whole step the batch at this place advances.
+        """Return by how much less than a whole step the batch at this offset advances.
 
         A spread cursor keeps one sample of each shard for the epoch's last step, if some shard
         would have none there. The samples taken are still a prefix of the epoch's order.
@@ -144,24 +144,24 @@ class Cursor(ABC):
         return one_each if is_thin else 0
 
     def step_size(self, batch_size: int) -> int:
-        """By how much a batch advances the offset."""
+        """Return by how much a batch advances the offset."""
         return batch_size
 
     @property
     def common_length(self) -> int:
-        """The offset up to which no shard needs padding."""
+        """Return the offset up to which no shard needs padding."""
         return self.size
 
     @abstractmethod
     def first_iteration(self, epoch: int, batch_size: int) -> int:
-        """In a run from the start, the index of the first batch that begins in `epoch` or later."""
+        """Return the index of the first batch of a fresh run that begins in `epoch` or later."""
 
     @abstractmethod
     def jump(self, iteration: int, batch_size: int) -> None:
         """Go to where a run from the start stands before this batch."""
 
     def loop_epoch(self, epoch: int, offset: int) -> int:
-        """The number of the `for` loop that takes the batch here. It is the same on all shards."""
+        """Return the number of the `for` loop that takes the batch here. All shards agree on it."""
         return epoch
 
     def align_loops(self, epoch: int, batch_size: int) -> None:
@@ -169,7 +169,7 @@ class Cursor(ABC):
         self.lead = 0
 
     def continues(self, state: dict[str, Any]) -> bool:
-        """Whether this shard can go on from `state` with no item lost or repeated."""
+        """Return whether this shard can go on from `state` with no item lost or repeated."""
         return True
 
     def state_dict(self) -> dict[str, Any]:
@@ -194,7 +194,7 @@ class Cursor(ABC):
                 self.sampling.continue_format_1(self.epoch)
 
     def is_past_the_end(self, state: dict[str, Any]) -> bool:
-        """Whether `state`, taken when the dataset was longer, lies beyond its epoch."""
+        """Return whether `state`, taken when the dataset was longer, lies beyond its epoch."""
         trial = copy.copy(self)
         trial.sampling = None
         trial.load_state_dict(state)
@@ -232,7 +232,7 @@ class StridedCursor(Cursor):
         return batch_size * self.ordering.num_shards
 
     def _span(self, batch_size: int) -> tuple[int, int]:
-        """The positions that a step takes, and those that an epoch takes."""
+        """Return the positions that a step takes, and those that an epoch takes."""
         step = self.step_size(batch_size)
         return step, _round_up(self.size, step) if self.pads else self.size
 
@@ -266,7 +266,7 @@ class ContiguousCursor(Cursor):
         return self.ordering.stick_to_shard or "sticky" in self.modes
 
     def _shard(self, epoch: int) -> tuple[int, int, int]:
-        """The number, first item and length of the shard read in this epoch."""
+        """Return the number, first item and length of the shard read in this epoch."""
         shards = self.ordering.num_shards
         shard = (self.ordering.shard_id + (0 if self._sticks else epoch)) % shards
         start = shard * self.size // shards
@@ -331,11 +331,11 @@ class ContiguousCursor(Cursor):
 
     @property
     def _drifts(self) -> bool:
-        """Whether the shards reach the ends of their epochs at different times."""
+        """Return whether the shards reach the ends of their epochs at different times."""
         return not self.pads and self.size % self.ordering.num_shards != 0
 
     def _loop_start(self, epoch: int) -> int:
-        """The number of samples after which every shard has finished the epochs before this one."""
+        """Return after how many samples every shard has finished the epochs before this one."""
         shards = self.ordering.num_shards
         return epoch * -(-self.size // shards) if self._sticks else -(-epoch * self.size // shards)
 
@@ -390,7 +390,7 @@ class EndlessCursor(Cursor):
 
 
 def make_cursor(dataset: Dataset, ordering: Ordering, seed: int) -> Cursor:
-    """The cursor for a reader whose order has this seed."""
+    """Return the cursor for a reader whose order has this seed."""
     # Checkpoints pin these two arguments, so a cursor never loads another kind's state.
     kind = StridedCursor if ordering.shuffled and not ordering.stick_to_shard else ContiguousCursor
     sampling = sampling_for(

@@ -34,9 +34,9 @@ class _SeedChoice(NamedTuple):
     """Which seed a reader asks for. Readers that ask for the same one stay in lockstep."""
 
     seed: int | None
-    """It is None for a reader that falls back on the pipeline's seed."""
+    """This is None for a reader that falls back on the pipeline's seed."""
     duplicate: int = 0
-    """How many unseeded readers before this one have the same items."""
+    """This counts the earlier readers that have the same items and would have the same order."""
 
 
 def choose_order_seeds(
@@ -74,7 +74,7 @@ def choose_order_seeds(
 def _choices(
     graph: Graph, orderings: Mapping[Node, Ordering], seed: int
 ) -> dict[Node, _SeedChoice]:
-    """The choices of the shuffled readers that have no `shuffle_seed`."""
+    """Return the choices of the shuffled readers that have no `shuffle_seed`."""
     open_ones = [n for n, o in orderings.items() if o.shuffled and o.shuffle_seed is None]
     after_epoch = [node for node in open_ones if orderings[node].shuffle_after_epoch]
     common_seed = next((node.seed for node in after_epoch if node.seed is not None), None)
@@ -119,7 +119,7 @@ def _unequal_pairs(
     seeds: Mapping[Node, int],
     choices: Mapping[Node, _SeedChoice],
 ) -> list[str]:
-    """A warning for the first two readers that only their lengths keep from being in lockstep."""
+    """Word a warning about the first two readers that only their lengths keep out of lockstep."""
 
     def is_chosen(node: Node) -> bool:
         ordering = orderings[node]
@@ -140,7 +140,7 @@ def _unequal_pairs(
 
 
 def _same_items(one: Node, other: Node) -> bool:
-    """Whether two readers certainly have the same items, judged by how they were written."""
+    """Return whether two readers certainly have the same items, judged by how they were written."""
     if one.operator is not other.operator or one.varying != other.varying:
         return False
     for name, parameter in one.operator.arguments.items():

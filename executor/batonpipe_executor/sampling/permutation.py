@@ -14,7 +14,7 @@ _BLOCK = 4096
 
 
 def permute(positions: NDArray[np.int64], size: int, key: int) -> NDArray[np.int64]:
-    """The items that stand at `positions` in the order that `key` selects."""
+    """Return the items that stand at `positions` in the order that `key` selects."""
     round_keys = scramble(np.arange(_ROUNDS, dtype=np.uint64) + derive_key(key, size))
     if size <= _SORTED_UP_TO:
         return np.argsort(scramble(scramble(np.arange(size, dtype=np.uint64)) ^ round_keys[0]))[
@@ -42,7 +42,7 @@ class CachedPermutation:
     _items: NDArray[np.int64] = np.empty(0, np.int64)
 
     def at(self, positions: NDArray[np.int64], size: int, *parts: int) -> NDArray[np.int64]:
-        """`permute` for positions that never descend, with the key of these parts."""
+        """Call `permute` with the key of these parts. The positions must never descend."""
         if not len(positions):
             return positions
         first, last = positions.item(0), positions.item(-1)

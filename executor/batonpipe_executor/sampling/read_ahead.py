@@ -8,13 +8,13 @@ from .cursors import Cursor
 
 
 class ReadAhead:
-    """For a dataset with `read_ahead`, `prefetch(indices)` and `cancel_prefetch()`."""
+    """Runs a copy of a cursor ahead, and announces its items to a `Prefetching` dataset."""
 
     def __init__(self, dataset: Prefetching, cursor: Cursor, batch_size: int) -> None:
         self.dataset, self._cursor, self._batch_size = dataset, cursor, batch_size
         self._clone = cursor
         self._announced: deque[dict[str, Any]] = deque()
-        """The cursor's state before each batch that the dataset has been told of."""
+        """This has the cursor's state before each batch that the dataset has been told of."""
 
     def before_batch(self) -> None:
         announced, dataset = self._announced, self.dataset

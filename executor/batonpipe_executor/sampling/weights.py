@@ -49,7 +49,7 @@ class Weighted:
         return items[np.searchsorted(ends, slots, side="right")]
 
     def _pick(self, seed: int, epoch: int, shuffles: bool) -> tuple[NDArray[np.int64], ...]:
-        """The epoch's items in their listed order, and the slot at which each one's copies end."""
+        """Return the epoch's items in their listed order, and the slots where their copies end."""
         order = np.arange(len(self._items))
         if shuffles:
             key = np.uint64(derive_key(seed, epoch, "order"))
@@ -108,7 +108,7 @@ def _quotas(weights: Sequence[float], size: int) -> list[int]:
 def sampling_for(
     dataset: Dataset, weights: NDArray[np.float64] | None, size: int | None, shuffled: bool
 ) -> Sampling | None:
-    """The sampling for a reader's arguments, or None if each epoch has each item once."""
+    """Return the sampling for a reader's arguments, or None if each epoch has each item once."""
     length = len(dataset)
     if isinstance(dataset, Mixed):
         if weights is not None:
