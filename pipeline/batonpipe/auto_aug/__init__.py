@@ -1,6 +1,6 @@
 """Policies that choose each sample's augmentations at random, as in `nvidia.dali.auto_aug`.
 
-The five modules in `__all__` are public. Behind them, `drawing` turns a policy into a table of
+The five modules in `__all__` are public. Behind them, `schemes` turns a policy into a table of
 steps and draws from it, and `pixels` carries out whichever built-in step a sample has drawn.
 """
 

@@ -1,4 +1,4 @@
-"""Per-sample choices: of a table's row, and of one among several functions."""
+"""Chooses for each sample a row of a table, or one of several functions."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -33,7 +33,7 @@ def _pick(*indices: Batch, table: Any, meanings: Any) -> Batch:
 
 
 def pick(table: Array, indices: dict[str, Any]) -> DataNode:
-    """For each sample, `table[*indices]`. Errors call an index by its key."""
+    """Return a node of `table[*indices]` for each sample. Errors name an index by its key."""
     nodes = [as_node(index).cpu() for index in indices.values()]
     picked: DataNode = _pick(*nodes, table=table, meanings=tuple(indices))
     return picked
@@ -52,7 +52,7 @@ def select(
     def among(first: int, end: int) -> Any:
         if end - first == 1:
             return converted(ops[first])(*op_args, **op_kwargs)
-        middle = (first + end) // 2  # By halves, so that a sample passes through few merges.
+        middle = (first + end) // 2  # Halving takes a sample through the fewest merges.
         is_early = pick(np.arange(len(ops)) < middle, {"selected_op_idx": selected_op_idx})
         with branches.branch(is_early, True):
             early = among(first, middle)

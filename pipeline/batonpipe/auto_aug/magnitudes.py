@@ -1,4 +1,4 @@
-"""An augmentation: a function of images and a parameter, and the way from a bin to the latter."""
+"""The `Augmentation` class, which turns a magnitude bin into an image function's parameter."""
 
 import functools
 import inspect
@@ -154,7 +154,8 @@ class Augmentation:
                     f"{self.name} has {len(self.mag_range)} magnitudes, but num_magnitude_bins is "
                     f"{count}. Make them agree, or give mag_range as (first, last)."
                 )
-            is_unsigned = self.mag_range.dtype.kind == "u"  # Its negatives would wrap around.
+            # An unsigned magnitude would wrap around when it is negated.
+            is_unsigned = self.mag_range.dtype.kind == "u"
             return (
                 self.mag_range.astype(np.int64)
                 if is_unsigned and self.randomly_negate
@@ -165,7 +166,7 @@ class Augmentation:
         return np.linspace(*self.mag_range, count, dtype=np.float32)
 
     def _parameters(self, magnitudes: Array) -> Array:
-        """By magnitude and sign, of which there is only one unless it is negated at random."""
+        """Return the parameters by magnitude and sign. Only `randomly_negate` gives two signs."""
         signed = [(each, -each) if self.randomly_negate else (each,) for each in magnitudes]
         values = [[np.asarray(self.mag_to_param(each)) for each in row] for row in signed]
         forms = {(value.dtype.kind in "biuf", value.shape) for row in values for value in row}

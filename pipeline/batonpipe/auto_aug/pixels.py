@@ -24,7 +24,7 @@ from ..operators.image.channels import layout_among, require_bytes
 from ..types import DALIInterpType
 
 KINDS: dict[Any, str] = {}
-"""For the function of each built-in augmentation, its name here."""
+"""This maps the function of each built-in augmentation to its kind in `augment`."""
 
 _ALSO_PLANAR = frozenset(
     {"auto_contrast", "equalize", "invert", "posterize", "sharpness", "solarize", "solarize_add"}
@@ -118,7 +118,10 @@ def augment(
     interp_type: DALIInterpType = types.INTERP_LINEAR,
     rotate_keep_size: bool = True,
 ) -> Sample:
-    """`choice` indexes `kinds` and `parameters`. Without those, it is the one kind's parameter."""
+    """Apply `kinds[choice]` with `parameters[choice]`.
+
+    Without `parameters`, there is only one kind, and `choice` is its parameter.
+    """
     kind, parameter = kinds[0], choice.data
     if parameters is not None:
         index = int(choice.data)

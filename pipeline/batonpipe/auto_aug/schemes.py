@@ -26,7 +26,7 @@ class Step(NamedTuple):
 
 
 class _Entry(NamedTuple):
-    """One thing that can happen to a sample."""
+    """An outcome of a step: an augmentation with its bin and sign, or None to skip the step."""
 
     augmentation: Augmentation | None
     level: int = 0
@@ -39,7 +39,7 @@ def _count(arguments: Mapping[str, Any]) -> int:
 
 @per_batch(name="auto_aug.draw", devices=["cpu"], independent=True, outputs=_count)
 def _draw(*, entries: Any, chances: Any, rounds: int, rng: Random) -> Any:
-    """In each round a sequence, and for each of its steps one of the variants, or else 0."""
+    """Draw a sequence for each round, and an entry for each of its steps. Entry 0 skips a step."""
     sequences, steps, variants = entries.shape
     luck = rng.uniform((rounds, 1 + 2 * steps))
     sequence = (luck[..., 0] * sequences).astype(int)
@@ -87,7 +87,7 @@ def apply(
 def _apply_one(
     entries: list[_Entry], choice: DataNode, data: DataNode, bins: int, kwargs: Mapping[str, Any]
 ) -> DataNode:
-    """The built-in augmentations share a node. Each of the user's has a branch."""
+    """Apply the chosen entry. Built-in augmentations share a node, and each other has a branch."""
     used = dict.fromkeys(each for each, _, _ in entries if each is not None)
     own = [each for each in used if type(each) is not Augmentation or each.op not in KINDS]
     built_in = partial(_apply_built_in, entries, [a for a in used if a not in own], choice, bins)
@@ -136,7 +136,7 @@ Limit = float | tuple[float, float] | None
 def translations(
     use_shape: bool, pixels: Limit, share: Limit, default_pixels: int, default_share: float
 ) -> list[Augmentation]:
-    """Along x and along y, up to a share of the image's sides or else up to a number of pixels."""
+    """Return the x and y translations, limited to a share of the image or a number of pixels."""
     if (pixels if use_shape else share) is not None:
         raise ValueError(
             "max_translate_rel goes with a shape, and max_translate_abs without one. "
@@ -152,7 +152,7 @@ def translations(
 
 
 def factors() -> list[Augmentation]:
-    """Brightness, contrast, color and sharpness, with magnitudes that are the factors."""
+    """Return brightness, contrast, color and sharpness, with their factors as the magnitudes."""
     return [
         *(
             each.augmentation((0.1, 1.9), False, None)
@@ -175,6 +175,6 @@ def extras(
     fill_value: int | None,
     interp_type: DALIInterpType | None,
 ) -> dict[str, Any]:
-    """Those of the arguments that the augmentations take."""
+    """Return those of the arguments that some augmentation of the suite takes."""
     given = {"shape": shape, "fill_value": fill_value, "interp_type": interp_type}
     return {name: value for each in suite for name, value in each._accepted(given).items()}

@@ -65,7 +65,8 @@ def _audio(
 
 @front_of(_audio)
 def audio(*inputs: Any, **arguments: Any) -> Any:
-    sndfile.require_soundfile()  # Now, so that its lack is never taken for a bad file.
+    # Check now, so that a missing library is never taken for a bad file.
+    sndfile.require_soundfile()
     return _audio(*inputs, **arguments)
 
 
@@ -75,7 +76,7 @@ vars(audio)["__signature__"] = _audio.__signature__
 
 @dataclass(slots=True, eq=False)
 class Widened(LazyArray):
-    """16-bit sound in any of the types, as libsndfile scales it, written straight to its batch."""
+    """16-bit sound that is scaled to `dtype` as libsndfile does it, straight into its batch."""
 
     source: Array
 

@@ -15,14 +15,14 @@ _LONGEST = 2**31 - 1
 
 
 def lobes_for(quality: float) -> int:
-    """The parabola through 3, 16 and 64 lobes at the qualities 0, 50 and 100."""
+    """Return the sinc filter's lobes, by a parabola through 3, 16 and 64 at 0, 50 and 100."""
     if not 0 <= quality <= 100:
         raise ValueError(f"quality must be from 0 to 100, not {quality}.")
     return int(3.5 + quality * (7 * quality - 90) / 1000)
 
 
 def as_single(rate: float) -> float:
-    """DALI's rates are float32, which decides the length where it is nearly whole."""
+    """Round a rate to float32 as DALI does, which decides a length that is nearly whole."""
     return single(min(rate, 3e38))
 
 
@@ -75,7 +75,7 @@ def _extent(
     scale: float | None,
     out_length: int | None,
 ) -> tuple[int, float]:
-    """The output's length, and how far apart its values lie in the input."""
+    """Return the output's length, and how far apart its values lie in the input."""
     if out_length is not None:
         if not 0 <= out_length <= _LONGEST:
             raise ValueError(f"out_length must be from 0 to {_LONGEST:,}, not {out_length}.")

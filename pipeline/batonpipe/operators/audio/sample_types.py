@@ -28,7 +28,7 @@ def full_scale(dtype: DType) -> float:
 
 
 def mapped(data: Any, zero: float, scale: float, dtype: DType) -> Any:
-    """`(data - zero) * scale`, rounded and clamped."""
+    """Return `(data - zero) * scale`, rounded and clamped to `dtype`."""
     how = Arrangement.identity(data.shape)
     if (zero, scale) != (0, 1):
         how = how._replace(mean=(zero,), scale=(scale,))

@@ -63,7 +63,7 @@ def nonsilent_region(
 
 
 def _exact_span(values: Array, width: int, ratio: float, level: float) -> tuple[int, int]:
-    """`loud_span` for short integers, whose squares add up without rounding."""
+    """Do what `loud_span` does for short integers, whose squares add up without rounding."""
     totals = np.square(values, dtype=np.int64).cumsum()
     totals[width:] = totals[width:] - totals[:-width]
     powers = totals.astype(FLOAT32) * (np.float32(1) / np.float32(width))

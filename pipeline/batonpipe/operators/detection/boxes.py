@@ -14,7 +14,7 @@ from ...kernels.boxes.boxes import Flipped
 
 
 def count_boxes(boxes: Batch, width: int = 4) -> list[int]:
-    """How many boxes of `width` numbers each sample has, whatever its shape."""
+    """Return how many boxes of `width` numbers each sample has, whatever its shape."""
     if boxes.dtype != np.float32:
         raise TypeError(f"the boxes are {boxes.dtype}. Convert them to float32 with fn.cast.")
     sizes = list(map(math.prod, boxes.shapes))
@@ -35,14 +35,14 @@ def check_labels(given: Sequence[int], counts: Sequence[int]) -> None:
 
 
 def joined(batch: Batch) -> Array:
-    """All values of a host batch, as a new flat array."""
+    """Return all values of a host batch as a new flat array."""
     if batch.dense is not None:
         return batch.dense.flatten()
     return np.concatenate(batch.arrays, axis=None)
 
 
 def parted(values: Array, shapes: Sequence[Shape], layout: str = "") -> Batch:
-    """A batch of values that nothing else refers to."""
+    """Split `values` into a batch of these shapes. Nothing else may refer to the array."""
     return PackedBatch(Buffer(values.reshape(-1), shapes), layout, np)
 
 

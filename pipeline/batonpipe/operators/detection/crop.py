@@ -17,7 +17,7 @@ from ..tensor.slice import Floats, Ints
 from .boxes import check_labels, count_boxes, joined, parted
 
 GIVE_UP_AFTER = 10_000_000
-"""Attempts, where the user sets no limit. A hopeless sample would otherwise hang the run."""
+"""Without `total_num_attempts`, a search stops here, so that no sample can hang the run."""
 _SLACK = 1e-6  # x + width may round to just over 1.
 _log = logging.getLogger("batonpipe")
 
@@ -44,7 +44,7 @@ class Rules(NamedTuple):
     all_boxes_above_threshold: bool = True
     bbox_prune_threshold: float | None = None
     persists: bool = False
-    """Whether a round goes on after a window that reaches the threshold but keeps no box."""
+    """If set, a round goes on after a window that reaches the threshold but keeps no box."""
 
     def check(self) -> None:
         scaling, ratios, prune = self.scaling, self.aspect_ratio, self.bbox_prune_threshold
@@ -170,7 +170,7 @@ class Crops:
 
 
 def extents(name: str, given: Sequence[Sequence[int]], layout: str) -> Array:
-    """A row per sample, in the order of width, height and depth."""
+    """Check the shapes, and return a row of width, height and any depth for each sample."""
     for index, shape in enumerate(given):
         if len(shape) != len(layout) or not 0 < min(shape) <= max(shape) < 2**31:
             raise SampleError(index) from ValueError(

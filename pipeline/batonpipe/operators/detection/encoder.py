@@ -66,7 +66,7 @@ def box_encoder(
 
 @functools.lru_cache(maxsize=16)
 def _prepared(anchors: Same[Floats]) -> tuple[Array, Array]:
-    """A row each of lefts, tops, rights, bottoms and areas; and each anchor's centre and size."""
+    """Return the anchors' edges and areas in five rows, and each anchor's centre and size."""
     with np.errstate(all="ignore"):
         values = np.array(anchors.value, np.float32)
         if not values.size or values.size % 4 or not np.isfinite(values).all():

@@ -9,7 +9,7 @@ CHANNELS_LAST = ("HWC", "FHWC", "DHWC")
 
 
 def layout_among(image: Sample, allowed: Sequence[str]) -> str:
-    """The image's layout or, where it has none, the first allowed one of its length."""
+    """Return the image's layout or, if it has none, the first allowed one of its length."""
     if image.layout in allowed:
         return image.layout
     fitting = [layout for layout in allowed if len(layout) == len(image.shape)]
@@ -35,7 +35,7 @@ def require_bytes(image: Sample) -> None:
 
 
 def output_type(image: Sample, dtype: DType | None = None) -> DType:
-    """`dtype`, or else the input's."""
+    """Return `dtype`, or else the input's type. Raise if either is bool."""
     dtype = image.dtype if dtype is None else dtype
     if "b" in (image.dtype.kind, dtype.kind):
         raise TypeError("it works on numbers, not on bool. Convert with fn.cast.")
@@ -44,7 +44,7 @@ def output_type(image: Sample, dtype: DType | None = None) -> DType:
 
 @functools.lru_cache(maxsize=64)
 def spatial_axes(layout: str, ndim: int) -> range:
-    """The axes that are left between leading frames and channels, and trailing channels."""
+    """Return the axes that are left without leading frames and channels and trailing channels."""
     names = layout or "?" * ndim
     inner = names.lstrip("FC")
     spatial = inner.removesuffix("C")

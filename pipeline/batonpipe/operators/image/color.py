@@ -23,7 +23,8 @@ _LUMA = np.array([0.299, 0.587, 0.114])
 _BLUE, _RED = np.array([0, 0, 1]) - _LUMA, np.array([1, 0, 0]) - _LUMA
 _YCBCR = np.stack([219 * _LUMA, 112 * _BLUE / _BLUE[2], 112 * _RED / _RED[0]]) / 255
 _BLACK = (16.0, 128.0, 128.0)
-_GREY = np.array([9798, 19235, 3735]) / 32768  # Sums are exact in float32, and so DALI's integers.
+# These weights sum exactly in float32, so the results equal those of DALI's integers.
+_GREY = np.array([9798, 19235, 3735]) / 32768
 _CONVERSIONS: dict[tuple[DALIImageType, DALIImageType], tuple[Any, dict[str, Any]]] = {
     (RGB, GRAY): (_GREY, {}),
     (BGR, GRAY): (_GREY[::-1], {}),
@@ -37,7 +38,7 @@ _CONVERSIONS: dict[tuple[DALIImageType, DALIImageType], tuple[Any, dict[str, Any
 
 
 def _single(value: float) -> float:
-    """The nearest float32, which may be infinite."""
+    """Return the nearest float32, which may be infinite."""
     return ctypes.c_float(value).value
 
 
@@ -148,7 +149,7 @@ def _stretch(
     layout, dtype = layout_among(image, CHANNELS_LAST), output_type(image, dtype)
     if centre is None:
         centre = 0.5 if image.dtype.kind == "f" else _range(image.dtype) // 2 + 1
-    # Rounded to float32 at each step, which decides how ties fall.
+    # Each step is rounded to float32, which decides how ties fall.
     b, s, c, middle, top = map(_single, (brightness, shift, contrast, centre, _range(dtype)))
     gain, offset = b * c, _single(s * top) + _single(b * _single(middle - _single(c * middle)))
     return image.with_data(scaled(image.data, gain, offset, dtype), layout)
@@ -206,7 +207,7 @@ def contrast(
 def _convert(
     image: Sample, data: Array, source: DALIImageType, target: DALIImageType
 ) -> tuple[Any, str]:
-    """The converted data, which is the image's or a stack of its like, and the layout."""
+    """Convert `data`, the image's own or a dense batch of such, and return it with the layout."""
     layout = layout_among(image, (*CHANNELS_LAST, "FDHWC"))
     if source is ANY_DATA or target is ANY_DATA:
         raise ValueError("ANY_DATA is no colour space. Choose RGB, BGR, YCbCr or GRAY.")

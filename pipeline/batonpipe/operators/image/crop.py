@@ -110,7 +110,7 @@ def _plan(
     mirror: bool,
     output_layout: str,
 ) -> tuple[Arrangement, str]:
-    """After a resize, nearly every sample asks the same, so the answer is kept."""
+    """Return the copy's arrangement and layout. After a resize, most samples share one plan."""
     layout = image_layout(layout, len(extents), "DHWC")
     output_layout = output_layout or layout
     if sorted(output_layout) != sorted(layout):
@@ -141,7 +141,7 @@ def _plan(
 def _affine(
     channels: int, mean: Floats, std: Floats, scale: float, shift: float
 ) -> tuple[Floats, Floats]:
-    """The same formula as `(x - mean) * scale`."""
+    """Fold `std` and `shift` in, and return the mean and scale for `(x - mean) * scale`."""
     if not {len(mean), len(std)} <= {1, channels}:
         raise ValueError(
             f"mean has {len(mean)} values and std {len(std)}, for an image of {channels} channels. "

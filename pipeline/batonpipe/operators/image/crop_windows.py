@@ -1,4 +1,4 @@
-"""Where a crop lies in an image: at a given place, or at random."""
+"""Where a crop lies in an image: at a given position, or at random."""
 
 from typing import Literal, TypeAlias
 
@@ -16,7 +16,7 @@ DEFAULT_AREA, DEFAULT_RATIO = (0.08, 1.0), (0.75, 4 / 3)
 
 
 def image_layout(layout: str, ndim: int, four_axes: str = "FHWC") -> str:
-    """The layout of an image, a sequence or a volume, assumed from the axes if there is none."""
+    """Return the layout of an image, sequence or volume, assumed from `ndim` if it has none."""
     layout = layout or {2: "HW", 3: "HWC", 4: four_axes, 5: "FDHWC"}.get(ndim, "")
     if "HW" not in layout or ("D" in layout and "DHW" not in layout):
         raise ValueError(
@@ -34,7 +34,10 @@ def crop_window(
     positions: Floats,
     rounding: Rounding,
 ) -> tuple[list[int], list[int]]:
-    """Starts and shape. `sizes` and `positions` are for depth, height and width; 0 keeps all."""
+    """Return the window's starts and shape.
+
+    `sizes` and `positions` are for depth, height and width. A size of 0 keeps the whole axis.
+    """
     if crop is not None:
         if len(crop) not in (2, 3):
             raise ValueError(f"crop needs (height, width) or (depth, height, width), not {crop}.")
@@ -58,7 +61,7 @@ def crop_window(
 def random_window(
     height: int, width: int, areas: Floats, ratios: Floats, attempts: int, rng: Random
 ) -> Window:
-    """A window whose share of the area is uniform, and whose width over height is log-uniform."""
+    """Draw a window whose share of the area is uniform, and whose aspect ratio is log-uniform."""
     limits = window_limits(areas, ratios)
     return Window(*choose_window(height, width, limits, attempts, iter(rng.uniform, None)))
 

@@ -1,8 +1,8 @@
 """The shortcut from ordinary JPEGs through a resize into the batch, with little Python per sample.
 
 The operators as written cost hundreds of microseconds a sample under the GIL. Here they run once
-per kind of sample, on a stand-in, and what they describe is copied into tables for the whole batch.
-Only a first resize to a fixed size, whose input differs every time, is worked out on arrays.
+per kind of sample, on a placeholder, and what they describe is copied into the batch's tables. Only
+a first resize to a fixed size, whose input differs every time, is worked out on arrays.
 """
 
 import functools
@@ -60,7 +60,7 @@ _SIZE_ALONE = np.array([0, 0, 1, 1])
 
 @dataclass(slots=True, eq=False)
 class _Part(Croppable):
-    """Stands in for a decoded image, and remembers which window of it is left."""
+    """A placeholder for a decoded image, which remembers the window that it was cropped to."""
 
     top: int = 0
     left: int = 0
@@ -77,7 +77,7 @@ class _Template(NamedTuple):
     samples: tuple[Sample, ...]
     shapes: tuple[Shape, ...]
     window: bytes
-    """This and the next two are rows of `_PARTS`."""
+    """`window`, `job` and `axes` each hold one row of the matching type in `_PARTS`."""
     job: bytes
     axes: bytes
     affine: Array
@@ -87,7 +87,7 @@ _PARTS: Any = np.dtype((np.int64, 4)), RESAMPLE_JOB, np.dtype((AXIS, 2))
 
 
 def express(chain: Sequence[Step]) -> "Express | None":
-    """The rule, for a decoder and the steps that take its lazy image on."""
+    """Return the shortcut for a decoder and the steps after it, or None if it does not apply."""
     decoder, *rest = chain
     given = decoder.node.constants
     is_plain = given.get("output_type", RGB) in (RGB, BGR) and given.get("dtype", _UINT8) == _UINT8
@@ -110,7 +110,7 @@ def express(chain: Sequence[Step]) -> "Express | None":
 
 
 def _drawn(step: Step) -> tuple[tuple[float, ...], int] | None:
-    """The limits and attempts of the step's random window, if it has one."""
+    """Return the limits and attempts of the step's random window, or None if it has none."""
     if not step.node.operator.rng_parameter:
         return None
     given = _arguments(step)
@@ -123,7 +123,7 @@ def _arguments(step: Step) -> dict[str, Any]:
 
 
 def _fixed_size(step: Step) -> tuple[int, int] | None:
-    """The size, if this step maps all of its input or of a random window onto it."""
+    """Return the output size if the step resizes its input, or a random window, to a fixed one."""
     given = step.node.constants
     size = given.get("size") or (given.get("resize_y", 0), given.get("resize_x", 0))
     others = given.keys() - {"size", "resize_x", "resize_y"} - _SIMPLE - _RANDOM
@@ -166,7 +166,7 @@ class Express(Shortcut):
                 sample = step.node.operator.implementation(sample, **fixed | own)
                 samples.append(sample)
         except Exception:
-            return None  # The steps as written will say what is wrong.
+            return None  # The ordinary path will report what is wrong.
         image = sample.data
         each = as_pass(image, None) if isinstance(image, View) else None
         each = Pass(image, None) if isinstance(image, Resampled) else each
@@ -189,7 +189,7 @@ class Express(Shortcut):
         )
 
     def precompile(self) -> None:
-        """Start on the resampler if that has never been compiled."""
+        """Start compiling the resampler in the background if it has never been compiled."""
         template = self._template((1024 << _SIDE_BITS | 1024) << _FLAG_BITS)
         if template is not None and not self.steps[0].on_device:
             compile_ahead(_UINT8.name, template.samples[-1].dtype.name)
@@ -204,7 +204,8 @@ class Express(Shortcut):
                 return None
             values = dense.ravel()
             if not isinstance(self._arguments[self.steps.index(step)][name], bool):
-                values = (values & 7).astype(np.int64)  # A mask of three axes.
+                # The value is a mask with a bit for each of three axes.
+                values = (values & 7).astype(np.int64)
             else:
                 values = values != 0
             kinds += values * (1 << 3 * bit)
@@ -213,7 +214,7 @@ class Express(Shortcut):
             return None
         from ...kernels.resample.random_windows_cpu import random_windows
 
-        # Each sample's window of its image, and within that the one that is resized.
+        # Find each sample's window of its image, and within that the one that is resized.
         windows = [np.zeros((size, 4), np.int64)]
         np.maximum(sources.sizes, 1, out=windows[0][:, 2:])
         for step, drawn in zip(self.steps, self._drawn, strict=False):
@@ -332,7 +333,7 @@ class PeekTogether(Shortcut):
 
 
 def compile_ahead(*types: str) -> None:
-    """`types` name the resampler's source and target."""
+    """Start compiling the resampler for a source and a target type, unless it is stored."""
     from ...kernels.resample.resample_cpu import uncompiled
 
     if uncompiled(*types).was_never_stored:
@@ -340,7 +341,7 @@ def compile_ahead(*types: str) -> None:
 
 
 def compile_now(*types: str) -> list[int]:
-    """The kernels that a batch needs last, in that order."""
+    """Compile a batch's last kernels in the order of their use, and return their addresses."""
     from ...codecs.image.decode_resize import decode_resize
     from ...kernels.resample.random_windows_cpu import random_windows
     from ...kernels.resample.resample_cpu import uncompiled

@@ -132,7 +132,7 @@ def laplacian(
 
 
 def _by_frame(name: str, given: Sample, ndim: int, image: Sample) -> Array:
-    """The input with a leading axis: of one entry, or of one for each of the image's frames."""
+    """Return `given` with a leading axis, of one entry or of one for each frame of the image."""
     if len(given.shape) == ndim:
         return given.data[None]
     has_frames = len(given.shape) == ndim + 1 and given.layout[:1] == image.layout[:1] == "F"

@@ -14,7 +14,7 @@ from ...frontend.operator import OperatorFunction
 
 @dataclass(slots=True, eq=False)
 class _Stacked(LazyArray):
-    """Its parts lie along a new first axis. All parts of a batch are rendered together."""
+    """Arrays stacked along a new first axis. All parts of a batch are rendered together."""
 
     parts: Sequence[Any]
 
@@ -26,14 +26,14 @@ class _Stacked(LazyArray):
 
 @dataclass(frozen=True, slots=True)
 class _Several:
-    """A node's values along a first axis of frames."""
+    """An argument's values for one sample, with the frames along the first axis."""
 
     values: Array
     convert: Converter
 
 
 def _rows(name: str, given: _Several, image: Sample) -> list[Any]:
-    """The argument's value for each frame, or one for all."""
+    """Return the argument's value for each frame, or a single value for all of them."""
     values, axis = given.values, image.layout.find("F")
     frames = image.shape[axis] if axis >= 0 else 1
     if len(values) not in (1, frames):
@@ -49,7 +49,7 @@ def _rows(name: str, given: _Several, image: Sample) -> list[Any]:
 
 
 def _frame_by_frame(image: Sample, function: Callable[[int, Sample], Sample]) -> Sample:
-    """`function(number, frame)` for each frame of a sequence that has some."""
+    """Stack the results of `function(number, frame)` for the frames of a non-empty sequence."""
     parts = []
     for n in range(image.shape[0]):
         part = image.with_data(image.data[n], image.layout[1:])
@@ -87,14 +87,14 @@ def _spread(function: Callable[..., Sample]) -> Callable[..., Sample]:
 
 
 def _own(other: Sample, frame: int, image: Sample) -> Sample:
-    """What a further input holds for this frame."""
+    """Return this frame of another input, or all of that input if it is not given by frame."""
     if other.layout[:1] != "F" or other.shape[0] not in (1, image.shape[image.axis("F")]):
         return other
     return other.with_data(other.data[frame % other.shape[0], ...], other.layout[1:])
 
 
 def framewise(**options: Any) -> Callable[[Callable[..., Sample]], OperatorFunction]:
-    """`per_sample`, where each `Varying` argument may be a node whose layout starts with "F"."""
+    """Act as `per_sample`, but let `Varying` arguments be nodes whose layout starts with "F"."""
 
     def decorate(function: Callable[..., Sample]) -> OperatorFunction:
         made = OperatorFunction(_spread(function), Kind.PER_SAMPLE, options)

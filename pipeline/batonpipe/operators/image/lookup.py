@@ -18,7 +18,7 @@ from .channels import layout_among, require_bytes
 
 _EQUALIZED = ("HW", "HWC", "CHW", "FHW", "FHWC", "FCHW")
 _LARGEST_KEY = 65535
-_FEW_VALUES = 2048  # NumPy is done with these before the kernel is set up.
+_FEW_VALUES = 2048  # NumPy looks this many up before the kernel is even set up.
 
 
 def _equalize(image: Sample) -> Sample:

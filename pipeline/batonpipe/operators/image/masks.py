@@ -13,7 +13,7 @@ from ..tensor.forms import named_axes
 from ..tensor.slice import Floats, Ints
 from .crop_windows import image_layout
 
-_FAR = 1e18  # Beyond any extent, and a float32 even when multiplied by one.
+_FAR = 1e18  # This exceeds any extent, and still fits float32 when multiplied by one.
 
 
 @per_sample(exclusive=["normalized | normalized_anchor normalized_shape"])

@@ -153,7 +153,7 @@ def _canvas(sources: Sequence[Array], size: Shape) -> Shape:
 
 
 def _table(name: str, values: Numbers, regions: int, canvas: Shape) -> list[Any]:
-    """A list of the regions' rows for each frame, or one such list for all frames."""
+    """Return a list of the regions' rows for each frame, or one such list for all frames."""
     table, is_relative = np.asarray(values), name.endswith("_rel")
     frames = table.shape[:-2]
     fits = frames in ((), (1,), canvas[:-3]) and table.shape[-2:] == (regions, 2)
@@ -191,7 +191,7 @@ def _pieces(
 
 
 def _region(rows: dict[str, Any], number: int, extents: Shape, size: Shape) -> tuple[Box, Box]:
-    """Where one region lies in its image, and on the canvas."""
+    """Return where one region lies in its image, and where on the canvas."""
 
     def pair(name: str, scale: Shape, rounding: Any, default: Shape) -> Any:
         if (fractions := rows.get(f"{name}_rel")) is not None:

@@ -42,7 +42,7 @@ def output_sizes(
     mode: ResizeMode,
     limits: Sequence[float] | None,
 ) -> Sequence[float]:
-    """Fractional sizes. In `asked`, 0 leaves an axis open and a negative size flips it."""
+    """Return fractional sizes. In `asked`, 0 leaves an axis open and a negative size flips it."""
     if not any(asked):
         return [single(extent) for extent in extents]
     if limits is None and mode in ("default", "stretch") and all(asked):
@@ -63,7 +63,7 @@ def output_sizes(
 
 
 _FLOAT32 = np.dtype(np.float32)
-_FILTERS = {  # with their radii at a scale of 1
+_FILTERS = {  # Each filter comes with its radius at a scale of 1.
     types.INTERP_NN: (tables.NEAREST, 0.0),
     types.INTERP_LINEAR: (tables.TRIANGLE, 1.0),
     types.INTERP_TRIANGULAR: (tables.TRIANGLE, 1.0),
@@ -89,7 +89,7 @@ class Filters(NamedTuple):
         return Axis(start, scale, radius, kind)
 
     def scales(self, lengths: Array, counts: tuple[int, int]) -> tuple[Array, Array]:
-        """The scales and radii of `axis` for many whole lengths, with the general filter."""
+        """Return the scales and radii that `axis` gives many lengths with the general filter."""
         scales = lengths / counts
         return scales, _FILTERS[self.general][1] * (np.maximum(scales, 1) if self.antialias else 1)
 
@@ -154,7 +154,7 @@ def plan_resize(
     roi: tuple[Floats | None, Floats | None, bool],
     subpixel_scale: bool,
 ) -> tuple[int, list[int], list[tuple[float, float]]]:
-    """The first spatial axis, and for each the output's length and the span that it shows."""
+    """Return the first spatial axis, the output's lengths, and the input spans that they show."""
     resize_z, resize_y, resize_x = by_axis
     ndim = 3 if "D" in layout else 2
     first = layout.index("W") + 1 - ndim
@@ -278,7 +278,7 @@ def resample(
 
 
 def _keeps(axis: Axis) -> bool:
-    """Whether it only copies, as in recipes that zoom most volumes by a factor of 1."""
+    """Return whether the axis is only copied, as when a recipe zooms by a factor of 1."""
     return (axis.origin, axis.scale) == (0, 1) and axis.filter != tables.GAUSSIAN
 
 

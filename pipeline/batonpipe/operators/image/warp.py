@@ -96,7 +96,7 @@ def rotate(
 
 
 def _axes(image: Sample) -> tuple[str, Shape, int]:
-    """The layout, the spatial extents, and the number of frames."""
+    """Return the layout, the spatial extents, and the number of frames."""
     shape = image.shape
     allowed = _LAYOUTS.get(len(shape), ())
     layout = image.layout or "".join(allowed[:1])
@@ -159,7 +159,7 @@ def _warp(
 
 @functools.lru_cache(maxsize=256)
 def _inverse(matrix: Floats) -> Floats:
-    """In float32, as DALI's is, since the last bit decides which neighbour is the nearest."""
+    """Invert in float32 as DALI does, since the last bit decides which neighbour is nearest."""
     ndim = 2 if len(matrix) == 6 else 3
     given = np.array(matrix, np.float32).reshape(ndim, -1)
     with np.errstate(all="ignore"):
@@ -180,7 +180,7 @@ def _inverse(matrix: Floats) -> Floats:
 
 
 def _eliminate(square: Array) -> Array:
-    """The inverse by Gauss and Jordan, which unlike LAPACK's is the same on any processor."""
+    """Invert by Gauss-Jordan elimination, which unlike LAPACK is the same on any processor."""
     rows = np.hstack([square, np.eye(len(square), dtype=np.float32)])
     for n in range(len(rows)):
         pivot = n + int(np.abs(rows[n:, n]).argmax())
@@ -195,7 +195,7 @@ def _eliminate(square: Array) -> Array:
 def _turn(
     angles: Floats, axes: Floats | None, extents: Shape, sizes: Shape | None
 ) -> tuple[Shape, list[Floats]]:
-    """The output's size, and the maps from its coordinates to the input's."""
+    """Return the output's size, and the maps from its coordinates to the input's."""
     radians = np.array(angles, np.float32)[:, None] * RADIANS
     if axes is None:
         backwards = rotations(radians, None)  # As y points down, this turns clockwise.
@@ -217,7 +217,7 @@ def _turn(
 
 
 def _canvas(turns: Sequence[Sequence[Floats]], extents: Shape) -> Shape:
-    """The sides, x first, that hold every frame. `turns` are absolute rotation matrices.
+    """Return the sides, x first, that hold every frame. `turns` are absolute rotation matrices.
 
     A side is odd if the input's side that lies most along it is, so that small angles blur little.
     """

@@ -40,7 +40,7 @@ class _Items:
 
 
 def _content(value: Any) -> Any:
-    """Text becomes its UTF-8, and Hugging Face's undecoded media the file's bytes."""
+    """Return text as UTF-8, Hugging Face's undecoded media as bytes, and all else unchanged."""
     if isinstance(value, dict) and value.keys() == {"bytes", "path"}:
         if value["bytes"] is not None:
             return value["bytes"]

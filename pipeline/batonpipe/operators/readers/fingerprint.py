@@ -17,7 +17,7 @@ from batonpipe_executor.io.urls import shared_folder
 _PROBED = 256
 """Of a list or array that holds the data itself, this many items are digested, evenly spaced."""
 _LISTS = ("indices", "targets", "labels", "samples")
-"""What torch's datasets, and those written like them, call their contents."""
+"""Torch's datasets, and those written like them, keep their contents in these attributes."""
 
 
 def fingerprint(dataset: Any) -> str:
@@ -33,21 +33,22 @@ def _traits(dataset: Any) -> list[str]:
     if isinstance(dataset, list | tuple | range | np.ndarray) or hasattr(dataset, "detach"):
         return traits + [canonical_text(item) for item in _rootless([dataset[n] for n in places])]
     if hasattr(dataset, "with_format") and hasattr(dataset, "column_names"):
-        # Hugging Face's own fingerprint changes with a file's place and date. These are raw rows.
+        # Digest raw rows, since Hugging Face's fingerprint changes with a file's path and date.
         rows = dataset.with_format("arrow")[places].to_pylist()
         return [*traits, canonical_text(_rootless(rows))]
     for name in _LISTS:
         value = getattr(dataset, name, None)
         if hasattr(value, "__len__"):
             traits.append(canonical_text(_rootless(value)))
-    parts = [getattr(dataset, "dataset", None)]  # Subset, ConcatDataset and TensorDataset.
+    # Torch's Subset, ConcatDataset and TensorDataset hold other datasets or tensors.
+    parts = [getattr(dataset, "dataset", None)]
     for name in ("datasets", "tensors"):
         parts += many if isinstance(many := getattr(dataset, name, None), list | tuple) else []
     return traits + [fingerprint(p) for p in parts if hasattr(p, "__len__") and p is not dataset]
 
 
 def _rootless(value: Any) -> Any:
-    """The same without the folder that all paths in it share, which may move."""
+    """Return the value with its paths cut to below their shared folder, which may move."""
     paths: list[str] = []
 
     def note(path: str) -> str:

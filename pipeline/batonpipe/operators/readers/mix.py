@@ -34,7 +34,7 @@ def _count(arguments: Mapping[str, Any]) -> int:
 
 @reader(name="readers.mix", devices=["cpu"], outputs=_count)
 class _Mix:
-    """Its items are those of all parts, one part after another. A part is (node, outputs)."""
+    """A dataset of the items of all parts, one part after another. A part is (node, outputs)."""
 
     def __init__(
         self, settings: Settings, parts: Unrecorded[Any], weights: Weights | None = None
@@ -42,7 +42,7 @@ class _Mix:
         self._parts: list[tuple[Node, tuple[int, ...]]] = list(parts)
         self._datasets: list[Dataset] = []
         self._regions: list[dict[str, Any]] = []
-        """For each part, the arguments that go with each call."""
+        """These are the arguments that go with each call to a part's dataset."""
         for node, _ in self._parts:
             try:
                 arguments = node.constructor_arguments(settings)

@@ -19,7 +19,7 @@ from batonpipe_executor.io.urls import shared_folder, shown
 
 _MOST_LEVELS, _MOST_OBJECTS, _MOST_FIELDS = 3, 256, 8
 _LONGEST_WHOLE, _PROBED = 1 << 17, 4096
-"""Of a list that is longer than the first number, only the second number of entries is digested."""
+"""Of a list longer than `_LONGEST_WHOLE`, only `_PROBED` entries are digested."""
 _EXTENSION = re.compile(r"\*?\.\w+")
 
 
@@ -27,7 +27,7 @@ class _Column(NamedTuple):
     label: str
     entries: Sequence[Any]
     length: int
-    """The length of the whole list, of which `entries` may be an evenly spaced part."""
+    """This is the length of the whole list, of which `entries` may be an evenly spaced part."""
 
 
 def list_evidence(dataset: Any) -> Evidence:
@@ -146,7 +146,7 @@ def _is_name_or_id(value: Any) -> bool:
 
 
 def _first(field: Any) -> Any:
-    """A field that is itself a list, such as a clip's frames, is known by its first entry."""
+    """Return the field or, if it is a list such as a clip's frames, its first entry."""
     return field[0] if type(field) in (list, tuple) and field else field
 
 

@@ -20,14 +20,14 @@ _MOST_BYTES, _ENTRY_BYTES = 64 << 20, 700
 
 
 def find_objects(mask: Array, background: int) -> tuple[Array, Array]:
-    """Each object's label, and its box as a row of starts and a row of ends."""
+    """Return each object's label, and its box as a row of starts and a row of ends."""
     from ...kernels.boxes.blobs_cpu import join_runs
 
     if not mask.size:
         return np.empty(0, np.int64), np.empty((0, 2, mask.ndim), np.int32)
     # The kernel sees only runs of equal values, which NumPy finds in any type at full speed.
     shape, flat = list(mask.shape), mask.ravel()
-    while len(shape) > 1 and shape[-1] == 1:  # Or a last axis of one channel would end every run.
+    while len(shape) > 1 and shape[-1] == 1:  # A last axis of one channel would end every run.
         shape.pop()
     begins = np.empty(flat.size + 1, bool)
     np.not_equal(flat[1:], flat[:-1], out=begins[1:-1])
@@ -48,18 +48,18 @@ def find_objects(mask: Array, background: int) -> tuple[Array, Array]:
 
 
 class _Known:
-    """Shared by all pipelines, as an entry depends on nothing but its key."""
+    """A cache of the objects in masks. Pipelines share it, as an entry depends only on its key."""
 
     def __init__(self) -> None:
         self._objects: dict[Hashable, tuple[Array, Array]] = {}
         self._bytes, self._lock = 0, Lock()
 
     def find(self, mask: Array, background: int) -> tuple[Array, Array]:
-        """As `find_objects`. The results must not be changed."""
+        """Return what `find_objects` does, from the cache if possible. Do not change it."""
         from ...kernels.io.checksums import digests
 
         mask = contiguous(mask)
-        # Two parts, because a single one is digested under the GIL.
+        # Digest the mask in two parts, because a single part would be digested under the GIL.
         start, half = mask.ctypes.data, mask.nbytes // 128 * 64
         parts = np.array([(start, half), (start + half, mask.nbytes - half)], np.int64)
         key = (*digests(parts), mask.shape, mask.dtype, background)
@@ -156,7 +156,7 @@ def random_object_bbox(
 def _classes(
     background: int | None, classes: Ints | None, weights: Floats | None
 ) -> tuple[int, list[tuple[int, float]] | None]:
-    """The background, and the classes with their weights unless any class will do."""
+    """Return the background, and the classes with their weights or None if any class will do."""
     if background is None:
         background = min(classes) - 1 if classes and 0 in classes else 0
     if classes is None:

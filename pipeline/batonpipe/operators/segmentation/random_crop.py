@@ -15,7 +15,7 @@ from ..image.crop_windows import DEFAULT_AREA, DEFAULT_RATIO, window_limits
 from ..tensor.forms import one_by_one
 from ..tensor.slice import Floats, Ints
 
-_USUAL_DRAWS = 8  # These are drawn for the whole batch, which is far quicker.
+_USUAL_DRAWS = 8  # This many numbers are drawn for the whole batch at once, which is far quicker.
 
 
 def _ranges(
@@ -26,7 +26,7 @@ def _ranges(
     roi_shape: Ints | None,
     in_shape: Ints | None,
 ) -> list[tuple[int, int]]:
-    """For each axis, the window's first possible start, and how many there are."""
+    """Return for each axis the window's first possible start, and how many starts there are."""
     ndim = len(crop_shape)
     if extents is not None and in_shape is not None:
         raise ValueError("it takes the bounds from the input or from in_shape, not from both.")

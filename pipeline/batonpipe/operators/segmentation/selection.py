@@ -46,7 +46,7 @@ def _above(data: Array, threshold: float) -> Array:
 
 
 def _place_of(flags: Array, rank: int) -> int:
-    """Where the true value with this number is. Counting is far quicker than listing them all."""
+    """Find the true value with this rank by counting, which is quicker than listing them all."""
     start = 0
     while len(flags) > _WORTH_HALVING:
         half = len(flags) // 2

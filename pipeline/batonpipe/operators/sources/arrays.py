@@ -10,11 +10,11 @@ from batonpipe_executor.api.data import Array, Sample
 from ... import cuda
 from ...tensors import TensorCPU, TensorGPU, TensorListCPU, TensorListGPU
 
-_DLPACK_CUDA = (2, 13)  # Device memory, and managed memory.
+_DLPACK_CUDA = (2, 13)  # These are DLPack's codes for device memory and managed memory.
 
 
 class _Capsule:
-    """A bare DLPack capsule as the object that `from_dlpack` wants."""
+    """Wraps a bare DLPack capsule in the interface that `from_dlpack` wants."""
 
     def __init__(self, capsule: Any, device: tuple[int, int]) -> None:
         self._capsule = capsule
@@ -28,7 +28,7 @@ class _Capsule:
 
 
 def host_sample(value: Any, copy: bool = True, wait: bool = False) -> Sample:
-    """One array and its layout. With `wait`, a GPU array is read only after all of its streams."""
+    """Convert a value to a sample. With `wait`, a GPU array is read after all streams finish."""
     if type(value) is np.ndarray:
         return Sample(value.copy() if copy else value)
     if isinstance(value, TensorCPU | TensorGPU):
@@ -45,7 +45,7 @@ def host_sample(value: Any, copy: bool = True, wait: bool = False) -> Sample:
 
 
 def host_samples(value: Any, copy: bool = True, wait: bool = False) -> list[Sample] | Sample:
-    """A batch: a list of samples, or one array with the samples along its first axis."""
+    """Convert a batch to a list of samples, or to one array with the samples along axis 0."""
     if isinstance(value, TensorListCPU | TensorListGPU):
         value = list(value.as_cpu())
     if isinstance(value, list | tuple):

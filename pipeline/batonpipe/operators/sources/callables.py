@@ -1,4 +1,4 @@
-"""What can be told about a user's function or object from the outside."""
+"""Inspects a user's function or object for its parameters and its state."""
 
 import inspect
 from collections.abc import Callable
@@ -18,7 +18,7 @@ def parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
 
 
 def rng_kind(function: Callable[..., Any], inputs: int) -> RngKind:
-    """The generator that it asks for by a parameter `rng` that no input fills."""
+    """Return the kind of generator that it asks for by a parameter `rng` that no input fills."""
     for index, parameter in enumerate(parameters(function)):
         is_free = parameter.kind is parameter.KEYWORD_ONLY or (
             parameter.kind is parameter.POSITIONAL_OR_KEYWORD and index >= inputs
@@ -37,7 +37,7 @@ def rng_argument(kind: RngKind, rng: Random, is_batch: bool) -> dict[str, Any]:
 
 
 def state_owner(given: Any) -> Any:
-    """The object, or that of a bound method, if it has a state that checkpoints should hold."""
+    """Return the object, or that of a bound method, if checkpoints should hold its state."""
     while isinstance(given, partial):
         given = given.func
     owner = given.__self__ if inspect.ismethod(given) else given

@@ -190,7 +190,7 @@ def _check_shard(shard_id: int | None, num_shards: int | None) -> None:
 
 
 def _sort(source: Any, cycle: str, parallel: bool, fed: bool) -> dict[str, Any]:
-    """The source under the name of its kind."""
+    """Check the source, and return it as the argument "iterable" or "function"."""
     if source is None:
         if cycle != "no" or parallel:
             raise ValueError("cycle and parallel need a source.")
@@ -212,7 +212,7 @@ def _sort(source: Any, cycle: str, parallel: bool, fed: bool) -> dict[str, Any]:
 
 
 def spread(name: str, value: Any, count: int) -> list[Any]:
-    """One value for each output, of one for all or a list for the first."""
+    """Return a value for each output, given one for all or a list for the first ones."""
     if not isinstance(value, list | tuple):
         return [value] * count
     if len(value) > count:

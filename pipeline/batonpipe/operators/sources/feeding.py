@@ -58,7 +58,7 @@ class Demand:
     feed_queues: list[FedSource]
     served: int = 0
     has_ended: bool = False
-    """Whether the epoch ends after those that are served."""
+    """If set, the epoch ends after the iterations that have been served."""
 
     def ask(self, taken: int) -> None:
         if taken < self.served or self.has_ended:

@@ -70,7 +70,7 @@ def _on_batch(
 
 
 def _own(array: Array) -> Array:
-    """Functions written for DALI do change their inputs, which other operators also read."""
+    """Copy an input, since functions written for DALI change arrays that other operators read."""
     return array.copy()
 
 
@@ -79,7 +79,7 @@ def _is_on_device(value: Any, xp: Any) -> bool:
 
 
 def _sample(value: Any, layout: str, xp: Any) -> Sample:
-    """A copy, because the function may fill the same array in its next call."""
+    """Copy a result into a sample, since the function may fill the same array in its next call."""
     sample = Sample(value.copy()) if _is_on_device(value, xp) else host_sample(value)
     return sample.with_data(sample.data, layout or sample.layout)
 

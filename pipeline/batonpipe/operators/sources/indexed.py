@@ -28,7 +28,7 @@ class Indexed(Source):
     batch_info: bool
     rng_kind: RngKind
     skips: bool
-    """Whether the other samples are still wanted after one has failed."""
+    """If set, the other samples are still wanted after one has failed."""
     is_indexed = True
     is_closed = False
     shard = ShardSpec()
@@ -41,11 +41,11 @@ class Indexed(Source):
 
     @property
     def rows(self) -> range:
-        """One for each call that an iteration takes."""
+        """Return a row number for each call that an iteration takes."""
         return range(self.validator.batch_size if self.validator.per_sample else 1)
 
     def items(self, request: SourceRequest, rows: Iterable[int]) -> list[Any]:
-        """What each call gave or raised, up to the first that settles the iteration's fate."""
+        """Return what each call gave or raised, up to the first that ends the iteration."""
         epoch, step, seed = request
         size, per_sample = self.validator.batch_size, self.validator.per_sample
         keys = np.zeros(size, np.uint64)
@@ -96,7 +96,7 @@ class Indexed(Source):
 
 
 def _without_frames(error: Exception) -> Exception:
-    """They lead to the pipeline, which the threads that get this error must not keep alive."""
+    """Drop the tracebacks, through which other threads would keep the pipeline alive."""
     link: BaseException | None = error
     while link is not None and link.__traceback__ is not None:
         link.__traceback__, link = None, link.__cause__ or link.__context__

@@ -51,7 +51,7 @@ class ParallelIndexed(Source):
 
 
 class _Runner:
-    """In the worker: pulls on from wherever it was last, but not past an end or an error."""
+    """Runs a source in the worker, on from its last state but not past an end or an error."""
 
     def __init__(self, source: Source) -> None:
         self._source = source
@@ -72,7 +72,7 @@ class _Runner:
 
 
 class ParallelSequential(Source):
-    """One worker has the iterable."""
+    """Runs a sequential source in a single worker process, some batches ahead."""
 
     def __init__(self, source: Source, ahead: int) -> None:
         self.first_state = source.first_state
@@ -81,7 +81,7 @@ class ParallelSequential(Source):
         self._ahead = ahead
         self._pending: deque[Future[Any]] = deque()
         self._follows: SourceState | None = None
-        """The state that the first of the pending batches follows."""
+        """The first of the pending batches follows this state."""
 
     def pull(self, request: SourceRequest, state: SourceState) -> SourceOutput:
         follows, self._follows = self._follows, None

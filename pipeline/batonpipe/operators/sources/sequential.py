@@ -39,7 +39,7 @@ class Supply:
     cycle: str
 
     def open(self) -> Callable[[], Any]:
-        """Start from the beginning, and return what gives the next item."""
+        """Start from the beginning, and return the function that gives the next item."""
         take: Callable[[], Any] = self.given
         if self.is_iterable:
             take = iter(self.given() if is_generator_function(self.given) else self.given).__next__
@@ -47,16 +47,16 @@ class Supply:
 
     @property
     def may_change(self) -> bool:
-        """Whether going through it again may give other items, now or later."""
+        """Return whether going through it again may give other items, now or later."""
         return type(self.given) not in (list, tuple, range, np.ndarray)
 
     @property
     def may_count_passes(self) -> bool:
-        """Whether it is an object, whose later passes may differ although its first ones agree."""
+        """Return whether it is an object, whose later passes may differ though the first agree."""
         return self.may_change and not inspect.isfunction(self.given)
 
     def copied(self) -> "Supply | None":
-        """A supply that can be run without changing the user's object, if it can be copied."""
+        """Return a copy that can be run without changing the user's object, or else None."""
         with contextlib.suppress(Exception):
             if (twin := copy.deepcopy(self.given)) is not self.given:
                 return replace(self, given=twin)
@@ -68,7 +68,7 @@ class Supply:
 
     @property
     def is_one_shot(self) -> bool:
-        """Whether `open` is known not to start again. An `__iter__` written by the user may."""
+        """Return whether `open` is known not to start again. A user's own `__iter__` may."""
         start = getattr(type(self.given), "__iter__", None)
         return self.is_own_iterator and (
             not inspect.isfunction(start) or start is Iterator.__iter__
@@ -90,7 +90,7 @@ class _Sequential(Source, ABC):
 
     def pull(self, request: SourceRequest, state: SourceState) -> SourceOutput:
         if self._last is not None and self._last[:2] == (request, state):
-            return self._last[2]  # Another source failed in this iteration.
+            return self._last[2]  # The iteration is being repeated, as another source failed in it.
         self.sample = None
         if self._at != state:
             self.seek(state, strict=True)
@@ -108,7 +108,7 @@ class _Sequential(Source, ABC):
     def _batches(
         self, take: Callable[[], Any], validator: BatchValidator, cycle: str
     ) -> list[Batch] | None:
-        """One iteration's batches, or None where the epoch ends. `take` gives None at an end."""
+        """Return an iteration's batches, or None at an epoch's end, where `take` gives None."""
         items = []
         for row in range(validator.batch_size if validator.per_sample else 1):
             if self._is_closed:
@@ -150,7 +150,7 @@ class _Tally:
 
 
 class _Run:
-    """One way through a supply from its beginning."""
+    """One run through a supply from its beginning."""
 
     def __init__(self, supply: Supply, validator: BatchValidator) -> None:
         self._supply = supply
@@ -158,7 +158,7 @@ class _Run:
         self._take: Callable[[], Any] | None = None
         self.tally = _Tally()
         self.witness = _Tally()
-        """The tally after its first few items, by which a second run can be told to differ."""
+        """This is the tally after the first few items, which shows whether a second run differs."""
         self.is_sound = True
 
     def take(self) -> Any:
@@ -204,7 +204,7 @@ def _checksum(item: Any, value: int) -> int:
 
 
 class Replayed(_Sequential):
-    """It continues by being run from its beginning, and must give the same items on the way."""
+    """A source that resumes by running from its beginning, and must give the same items again."""
 
     def __init__(self, supply: Supply, validator: BatchValidator, keeps_last: bool) -> None:
         self._supply = supply
@@ -275,7 +275,7 @@ def _check_reached(run: _Run, goal: _Tally) -> None:
 
 
 class Captured(_Sequential):
-    """It continues from what its `state_dict()` said after the batch before."""
+    """A source that resumes from what its `state_dict()` gave after the previous batch."""
 
     loads_state = True
 
@@ -288,9 +288,9 @@ class Captured(_Sequential):
         self._record = record
         self._take: Callable[[], Any] | None = None
         self._loaded: SourceState | None = None
-        """The state that was loaded, until the item after it has been taken."""
+        """This holds the state that was loaded, until the item after it has been taken."""
         self._echo: Any = None
-        """Where that item left the object, or `_ENDED`."""
+        """This is the object's state after the first item that followed a load, or `_ENDED`."""
         self.first_state = self._state(0)
         super().__init__(isinstance(inner, Supply) and inner.cycle == "raise")
 

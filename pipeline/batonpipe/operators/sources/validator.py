@@ -25,7 +25,7 @@ class OutputSpec(NamedTuple):
 
 @dataclass(frozen=True)
 class BatchValidator:
-    """`is_tuple` says that an item holds one entry per output, even if there is only one."""
+    """Checks a source's items. With `is_tuple`, an item is a tuple even for a single output."""
 
     specs: tuple[OutputSpec, ...]
     is_tuple: bool
@@ -35,7 +35,7 @@ class BatchValidator:
     wait: bool
 
     def convert(self, item: Any) -> list[Sample] | list[Batch]:
-        """An item as the source gave it: a sample or a batch for each output."""
+        """Convert an item of the source to a sample or a batch for each output."""
         if not self.is_tuple:
             item = (item,)
         elif not isinstance(item, tuple | list) or len(item) != len(self.specs):
@@ -49,7 +49,7 @@ class BatchValidator:
         return self._batches([host_samples(each, self.copy, self.wait) for each in item])
 
     def collate(self, items: Sequence[Any]) -> list[Batch]:
-        """One iteration's converted items as a batch per output."""
+        """Join one iteration's converted items into a batch for each output."""
         if not self.per_sample:
             return list(items[0])
         return self._batches([list(column) for column in zip(*items, strict=True)])
@@ -75,7 +75,7 @@ class BatchValidator:
                 batch = as_batch(Batch(items, spec.layout), size, np)
             except SampleError as failure:
                 raise ValueError(f"for sample {failure.sample}, {failure.__cause__}") from None
-            # One array saves calls, which are nothing beside a further copy of large samples.
+            # Stacking saves later calls, but for large samples the copy would cost more.
             if len(set(batch.shapes)) == 1 and batch.arrays[0].nbytes < _LARGE_BYTES:
                 batch = batch.with_data(read_only(np.stack(batch.arrays)))
         else:

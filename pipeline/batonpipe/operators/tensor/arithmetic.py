@@ -53,13 +53,13 @@ FUNCTIONS = {
     **_BITWISE,
     **_SHIFTS,
 }
-"""By operation, the function of NumPy and CuPy that computes it on floats, or else on integers."""
+"""These NumPy and CuPy functions compute each operation on floats, or else on integers."""
 
 OPERATIONS = (*FUNCTIONS, "rsqrt", "min", "max", "clamp")
 
 
 def promote(left: DType, right: DType) -> DType:
-    """Any float beats any integer, and mixing signs gives a signed type wide enough for both."""
+    """Return the common type: any float beats any integer, and mixed signs give a signed type."""
     if (left.kind == "f") != (right.kind == "f"):
         return left if left.kind == "f" else right
     promoted = np.promote_types(left, right)
@@ -68,7 +68,7 @@ def promote(left: DType, right: DType) -> DType:
 
 @functools.cache
 def working_type(operation: str, *types: DType) -> DType | None:
-    """The type in which to compute, or None to compare integers as they are, which is exact."""
+    """Return the type in which to compute, or None to compare integers exactly as they are."""
     dtype = functools.reduce(promote, types)
     if operation in COMPARISONS:
         return dtype if dtype.kind == "f" else None
@@ -82,7 +82,7 @@ def working_type(operation: str, *types: DType) -> DType | None:
 
 
 def compute(operation: str, xp: Any, operands: Sequence[Array], out: Array | None = None) -> Array:
-    """The result, which on the host may go into `out`."""
+    """Compute the operation. On the host, the result may be written into `out`."""
     dtype = working_type(operation, *[each.dtype for each in operands])
     into = {} if out is None else {"out": out}
     with np.errstate(all="ignore"):
@@ -104,7 +104,7 @@ def compute(operation: str, xp: Any, operands: Sequence[Array], out: Array | Non
 
 
 def _extreme(operation: str, xp: Any, left: Array, right: Array, into: dict[str, Array]) -> Array:
-    """Like C's `left < right ? left : right`, it keeps a NaN of `right`, not one of `left`."""
+    """Compute min or max as C's `left < right ? left : right` does: only `right`'s NaN is kept."""
     keeping, dropping = (xp.minimum, xp.fmin) if operation == "min" else (xp.maximum, xp.fmax)
     if left.dtype.kind != "f" or _is_number(left):
         return keeping(left, right, **into)
@@ -120,7 +120,7 @@ def _is_number(operand: Array) -> bool:
 def _on_integers(operation: str, xp: Any, left: Array, right: Array) -> Array:
     zero = left.dtype.type(0)
     if operation in _SHIFTS:
-        # As processors do it: in 32 bits at least, and by the count's low bits.
+        # Shift as processors do: in 32 bits at least, and by the count's low bits.
         wide = left.dtype if left.dtype.itemsize >= 4 else np.dtype(np.int32)
         count = xp.bitwise_and(right.astype(wide), wide.type(8 * wide.itemsize - 1))
         return getattr(xp, _SHIFTS[operation])(left.astype(wide), count).astype(left.dtype)
@@ -129,7 +129,7 @@ def _on_integers(operation: str, xp: Any, left: Array, right: Array) -> Array:
         return xp.where(xp.less(right, zero), zero, power)
     if isinstance(right, np.ndarray | np.generic) and not right.all():
         raise ValueError("it divides an integer by zero. Use / or keep the divisor from 0.")
-    # Not by fmod, which CuPy computes in double and so gets wrong for 64-bit integers.
+    # Avoid fmod, which CuPy computes in double and so gets wrong for 64-bit integers.
     remainder = xp.remainder(left, right)
     signs_differ = xp.not_equal(xp.less(left, zero), xp.less(right, zero))
     was_floored = xp.logical_and(signs_differ, xp.not_equal(remainder, zero)).astype(left.dtype)
@@ -139,7 +139,7 @@ def _on_integers(operation: str, xp: Any, left: Array, right: Array) -> Array:
 
 
 def _operands(operation: str, arrays: Sequence[Array], scalars: Mapping[str, Any]) -> list[Array]:
-    """The scalars in their places, and the arrays in the others."""
+    """Return the operands in order, with the arrays on the sides that have no scalar."""
     if operation != "clamp":
         given = scalars.get("left"), *arrays, scalars.get("right")
         return [each for each in given if each is not None]
@@ -148,7 +148,7 @@ def _operands(operation: str, arrays: Sequence[Array], scalars: Mapping[str, Any
 
 
 def _result(operation: str, xp: Any, operands: Sequence[Array]) -> Any:
-    """For one sample. A large one of the host is computed straight into its batch."""
+    """Compute one sample. A large one on the host is lazy, and goes straight into its batch."""
     if xp is not np or max([each.size for each in operands]) < _WORTH_DEFERRING:
         return compute(operation, xp, operands)
     dtype = working_type(operation, *[each.dtype for each in operands])
@@ -163,13 +163,13 @@ def _result(operation: str, xp: Any, operands: Sequence[Array]) -> Any:
 
 
 def _along_rows(operand: Array, length: int) -> Array:
-    """Values by channel, repeated for a row of pixels: NumPy is slow to broadcast short rows."""
+    """Repeat per-channel values for a row of pixels, as NumPy is slow to broadcast short rows."""
     is_by_channel = operand.size > 1 and operand.size == operand.shape[-1]
     return np.tile(operand.ravel(), (length, 1)) if is_by_channel else operand
 
 
 def _layout(parts: Sequence[Sample | Batch], ndim: int) -> str:
-    """Layouts align at their ends, as shapes do when they broadcast."""
+    """Return the result's layout. Layouts align at their ends, as shapes do in broadcasting."""
     longest = max((part.layout for part in parts), key=len)
     if not all(longest.endswith(part.layout) for part in parts):
         names = " and ".join(f'"{part.layout}"' for part in parts)
@@ -245,7 +245,7 @@ _OPERATORS = {operation: _define(operation) for operation in OPERATIONS}
 
 @hooks.combine.implement
 def combine(operation: str, *operands: Any) -> DataNode:
-    """The node for an expression. Scalars become arguments, and need no batch of their own."""
+    """Return the node for an expression. Scalars become arguments, and so need no batch."""
     nodes, scalars = [], {}
     sides = _SIDES if operation == "clamp" else _SIDES[::2]
     for side, operand in zip(sides, operands, strict=False):
@@ -255,7 +255,7 @@ def combine(operation: str, *operands: Any) -> DataNode:
             scalars[side] = _typed(operand)
         else:
             nodes.append(as_node(operand))
-    if not nodes:  # A function of numbers alone.
+    if not nodes:  # All operands are scalars, so one has to become a node.
         first = scalars.pop("left")
         nodes.append(constant_node(first, first.dtype))
     node: DataNode = _OPERATORS[operation](*nodes, **scalars)

@@ -109,7 +109,7 @@ def reinterpret(
         )
     if data.xp is np:
         values = contiguous(contiguous(data.data).reshape(-1).view(dtype))
-    else:  # A wider type may not be aligned there, and a copy is.
+    else:  # On the GPU, the data may not be aligned for a wider type, but a copy is.
         values = data.data.copy() if dtype.itemsize > data.dtype.itemsize else data.data
         values = (values if values.flags.c_contiguous else values.copy()).reshape(-1).view(dtype)
     return _reshaped(data, values, _filled(wanted, count, data.shape), layout)
@@ -179,7 +179,7 @@ def _wanted(
 
 
 def _filled(shape: Ints, size: int, extents: Ints) -> Ints:
-    """The shape for `size` elements, of which a negative extent takes what is left."""
+    """Return the shape for `size` elements, in which a negative extent takes what is left."""
     wanted, open_axes = list(shape), [i for i, n in enumerate(shape) if n < 0]
     if len(open_axes) == 1:
         known = math.prod(n for n in wanted if n >= 0)

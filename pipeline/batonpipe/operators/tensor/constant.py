@@ -158,7 +158,7 @@ def _are_small(shapes: Sequence[Shape]) -> bool:
 
 
 def _broadcast(values: Array, shape: Shape, lead: int = 0) -> Array:
-    """The first `lead` axes of `values` count samples. Surplus axes of extent 1 are dropped."""
+    """Broadcast all but the first `lead` axes to `shape`, dropping surplus axes of extent 1."""
     outer, own = values.shape[:lead], values.shape[lead:]
     aligned = (1,) * (len(shape) - len(own)) + own[max(len(own) - len(shape), 0) :]
     try:

@@ -117,7 +117,7 @@ def _coordinates(points: Batch) -> int:
 
 
 def _argument(name: str, values: Sequence[Numbers], ndim: int, is_sequence: bool) -> ArgumentColumn:
-    """A node with one axis where a matrix belongs has a number for each frame."""
+    """Return the column. In a sequence, a 1-D node for a matrix gives a number for each frame."""
     is_scalars = is_sequence and getattr(values[0], "ndim", 0) == 1 < ndim
     return column(name, values, 0 if is_scalars else ndim)
 

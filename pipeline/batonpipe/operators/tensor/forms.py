@@ -20,7 +20,7 @@ HostBatch: TypeAlias = Annotated[Batch, Mark.ON_HOST]
 
 
 class Stack(Sample):
-    """A dense batch in the place of a sample: `shape` and `layout` are those of each sample."""
+    """A dense batch that acts as a sample: `shape` and `layout` are those of each sample."""
 
     __slots__ = ()
 
@@ -37,7 +37,7 @@ class Rows(Sample):
 
 
 def by_rows(function: Callable[..., Sample], *batches: Batch) -> Batch | None:
-    """Apply a function that keeps the rows apart, or give None if the samples cannot be joined.
+    """Apply a function that keeps rows apart, or return None if the samples cannot be joined.
 
     A dense batch with fewer axes is repeated for each row, as it would broadcast.
     """
@@ -58,14 +58,14 @@ def by_rows(function: Callable[..., Sample], *batches: Batch) -> Batch | None:
             return None
     try:
         result = function(*inputs)
-    except ValueError:  # One by one, the sample at fault is found.
+    except ValueError:  # The caller then goes sample by sample, and finds the one at fault.
         return None
     rows, ends = read_only(result.data), itertools.accumulate(lengths, initial=0)
     return Batch([rows[start:end] for start, end in itertools.pairwise(ends)], result.layout)
 
 
 def leading(sample: Sample) -> Shape:
-    """The extents of its data that come before the sample's own."""
+    """Return the extents before the sample's own: a `Stack`'s batch size, or else none."""
     return sample.data.shape[:1] if isinstance(sample, Stack) else ()
 
 
@@ -74,7 +74,7 @@ def is_large(sample: Sample) -> bool:
 
 
 def one_by_one(function: Callable[..., Any], *columns: Any) -> list[Any]:
-    """The function's results for each sample, and for an error, the sample that is at fault."""
+    """Call the function for each sample, and name the sample at fault in an error."""
     results: list[Any] = []
     try:
         for row in zip(*columns, strict=True):
@@ -108,7 +108,7 @@ def batch_form(function: Callable[..., Sample], splits_large: bool = False) -> C
 
 
 def stackable(splits_large: bool = False, **options: Any) -> Callable[..., OperatorFunction]:
-    """`per_sample`, for a function that also takes `Stack`s."""
+    """Act as `per_sample`, for a function that also takes `Stack`s."""
 
     def decorate(function: Callable[..., Sample]) -> OperatorFunction:
         return per_sample(batch_form=batch_form(function, splits_large), **options)(function)
@@ -147,7 +147,7 @@ class _Inspector(OperatorFunction):
 
 
 def inspector(position: int = 0, **options: Any) -> Callable[..., OperatorFunction]:
-    """`per_batch`, for an independent operator that only inspects the input at `position`."""
+    """Act as `per_batch`, for an independent operator that only inspects input `position`."""
 
     def decorate(function: Callable[..., Batch]) -> OperatorFunction:
         made = _Inspector(function, Kind.PER_BATCH, {"independent": True, **options})
@@ -158,7 +158,7 @@ def inspector(position: int = 0, **options: Any) -> Callable[..., OperatorFuncti
 
 
 def named_axes(layout: str, ndim: int, axes: Shape, names: str) -> list[int]:
-    """The axes with these names or else these numbers, counted from the front, in that order."""
+    """Return the axes with these names or else these numbers, in that order and none negative."""
     if not set(names) <= set(layout):
         raise ValueError(
             f'the layout "{layout}" lacks the axes "{names}". '
@@ -174,7 +174,7 @@ def named_axes(layout: str, ndim: int, axes: Shape, names: str) -> list[int]:
 
 
 def chosen_axes(sample: Sample, axes: Shape | None, axis_names: str | None) -> Shape:
-    """The axes that are given by number or by name, or else all, in ascending order."""
+    """Return the axes that are given by number or by name, or else all, in ascending order."""
     ndim = len(sample.shape)
     if axes is None and axis_names is None:
         return tuple(range(ndim))
@@ -182,7 +182,7 @@ def chosen_axes(sample: Sample, axes: Shape | None, axis_names: str | None) -> S
 
 
 def with_axis(layout: str, ndim: int, axis: int, name: str | None) -> str:
-    """The layout after a new axis is inserted. Without a name for that, there is none."""
+    """Return the layout after a new axis is inserted, or "" if that axis has no name."""
     if name is None:
         return ""
     if len(name) != 1:

@@ -15,7 +15,7 @@ from .forms import batch_form, leading, stackable, with_axis
 
 
 def _cat_batch(*batches: Batch, axis: int = 0, axis_name: str | None = None) -> Batch:
-    """Small samples of unequal shapes, such as lists of boxes, need no more than NumPy checks."""
+    """Join a batch. Small samples of unequal shapes, such as boxes, go straight to NumPy."""
     first = batches[0]
     if first.xp is np and any(batch.dense is None for batch in batches) and axis_name is None:
         rows = list(zip(*[batch.arrays for batch in batches], strict=True))

@@ -13,7 +13,7 @@ from batonpipe_executor.api.data import Array
 from batonpipe_executor.errors import SampleError
 
 Numbers: TypeAlias = Any
-"""A number, a list or an array. Unlike `Floats` it keeps its axes, of which one may be frames."""
+"""This is a number, list or array. Unlike `Floats` it keeps its axes, so one may be frames."""
 
 RADIANS = np.float32(math.pi / 180)
 
@@ -31,7 +31,7 @@ class ArgumentColumn(NamedTuple):
 
 
 def column(name: str, values: Sequence[Numbers], ndim: int) -> ArgumentColumn:
-    """Arrays of more than `ndim` axes start with their frames. A constant gets a single row."""
+    """Flatten an argument into rows. An axis beyond `ndim` is frames; a constant has one row."""
     first = values[0]
     if isinstance(first, np.ndarray) and first.ndim > ndim:
         _same_shapes(name, [each.shape[1:] for each in values])
@@ -63,7 +63,7 @@ def _same_shapes(name: str, shapes: Sequence[tuple[int, ...]]) -> None:
 def aligned(
     columns: Sequence[ArgumentColumn], frames: Array | None = None
 ) -> tuple[list[Array], Array | None]:
-    """The columns' rows, repeated so that they broadcast, and each sample's number of frames."""
+    """Return the columns' rows, repeated so that they broadcast, and each sample's frame count."""
     counts = [each.frames for each in columns if each.frames is not None]
     if not counts:
         return [each.rows for each in columns], None
@@ -95,7 +95,7 @@ def require(is_fine: Array, frames: Array | None, problem: str) -> None:
 
 
 def product(left: Array, right: Array) -> Array:
-    """Of two stacks of matrices."""
+    """Multiply two stacks of matrices."""
     terms = left[..., None] * right[..., None, :, :]
     total = terms[..., 0, :]
     for inner in range(1, terms.shape[-2]):
@@ -104,7 +104,7 @@ def product(left: Array, right: Array) -> Array:
 
 
 def affine(linear: Array, offset: Array) -> Array:
-    """The stack of matrices `[linear | offset]`."""
+    """Return the stack of matrices `[linear | offset]`."""
     count = len(offset) if len(linear) == 1 else len(linear)
     matrices = np.empty((count, linear.shape[1], linear.shape[2] + 1), np.float32)
     matrices[..., :-1], matrices[..., -1] = linear, offset
@@ -118,15 +118,16 @@ def diagonal(values: Array, ndim: int) -> Array:
 
 
 def after(outer: Array, inner: Array) -> Array:
-    """The affine matrices that apply `inner` and then `outer`."""
+    """Return the affine matrices that apply `inner` and then `outer`."""
     result = product(outer[..., :-1], inner)
     result[..., -1] += outer[..., -1]
     return result
 
 
 def rotations(radians: Array, axes: Array | None) -> Array:
-    """Of the plane, or of space about axes that are not zero. `radians` is a column."""
-    wide = radians.astype(np.float64)  # Whose sine, once rounded, is the same on any processor.
+    """Return rotations of the plane, or of space about non-zero axes. `radians` is a column."""
+    # A float64 sine, once rounded to float32, is the same on any processor.
+    wide = radians.astype(np.float64)
     cos, sin = np.cos(wide).astype(np.float32), np.sin(wide).astype(np.float32)
     if axes is None:
         return np.concatenate([cos, -sin, sin, cos], axis=1).reshape(-1, 2, 2)

@@ -65,7 +65,7 @@ def one_hot(
 
 @functools.lru_cache(maxsize=16)
 def _levels(on: float, off: float, dtype: DType) -> tuple[Any, ...]:
-    """DALI drops their fractions for an integer type."""
+    """Convert the on and off values. As in DALI, an integer type drops their fractions."""
     values = saturate(np.array([on, off]), _FLOAT32)
     return tuple(saturate(np.trunc(values) if dtype.kind in "iu" else values, dtype))
 

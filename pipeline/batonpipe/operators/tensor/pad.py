@@ -65,7 +65,7 @@ def pad(
 def _goals(
     axes: Sequence[int], largest: Shape, shape: Ints, align: Ints
 ) -> list[tuple[int, int, int]]:
-    """Each padded axis, with its least extent and its alignment."""
+    """Return each padded axis with its least extent and its alignment."""
     for name, values in (("shape", shape), ("align", align)):
         if len(values) not in (0, 1, len(axes)):
             raise ValueError(

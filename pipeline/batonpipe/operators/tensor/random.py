@@ -17,7 +17,8 @@ from .forms import inspector, one_by_one
 from .slice import Floats, Ints
 
 _WORTH_A_KERNEL = 1 << 16
-_TRIES = 3  # In each round. Under 5% fail, so a batch of scalars rarely needs a second.
+# Each round has this many tries. Under 5% fail, so a batch of scalars rarely needs a second round.
+_TRIES = 3
 
 
 _FLOAT32, _INT32 = np.dtype(np.float32), np.dtype(np.int32)
@@ -154,7 +155,7 @@ def choice(
 
 
 def _choose(options: Array, drawn: Array, chances: Floats | None) -> Array:
-    """Both arrays have the samples along their first axis."""
+    """Pick among the options by uniform draws. Both arrays have the samples along axis 0."""
     by_sample = (-1, *[1] * (drawn.ndim - 1))
     counts = options.reshape(by_sample) if options.ndim == 1 else np.array(options.shape[1])
     if counts.min() < 1:
@@ -208,13 +209,13 @@ def beta(
 
 
 def _beta(rng: Random, shape: Shape, pairs: Array) -> Array:
-    """The share of one gamma variate in the sum of two, each by Marsaglia and Tsang's method.
+    """Draw one gamma variate's share in the sum of two, each by Marsaglia and Tsang's method.
 
     Each round draws for all values, and a value keeps its first success. So it does not matter to
     it how many rounds the others need. Logarithms keep tiny parameters from giving 0 / 0.
     """
     with np.errstate(all="ignore"):
-        d = pairs + 2 / 3  # For the parameter plus one, which the first term below undoes.
+        d = pairs + 2 / 3  # This is for the parameter plus one, which the first term below undoes.
         logs = np.log1p(-rng.uniform((*shape, 2))) / np.maximum(pairs, 1e-300) + np.log(d)
         d, found = d[..., None], np.full(logs.shape, np.nan)
         while np.isnan(found).any():

@@ -108,7 +108,7 @@ def _reduce(
     ddof: int | None = None,
     mean: Sample | None = None,
 ) -> Sample:
-    """Without `ddof`, nothing is divided."""
+    """Reduce the axes that `where` chooses. Without `ddof`, the result is not divided."""
     axes, outer = chosen_axes(data, *where[:2]), leading(data)
     kept = [axis for axis in range(len(data.shape)) if where[2] or axis not in axes]
     shape = tuple(1 if axis in axes else data.shape[axis] for axis in kept)

@@ -42,7 +42,7 @@ def bound(
     policy: BoundsPolicy = "error",
     fill: Floats = (0.0,),
 ) -> Arrangement:
-    """The window as an arrangement of a sample with these extents, after applying the policy."""
+    """Return the window as an arrangement of a sample with these extents, under the policy."""
     spans = list(zip(starts, shape, extents, strict=True))
     how = Arrangement.identity(tuple(shape))._replace(starts=tuple(starts))
     if all(start >= 0 and start + length <= extent for start, length, extent in spans):
@@ -85,7 +85,7 @@ def slice_window(
     axis_names: str | None,
     **named: Sequence[float] | None,
 ) -> tuple[list[int], list[int]]:
-    """The starts and shape that the inputs `anchor` and `size`, or the named arguments, select."""
+    """Return the starts and shape that `anchor` and `size`, or the named arguments, select."""
     given: dict[str, Any] = {name: value for name, value in named.items() if value is not None}
     if anchor is not None or size is not None:
         if anchor is None or size is None or given:
@@ -111,7 +111,7 @@ def slice_window(
 
 
 def _span(at: dict[str, float], extent: int, product: Callable[[float], float]) -> tuple[int, int]:
-    """`product` is the precision in which DALI scales a fraction, which decides the ties."""
+    """Return an axis's start and end. `product` rounds as DALI does, which decides the ties."""
     start = product(at["rel_start"] * extent) if "rel_start" in at else at.get("start", 0)
     if "rel_start" in at and "rel_shape" in at:
         end = (at["rel_start"] + at["rel_shape"]) * extent

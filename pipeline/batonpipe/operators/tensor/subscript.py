@@ -70,14 +70,14 @@ def _stored(number: Any, nodes: list[DataNode]) -> int | str | None:
 
 
 def _is_made_per_sample(node: Node) -> bool:
-    """An operator with a batch form goes by sample only after one that has none."""
+    """Return whether the node runs per sample. One with a batch form does so if its input does."""
     while node.operator.batch_form is not None:
         node = node.inputs[0].node
     return node.operator.kind is Kind.PER_SAMPLE
 
 
 def _is_window(index: Sequence[Any]) -> bool:
-    """Whether it crops, and mirrors no more than an image's rows and columns."""
+    """Return whether the index only crops, and mirrors no more than rows and columns."""
     return all(
         type(part) is tuple and (part[2] in (None, 1) or (part[2] == -1 and axis < 2))
         for axis, part in enumerate(index)
@@ -86,7 +86,7 @@ def _is_window(index: Sequence[Any]) -> bool:
 
 @per_sample(name="subscript")
 def _window(data: LazySample, *numbers: HostSample, index: Any) -> Sample:
-    """A crop, which joins the work of the operators around it."""
+    """Crop lazily, so that the crop is fused with the operators around it."""
     _check_numbers([(number.dtype, number.shape) for number in numbers])
     key = _key(index, iter([int(number.data) for number in numbers]), data.shape)
     spans = [range(n)[part] for n, part in zip(data.shape, key, strict=False)]
@@ -100,7 +100,7 @@ def _window(data: LazySample, *numbers: HostSample, index: Any) -> Sample:
 
 @per_batch(name="subscript", independent=True)
 def _pick(data: Batch, *numbers: HostBatch, index: Any) -> Batch:
-    """Any subscript, for all samples at once where they are alike."""
+    """Apply any subscript, to all samples at once where they are alike."""
     _check_numbers([(number.dtype, number.shapes[0]) for number in numbers])
     gone = [axis for axis, part in enumerate(index) if type(part) is not tuple]
     layout = "".join(name for axis, name in enumerate(data.layout) if axis not in gone)
@@ -122,7 +122,7 @@ def _pick(data: Batch, *numbers: HostBatch, index: Any) -> Batch:
 
 
 def _parts(arrays: Sequence[Array], index: Sequence[Any]) -> list[Any] | None:
-    """By NumPy's own rules, which are the same. None as for `_look_up`."""
+    """Index each array with NumPy, or return None to let the general path report the error."""
     key = (*(slice(*part) if type(part) is tuple else part for part in index), ...)
     try:
         return [gathered(array[key]) for array in arrays]
@@ -131,7 +131,7 @@ def _parts(arrays: Sequence[Array], index: Sequence[Any]) -> list[Any] | None:
 
 
 def _look_up(tables: Array, index: Sequence[Any], columns: Iterator[Array]) -> Array | None:
-    """Each sample's entry of its table. None leaves it to the general way to say what is wrong."""
+    """Return each sample's entry of its table, or None to leave it to the general path."""
     key = [next(columns) if part == _NODE else part for part in index]
     if any(np.result_type(part) == np.uint64 for part in key):  # It would wrap around to -1.
         return None
@@ -151,7 +151,7 @@ def _check_numbers(kinds: Sequence[tuple[Any, Shape]]) -> None:
 
 
 def _key(index: Sequence[Any], numbers: Iterator[int], shape: Shape) -> tuple[Any, ...]:
-    """The index as Python writes it, with slices that lie within the shape."""
+    """Return the index as a tuple for NumPy, with slices that lie within the shape."""
     if len(index) > len(shape):
         raise ValueError(f"it has {len(index)} indices for a sample of shape {shape}.")
     key: list[Any] = []

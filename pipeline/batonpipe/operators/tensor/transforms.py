@@ -193,7 +193,7 @@ def _build(
     transform: Batch | None,
     reverse_order: bool,
 ) -> Batch:
-    """`make` takes the samples' numbers of frames, and the rows of each column."""
+    """Build the matrices. `make` takes the samples' frame counts and each column's rows."""
     if ndim < 1:
         raise ValueError("a transform has at least one dimension. Give a value for each.")
     tables, frames = aligned(columns + ([] if transform is None else [_matrices(transform, ndim)]))

@@ -39,7 +39,7 @@ class Marks:
     start_up: bool
     end_up: bool
     from_first_frame: bool
-    """Whether seconds count from there, or by the file's own clock."""
+    """If set, seconds count from the first frame, and otherwise by the file's own clock."""
 
     def frames(self, index: Index, start: float, end: float | None) -> tuple[int, int]:
         last = index.count if end is None else self._frame(index, end, self.end_up)
@@ -58,7 +58,7 @@ class Marks:
 
 
 class Catalogue:
-    """An *entry* is a video, or a part of one, with a label. Its `spans` row is start and stop."""
+    """A reader's entries, each a labelled video or part of one. `spans` has their frame ranges."""
 
     def __init__(
         self,
@@ -74,7 +74,8 @@ class Catalogue:
         pyav()
         self.storage, self._root = storage, "" if file_root in (None, ".") else str(file_root)
         self.class_names: tuple[str, ...] | None = None
-        file_list = None if file_list == "." else file_list  # It was "", which is DALI's default.
+        # DALI's default of "" arrives here as ".".
+        file_list = None if file_list == "." else file_list
         self.names, numbers, spans = self._find(filenames, labels, file_list, file_root, marks)
         self.labels = numbers.reshape(-1, 1)
         self._directory = urls.absolute(self._root)
@@ -82,7 +83,7 @@ class Catalogue:
         self.spans = np.zeros((len(self.names), 2), np.int64)
         self.indexes: dict[str, Index] = {}
         self.faults: dict[str, str] = {}
-        """By name, why a file cannot be read."""
+        """This says, by name, why a file cannot be read."""
         entries: dict[str, list[int]] = {}
         for entry, name in enumerate(self.names):
             entries.setdefault(name, []).append(entry)
@@ -153,7 +154,7 @@ class Catalogue:
         return urls.shown(urls.join(self._root, self.names[entry]))
 
     def fingerprint(self) -> str:
-        """Stored checkpoints hold this value. It stays when the files move, even into a bucket."""
+        """Digest the entries wherever the files lie. Checkpoints hold it, so it must not change."""
         places = (urls.shown(name).partition("://") for name in self.names)
         names = tuple(f"/{rest}" if rest else first for first, _, rest in places)
         spans = self.spans.astype("<i8").tobytes()

@@ -41,10 +41,10 @@ class Cutting:
     step: int
     space: DALIImageType
     needs: int
-    """The frames that must be left for a whole clip to start."""
+    """This many frames must be left for a whole clip to start."""
     pad_mode: PadMode
     pads_all: bool = False
-    """Whether every start that is too late gives a padded clip, or only the first."""
+    """If set, every start that is too late gives a padded clip, and otherwise only the first."""
     fill: tuple[int, ...] = (0,)
     is_uniform: bool = False
 
@@ -80,7 +80,7 @@ class Cutting:
 
 
 class Clips:
-    """A file that could not be listed counts as one item, which fails when its turn comes."""
+    """A dataset of clips. A file that could not be indexed is one item, which fails when read."""
 
     def __init__(
         self,
@@ -131,7 +131,7 @@ class Clips:
         name, numbers = catalogue.names[entry], self._numbers(entry, index)
         if name in catalogue.faults:
             raise ValueError(catalogue.faults[name])
-        # Staying open costs a few frames more, which pays only while items come in order.
+        # Keeping the decoder open costs a few more frames, which pays only if items come in order.
         stays = abs(index - self._latest) <= min(_IN_ORDER, len(self) // 8 + 1)
         stays &= index + 1 < self._firsts[entry + 1]
         self._latest = index

@@ -27,7 +27,7 @@ class VideoError(ValueError):
 
     @classmethod
     def unreadable(cls, why: str, cause: OSError) -> "VideoError":
-        """Raise it from the cause, which tells the engine whether the file is at fault."""
+        """Return the error to raise from `cause`, which tells whether the file is at fault."""
         return cls(f"the file cannot be read ({why.rstrip('.')}).", is_samples_fault(cause))
 
 
@@ -77,7 +77,7 @@ class Video:
 
     @contextmanager
     def checked(self) -> Iterator[None]:
-        """Open it if need be. A fault in reading the file outranks whatever FFmpeg made of that."""
+        """Open the video if needed. Report a read error in preference to FFmpeg's own errors."""
         av = pyav()
         try:
             if self.container is None:
@@ -143,16 +143,16 @@ class Video:
 
     @property
     def is_intra(self) -> bool:
-        """Whether each frame is coded by itself."""
+        """Return whether each frame is coded by itself."""
         return bool(self.stream.codec_context.codec.intra_only)
 
     @property
     def is_timed(self) -> bool:
-        """Whether the file stores when each frame is shown. Elsewhere FFmpeg guesses."""
+        """Return whether the file stores when each frame is shown. Elsewhere FFmpeg guesses."""
         return self.format in _TIMED_FORMATS
 
     def packets(self) -> Iterator[Any]:
-        """From where the file stands. An empty one would end the decoding."""
+        """Yield the packets from here on, except empty ones, which would end the decoding."""
         return (packet for packet in self.container.demux(self.stream) if packet.size)
 
     def decoder(self) -> Any:

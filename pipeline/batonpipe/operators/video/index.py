@@ -18,17 +18,17 @@ from .container import Video, VideoError, pyav
 from .truncation import boxes, check_blocks, check_size, check_whole
 
 HEAD_BYTES = 1 << 13
-"""They come before the picture, so this much of a packet holds them."""
+"""Parameter sets come before the picture, so this much of a packet holds them."""
 _NOT_CODED = 8  # An MPEG-4 packet of up to this many bytes may stand for no picture.
 _INTRA_GROUP = 8
 
 
-# The shift and mask of a unit's type, the types of the two sets, and the header's length field.
+# Each row has a NAL type's shift and mask, the SPS and PPS types, and the length field's offset.
 _SYNTAX = {"h264": (0, 0x1F, (7, 8), 4), "hevc": (1, 0x3F, (33, 34), 21)}
 
 
 def parameter_sets(video: Video, packet: bytes | memoryview) -> bytes:
-    """Those for the sequence and for pictures, or nothing unless it has both."""
+    """Return the packet's sequence and picture parameter sets, or b"" unless it has both."""
     if video.codec not in _SYNTAX:
         return b""
     shift, mask, kinds, field = _SYNTAX[video.codec]
@@ -59,26 +59,27 @@ class _Packet(NamedTuple):
     position: int
     size: int
     stamp: int | None
-    """What seeking takes to reach it."""
+    """This is the timestamp to seek to in order to reach the packet."""
     time: int | None
     is_key: bool
     is_shown: bool
     sets: bytes = b""
-    """A key frame's own parameter sets."""
+    """These are the parameter sets that a key frame carries itself."""
 
 
 @dataclass(frozen=True, slots=True)
 class Index:
-    """The file in groups of packets. Each but the first starts with a key frame."""
+    """A video's packets in groups, of which each but the first starts with a key frame."""
 
     count: int
     groups: Array
-    """Rows of the first frame's number, and the first packet's position, size and stamp."""
+    """Each row has a group's first frame, and its first packet's position, size and stamp."""
     is_decoded: bool
-    """Whether it comes from decoding. A group's first frame is then its key frame, and otherwise
-    the earliest of its packets, which may need the group before."""
+    """If set, the index comes from decoding, and a group's first frame is its key frame. Otherwise
+    that is the earliest frame among its packets, which may need the group before.
+    """
     times: Array | None
-    """In seconds, of each frame and last of the video's end, if they were asked for."""
+    """These are the seconds of each frame and then of the video's end, if they were asked for."""
 
     def group_of(self, frame: int) -> int:
         return int(self.groups[:, 0].searchsorted(frame, "right")) - 1
@@ -92,12 +93,12 @@ def identity(packet: Any) -> tuple[int, int]:
 
 
 def is_shown(packet: Any, codec: str) -> bool:
-    """An edit list hides frames, and VP8 has some that only serve others."""
+    """Return whether a packet gives a frame. Edit lists hide some, and VP8 has invisible ones."""
     return not packet.is_discard and (codec != "vp8" or bool(memoryview(packet)[0] & 0x10))
 
 
 def build_index(video: Video, with_times: bool = False) -> Index:
-    """The video must stand at its start, and is left anywhere."""
+    """Index a video that is at its start, and leave it at any position."""
     check_whole(video)
     packets = None if with_times else _from_header(video)
     if packets is None:
@@ -118,7 +119,7 @@ def decoded_index(video: Video, with_times: bool = False) -> Index:
     video.rewind()
     context, codec = video.decoder(), video.codec
     packets: list[_Packet] = []
-    numbers: dict[int, int] = {}  # Of the key frames, by packet.
+    numbers: dict[int, int] = {}  # This maps a key frame's packet to its frame number.
     origins: list[int | None] = []
     flagged: list[tuple[int, int]] = []
     for packet in itertools.chain(video.packets(), [None]):
@@ -155,7 +156,7 @@ def decoded_index(video: Video, with_times: bool = False) -> Index:
 
 
 def confirmed(video: Video, listed: Index) -> Index:
-    """The index from decoding. It must agree with this one, or else frames have changed numbers."""
+    """Index the video by decoding. Raise if the count differs, as frames have been renumbered."""
     index = decoded_index(video)
     if index.count != listed.count:
         raise VideoError(
@@ -192,7 +193,7 @@ def _scanned(video: Video) -> list[_Packet]:
 
 
 def _from_header(video: Video) -> list[_Packet] | None:
-    """An MP4 file lists its packets, though without their times, unless it is in fragments."""
+    """Return the packets that an unfragmented MP4 file lists, mostly without times, or None."""
     if video.format != "mov" or video.codec == "vp8" or b"moof" in dict(boxes(video)):
         return None
     packets = [
@@ -208,19 +209,19 @@ def _from_header(video: Video) -> list[_Packet] | None:
         if each.is_key:
             head = video.peek(each.position, min(each.size, HEAD_BYTES))
             packets[n] = each._replace(sets=parameter_sets(video, head))
-        if not packets[0].sets:  # The header has them, and so serves the whole file.
+        if not packets[0].sets:  # The file's header has the sets, and serves every key frame.
             break
     return packets
 
 
 def _is_plain(video: Video) -> bool:
-    """Whether the codec is known to give a frame for a packet, and to forget all at a key frame."""
+    """Return whether the codec is known to give a frame per packet, and to reset at key frames."""
     has_palette = 0 < video.stream.codec_context.bits_per_coded_sample <= 8
     return (video.is_intra or video.codec in _ONE_FOR_ONE) and not has_palette
 
 
 def _firsts(video: Video, packets: Sequence[_Packet]) -> list[int]:
-    """The packets that start a group. After a seek, each is known by its position and size."""
+    """Return the packets that start a group. After a seek, position and size identify each."""
     keys = [n for n, each in enumerate(packets) if each.is_key] if _is_plain(video) else []
     # Where videos were joined, a key frame without parameter sets may need any earlier ones.
     if any(packets[n].sets not in (b"", packets[0].sets) for n in keys):
@@ -260,7 +261,7 @@ def _is_regular(video: Video, groups: Sequence[Sequence[_Packet]]) -> bool:
 
 
 def _starts_whole(video: Video) -> bool:
-    """Without stored times, only decoding shows whether the first packets need lost ones."""
+    """Return whether the first packets need no lost ones. Without stored times, decode them."""
     if video.is_timed or video.codec not in ("h264", "hevc"):
         return True
     video.rewind()

@@ -17,12 +17,12 @@ _IDLE = 16
 
 
 class Library:
-    """An open decoder saves time, and changes no result: on any fault, a new one takes over."""
+    """Keeps decoders open between clips. No result changes, as a new one takes over on a fault."""
 
     def __init__(self, catalogue: Catalogue) -> None:
         self._catalogue = catalogue
         self._idle: list[tuple[tuple[int, str], Seeker]] = []
-        """By process and name, since a fork shares the files' positions. The oldest comes first."""
+        """The oldest is first. Keys are (process, name), as a fork shares the files' positions."""
         self._lock = Lock()
         self._most_idle = _IDLE
         self._faults: dict[str, str] = {}
@@ -31,7 +31,7 @@ class Library:
     def read(
         self, name: str, wanted: Sequence[int], use: Callable[[Frames], Array], stays: bool
     ) -> Array:
-        """`use` of the frames with these rising numbers. With `stays`, the next may follow."""
+        """Call `use` on the `wanted` frames, which rise. With `stays`, keep the decoder open."""
 
         def run(seeker: Seeker) -> Array:
             try:

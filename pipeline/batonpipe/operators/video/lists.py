@@ -30,7 +30,7 @@ class Listed(NamedTuple):
     names: list[str]
     labels: np.ndarray
     spans: list[tuple[float, float | None]]
-    """The start, and the end unless it is the video's."""
+    """Each span is a start and an end. The end is None if it is that of the video."""
 
 
 def read_list(path: str, storage: Storage, in_frames: bool, root: str = "") -> Listed:
@@ -66,7 +66,7 @@ def read_list(path: str, storage: Storage, in_frames: bool, root: str = "") -> L
 
 
 def _is_remark(line: str, root: str, path: str) -> bool:
-    """The names of videos from the web may also start with a #."""
+    """Return whether the line is a comment. Names of videos from the web may also start with #."""
     if not line.startswith("#"):
         return False
     name = _WITH_EXTENSION(line[:_LONGEST])
@@ -82,7 +82,7 @@ def _parse(number: int, line: str, in_frames: bool) -> tuple[str, list[float]]:
         raise refuse("is no entry of a list")
     name = found[found.lastindex or 0].replace('""', '"').replace("\\", "/")
     rest = line[found.end() :].strip(" ").replace("\u2212", "-")
-    # What follows the name separates all fields, so that a decimal comma cannot pass for that.
+    # The character after the name separates all fields, so a decimal comma cannot pass for one.
     separator = rest[:1] if rest[:1] in (",", ";", "\t") else None
     fields = [field.strip().strip("\"'\u201c\u201d") for field in rest.split(separator)]
     fields = fields[1:] if separator else fields

@@ -15,7 +15,7 @@ PadMode: TypeAlias = Literal[
     "none", "constant", "edge", "repeat", "reflect_1001", "symmetric", "reflect_101", "reflect"
 ]
 
-# Bilinear chroma at full width, and accurate rounding. These give the pixels of DALI's CPU decoder.
+# These flags, bilinear full-width chroma and accurate rounding, give DALI's CPU decoder's pixels.
 _SCALING = 0x2 | 0x2000 | 0x40000
 _FULL_RANGE = 2
 _converters = threading.local()
@@ -27,7 +27,7 @@ def check_fill(fill: Sequence[int]) -> None:
 
 
 def padded(numbers: Array, start: int, stop: int, mode: PadMode) -> Array:
-    """The frames that stand for these numbers in a video from `start` to `stop`. -1 is the fill."""
+    """Map numbers outside `start` to `stop` to frames by the mode. -1 stands for the fill."""
     count, places = stop - start, numbers - start
     if mode in ("none", "constant"):
         return np.where((places >= 0) & (places < count), numbers, -1)
@@ -40,7 +40,7 @@ def padded(numbers: Array, start: int, stop: int, mode: PadMode) -> Array:
 
 
 def needed(numbers: Array) -> list[int]:
-    """The frames to decode, rising. A clip that is all fill takes its size from the first."""
+    """Return the frames to decode, in order. A clip that is all fill needs frame 0 for a size."""
     return sorted(set(numbers.tolist()) - {-1}) or [0]
 
 
@@ -50,7 +50,7 @@ def assemble(
     fill: Sequence[int],
     space: DALIImageType = RGB,
 ) -> Array:
-    """An FHWC clip of these frames, in the order of `numbers`."""
+    """Return an FHWC clip of these frames, in the order of `numbers`."""
     places: dict[int, list[int]] = {}
     for place, number in enumerate(numbers.tolist()):
         places.setdefault(number, []).append(place)

@@ -1,4 +1,4 @@
-"""Decodes the frames with given numbers, from the nearest place that gives the right pixels.
+"""Decodes the frames with given numbers, from the nearest position that gives the right pixels.
 
 Nothing is taken on trust. After a seek the packet must be the one in the index, and the decoder
 must call it a key frame; otherwise an earlier group is tried. Each packet carries a tag through the
@@ -15,11 +15,12 @@ from typing import Any
 from .container import Video, VideoError, pyav
 from .index import Index, identity, is_shown
 
-_NEAR = 8  # Up to this many frames are decoded for nothing, in place of a seek.
-_CAN_SKIP = ("h264", "mpeg1video", "mpeg2video", "mpeg4")  # HEVC's "unreferenced" frames are not.
+_NEAR = 8  # Up to this many unwanted frames are decoded to save a seek.
+# HEVC is left out, since its "unreferenced" frames can still be referred to.
+_CAN_SKIP = ("h264", "mpeg1video", "mpeg2video", "mpeg4")
 
 Frames = Iterator[tuple[int, Any]]
-"""Numbers of frames, each with the frame or with its packet."""
+"""Each item is a frame's number, with the frame or with its packet."""
 
 
 class DisorderError(Exception):
@@ -31,14 +32,14 @@ class _NoStartError(DisorderError):
 
 
 class _Fed:
-    """By tag, the number of each packet that the decoder got, and the highest up to then."""
+    """Holds, by tag, the frame number of each packet fed to the decoder, and the highest so far."""
 
     def __init__(self) -> None:
         self.numbers: list[int] = []
         self.horizons: list[int] = []
         self.highest = -1
         self.damage = math.inf
-        """The first tag that is known to be damaged."""
+        """This is the first tag that is known to be damaged."""
 
     def add(self, number: int) -> int:
         self.highest = max(self.highest, number)
@@ -48,31 +49,31 @@ class _Fed:
 
 
 class Seeker:
-    """After an error it is of no more use."""
+    """Decodes chosen frames of one video. It cannot be used again after an error."""
 
     def __init__(self, video: Video, index: Index) -> None:
         self.video, self.index = video, index
         self._frames: Frames | None = None
         self._wanted: frozenset[int] = frozenset()
         self.last = -1
-        """The last frame that was asked for."""
+        """This is the last frame that was asked for."""
         self._stays = False
         self._is_ordered = False
-        """Whether the packets' times have shown that they are the order of display."""
+        """This is set once the packets' times have shown that they give the order of display."""
 
     def close(self) -> None:
         self._frames = None  # It refers to this object, and holds pictures.
         self.video.close()
 
     def continues_to(self, frame: int) -> bool:
-        """Whether it stands so shortly before this frame that a seek would not help."""
+        """Return whether the decoder is so shortly before this frame that no seek would help."""
         return self._stays and self.last < frame and self._is_near(self.last, frame)
 
     def _is_near(self, last: int, frame: int) -> bool:
         return self.index.start(self.index.group_of(frame)) - last <= _NEAR
 
     def frames(self, wanted: Sequence[int], stays: bool = False) -> Frames:
-        """For rising numbers. With `stays`, a later call can go on from where this one ends."""
+        """Yield the `wanted` frames, which rise. With `stays`, a later call can go on from here."""
         cuts = [n for n in range(1, len(wanted)) if not self._is_near(wanted[n - 1], wanted[n])]
         for start, stop in itertools.pairwise([0, *cuts, len(wanted)]):
             run = wanted[start:stop]
@@ -105,7 +106,7 @@ class Seeker:
         raise DisorderError
 
     def _packets(self, group: int) -> Iterator[Any]:
-        """From the group's first on."""
+        """Seek to the group's first packet, and return the packets from there on."""
         video, rows = self.video, self.index.groups
         target = tuple(rows[group, 1:3].tolist())
         for earlier in _backwards(group):
@@ -124,7 +125,7 @@ class Seeker:
         return itertools.dropwhile(lambda p: identity(p) != target, packets) if group else packets
 
     def _by_count(self, group: int, wanted: int) -> Frames:
-        """The whole file is known to decode, so only what precedes the start may fail."""
+        """Number frames by counting. As the file decodes, only what precedes the start may fail."""
         packets = self._packets(group)
         context, number = self.video.decoder(), self.index.start(group)
         has_begun = not group
@@ -148,7 +149,7 @@ class Seeker:
             raise _NoStartError
 
     def _numbered(self, group: int) -> Frames:
-        """Packets with the numbers of their frames, or -1. A group is read before it is given."""
+        """Yield packets with their frames' numbers, or -1, reading a whole group at a time."""
         video, index, packets = self.video, self.index, self._packets(group)
         codec, following = video.codec, list(itertools.islice(packets, 1))
         for current in range(group, len(index.groups)):
@@ -170,7 +171,7 @@ class Seeker:
             yield from ((numbers.get(n, -1), packet) for n, packet in enumerate(own))
 
     def _by_time(self, group: int, wanted: int) -> Frames:
-        """A frame is held back until all that it may be built on have come out sound."""
+        """Number frames by time, holding each back until all that it may depend on are sound."""
         is_intra = self._is_ordered = self.video.is_intra
         packets = self._numbered(group)
         head = next(packets, None)
@@ -201,7 +202,7 @@ class Seeker:
             yield from ((fed.numbers[each.pts], each) for each in held if each.pts < fed.damage)
 
     def _decoded(self, packets: Frames, first: int, fed: _Fed) -> Iterator[Any]:
-        """The decoder's frames, up to the first damage or the last packet that is needed."""
+        """Yield the decoder's frames, up to the first damage or the last packet that is needed."""
         context, is_intra = self.video.decoder(), self.video.is_intra
         can_skip, seen = self.video.codec in _CAN_SKIP, set[int]()
         for number, packet in packets:
@@ -228,7 +229,7 @@ class Seeker:
 
 
 def _backwards(group: int) -> Iterator[int]:
-    """This group, and then earlier ones in growing steps, down to the first."""
+    """Yield this group, and then earlier ones in growing steps, down to the first."""
     step = 1
     while group > 0:
         yield group

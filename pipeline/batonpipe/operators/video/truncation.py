@@ -17,10 +17,11 @@ _IN_CLUSTER = frozenset(
 def check_whole(video: Video) -> None:
     walk = _WALKS.get(video.format)
     least = max((part[-1] for part in walk(video)), default=0) if walk else 0
-    if video.format == "mpegts" and video.peek(0, 189)[::188] == b"GG":  # Two sync bytes.
+    # Two packets start with the sync byte.
+    if video.format == "mpegts" and video.peek(0, 189)[::188] == b"GG":
         least = -(-video.size // 188) * 188
     if video.format == "dv":
-        frame = 144_000 if video.peek(3, 1) >= b"\x80" else 120_000  # PAL or NTSC.
+        frame = 144_000 if video.peek(3, 1) >= b"\x80" else 120_000  # These are for PAL and NTSC.
         least = -(-video.size // frame) * frame
     check_size(video, least)
 
@@ -33,7 +34,7 @@ def check_size(video: Video, least: int) -> None:
 
 
 def boxes(video: Video) -> Iterator[tuple[bytes, int]]:
-    """The names and ends of an MP4 file's first outer boxes that hold its video."""
+    """Yield the names and ends of an MP4 file's first outer boxes that hold its video."""
     at = 0
     for _ in range(_MOST_PARTS):
         head = video.peek(at, 16)
@@ -77,7 +78,7 @@ def _asf_header(video: Video) -> Iterator[tuple[bytes, int]]:
 
 
 def _elements(video: Video, at: int = 0, end: int = 2**63) -> Iterator[tuple[bytes, int, int]]:
-    """Matroska's names, starts and ends. Nonsense has the name b"".
+    """Yield the name, start and end of Matroska elements. One that cannot be parsed is named b"".
 
     An element of unknown size, as live recordings have, gives its contents in its place.
     """
@@ -118,7 +119,7 @@ _WALKS: dict[str, Callable[[Video], Iterator[Any]]] = {
 
 
 def check_blocks(video: Video) -> None:
-    """FFmpeg passes over what it cannot make out in Matroska, which then looks like a pause."""
+    """Raise if Matroska blocks are damaged. FFmpeg would skip them, which looks like a pause."""
     for _, first, last in _segment(video):
         for name, start, end in _elements(video, first, last):
             blocks = _elements(video, start, end) if name == _CLUSTER else ()

@@ -13,7 +13,7 @@ from batonpipe_executor.api.operators import SKIP_HINT
 from batonpipe_executor.locks import Lock
 
 HEAD_BYTES = 10_240
-"""Enough for any header that NumPy agrees to parse."""
+"""This many bytes hold any header that NumPy agrees to parse."""
 
 _USUAL = re.compile(
     rb"\{'descr': '([<>|=][biuf][1248])', 'fortran_order': (True|False), "
@@ -27,7 +27,7 @@ class NpyHeader(NamedTuple):
     dtype: DType
     is_fortran: bool
     offset: int
-    """Where the values start."""
+    """The values start this many bytes into the file."""
 
     @property
     def end(self) -> int:
@@ -35,7 +35,7 @@ class NpyHeader(NamedTuple):
 
 
 def read_header(head: bytes, size: int) -> NpyHeader:
-    """From the first bytes of a file of this size."""
+    """Parse and check the header in `head`, the first bytes of a file of `size` bytes."""
     if head.startswith(b"PK"):
         raise _bad("the file is a zip archive, such as an .npz. Save each array with np.save.")
     if not head.startswith(b"\x93NUMPY"):
@@ -62,7 +62,7 @@ def _parse(head: bytes) -> NpyHeader:
     try:
         shape, is_fortran, dtype = _fields(head)
         np.broadcast_to(np.empty((), dtype.str), shape)  # It refuses impossible shapes.
-    except Exception as error:  # Those of Python's tokenizer and parser come through.
+    except Exception as error:  # NumPy lets the errors of Python's parser through.
         raise _bad(f"the file's header is damaged ({str(error)[:200]}).") from None
     if dtype.hasobject:
         raise _bad("the file holds pickled objects, which are never loaded. Save plain numbers.")
@@ -72,7 +72,7 @@ def _parse(head: bytes) -> NpyHeader:
 
 
 def _fields(head: bytes) -> tuple[Shape, bool, DType]:
-    """NumPy parses with `ast`, which in Python 3.11 can fail while another thread uses it too."""
+    """Parse usual headers without NumPy, whose use of `ast` is not thread-safe in Python 3.11."""
     if usual := _USUAL.fullmatch(head, 10 if head[6] == 1 else 12):
         shape = tuple(map(int, usual[3].replace(b",", b" ").split()))
         return shape, usual[2] == b"True", np.dtype(usual[1].decode())
@@ -88,14 +88,14 @@ def _bad(text: str) -> ValueError:
 
 
 def view(data: Array | bytes) -> Array:
-    """The array in a whole file's bytes, in the file's order of axes and bytes."""
+    """Return a view of the array in a whole file's bytes, in the file's axis and byte order."""
     head = data if isinstance(data, bytes) else data[:HEAD_BYTES].tobytes()
     shape, dtype, is_fortran, offset = read_header(head, len(data))
     return np.ndarray(shape, dtype, data, offset, None, "F" if is_fortran else "C")
 
 
 def ordinary(array: Array) -> Array:
-    """Aligned, in C order and in the machine's byte order. It is copied only if it must be."""
+    """Return the array aligned, in C order and in native byte order, copying only if needed."""
     if array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative:
         return array
     return np.require(array, array.dtype.newbyteorder("="), ("C", "A"))

@@ -118,7 +118,7 @@ class NumpyReader(Fetching):
         descriptor, size = open_regular(path)
         try:
             head = read_open(descriptor, 0, size if size <= _SMALL_BYTES else npy.HEAD_BYTES)
-            # Only this much tells slow storage from a large array.
+            # Time only the first read, so that a large array is not taken for slow storage.
             self.note_time(time.perf_counter() - start)
             if size <= _SMALL_BYTES:
                 return self._select(npy.view(head), given)
@@ -144,7 +144,7 @@ class NumpyReader(Fetching):
 
 
 def _own(values: tuple[Any, ...]) -> regions.Given:
-    """A node gives this sample's values, and a constant comes once for each sample."""
+    """Return this sample's region arguments by name. Constants come repeated for each sample."""
     own = [v[0] if v and type(v[0]) is tuple else v for v in values]
     return tuple([(name, v) for name, v in zip(_REGION, own, strict=True) if v])
 
@@ -172,7 +172,7 @@ def _listed(storage: Storage, path: str, root: str) -> list[str]:
 
 
 def _found(storage: Storage, root: str, pattern: str) -> list[str]:
-    """The folder's own files, and then those of each subfolder."""
+    """List the folder's own matching files, and then those of each subfolder."""
     entries, matches = lister(root, storage), matcher([pattern], True)
     folders, loose = entries("")
     paths = [[name] for name in filter(matches, loose)]
@@ -182,7 +182,7 @@ def _found(storage: Storage, root: str, pattern: str) -> list[str]:
             f"no file in {shown(root)} or its subfolders matches {pattern}. "
             "Check file_root and file_filter."
         )
-    return ["/".join([".", *path][-2:]) for path in paths]  # DALI's names, such as "./1.npy".
+    return ["/".join([".", *path][-2:]) for path in paths]  # DALI names files so, as in "./1.npy".
 
 
 @per_sample(name="decoders.numpy", devices=["cpu"])

@@ -18,7 +18,7 @@ from .npy import NpyHeader, ordinary
 
 RegionPolicy: TypeAlias = Literal["error", "pad", "constant", "trim_to_shape"]
 Given: TypeAlias = tuple[tuple[str, tuple[float, ...]], ...]
-"""The reader's arguments by name, such as "rel_roi_start". One value suits every axis."""
+"""These are region arguments by name, such as "rel_roi_start". One value serves every axis."""
 
 _CALL_BYTES = 1 << 15
 """A further call to read takes about as long as copying this much."""
@@ -26,12 +26,12 @@ _CALL_BYTES = 1 << 15
 
 class Region(NamedTuple):
     inside: tuple[slice, ...]
-    """The part of the array that it covers."""
+    """These slices select the part of the region that lies inside the array."""
     starts: Shape
     shape: Shape
 
     def finish(self, part: Array, fill: float) -> Array:
-        """The result, from the values `inside`."""
+        """Return the region's array, given the values `inside`. The rest is padded with `fill`."""
         if part.shape == self.shape:
             return ordinary(part)
         dtype = part.dtype.newbyteorder("=")
@@ -74,7 +74,7 @@ def locate(extents: Shape, axes: Shape, policy: RegionPolicy, given: Given) -> R
 
 
 def read_part(file: io.FileIO, header: NpyHeader, inside: tuple[slice, ...]) -> Array:
-    """`array[inside]`, by as many reads as is cheapest: of one range, of planes or of rows."""
+    """Read `array[inside]` as one range, by planes or by rows, whichever is cheapest."""
     extents, dtype = header.shape or (1,), header.dtype
     order = slice(None, None, -1 if header.is_fortran else 1)
     extents, spans = extents[order], (inside or (slice(0, 1),))[order]

@@ -18,7 +18,7 @@ LISTS = ("images", "annotations", "categories")
 
 
 def entries(location: str, storage: Storage) -> Iterator[tuple[str, int, Any]]:
-    """Each entry of the `LISTS`, after its list's name and its place there."""
+    """Yield the list's name, the index and the entry, for each entry of the `LISTS`."""
     path = shown(location)
     try:
         yield from _Walk(_text(storage.read(location)), path).entries()
@@ -70,7 +70,7 @@ class _Walk:
             raise self._fault("the end of the file")
 
     def _members(self, opening: str, closing: str) -> Iterator[int]:
-        """Stop before each member, which the caller then reads."""
+        """Yield each member's index when the text is at its start. The caller then reads it."""
         self._take(opening)
         index = 0
         while self._peek() != closing:

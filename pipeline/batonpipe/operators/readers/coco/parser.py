@@ -43,7 +43,7 @@ class _EntryError(ValueError):
 
 def _whole(entry: dict[str, Any], key: str, low: int = -(2**63), high: int = 2**63) -> int:
     value = entry.get(key)
-    if type(value) is float and value.is_integer():  # As tables of numbers export them.
+    if type(value) is float and value.is_integer():  # Table tools export integers as floats.
         value = int(value)
     if type(value) is not int or not low <= value < high:
         bounds = f" from {low:,} to {high - 1:,}" if type(value) is int else ", without quotes"
@@ -71,7 +71,7 @@ def parse(location: str, selection: Selection, storage: Storage) -> Table:
 
 
 class _Parser:
-    """Until `table`, an annotation's row is its place in the file."""
+    """Collects a file's entries. Until `table` sorts them, annotations are in the file's order."""
 
     def __init__(self, path: str, selection: Selection) -> None:
         self._path, self._wanted = path, selection
@@ -210,7 +210,7 @@ class _Parser:
     def _check(
         self, boxes: Array, parts: Array, vertices: Array, sizes: Array, is_listed: Array
     ) -> None:
-        """What is quicker to check in arrays, or needs the images, which may come later."""
+        """Check what is quicker to check in arrays, or needs images that may come later."""
         if not (is_finite := np.isfinite(boxes).all(axis=1)).all():
             row = is_finite.argmin()
             raise self._fault(row, f'"bbox" is {boxes[row].tolist()}. Give {_BOX}.')

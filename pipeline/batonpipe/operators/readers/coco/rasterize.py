@@ -1,6 +1,6 @@
 """Turns COCO's polygons and run lengths into pixels.
 
-Both become *turns*: the places where a mask begins or ends, counting pixels down each column.
+Both become *turns*: the positions where a mask begins or ends, counting pixels down each column.
 """
 
 from collections.abc import Iterable
@@ -14,7 +14,7 @@ _FINE = 5  # COCO defines a polygon's pixels by tracing its outline on a grid th
 
 
 def run_lengths(counts: Any) -> Array | None:
-    """The runs of a list or of COCO's compressed string, or None if it is neither."""
+    """Return the runs in a list or in COCO's compressed string, or None if it is neither."""
     if isinstance(counts, str) and counts and counts.isascii():
         runs = _expand(np.frombuffer(counts.encode(), np.uint8).astype(np.int64) - 48)
     elif isinstance(counts, list) and counts and set(map(type, counts)) <= {int, float}:
@@ -27,7 +27,7 @@ def run_lengths(counts: Any) -> Array | None:
 
 
 def _expand(codes: Array) -> Array | None:
-    """Each code holds five bits of a signed number, lowest first, and a sixth if more follow."""
+    """Decode runs whose codes each hold five bits, lowest first, and a sixth if more follow."""
     lasts = np.flatnonzero(codes < 32)
     lengths = np.diff(lasts, prepend=-1)
     if codes.min() < 0 or codes.max() > 63 or codes[-1] >= 32 or lengths.max() > 7:
@@ -51,7 +51,7 @@ def polygon_turns(vertices: Array, height: int, width: int) -> Array:
     is_reversed = np.where(is_flat, points[:, 0] > ends[:, 0], points[:, 1] > ends[:, 1])[:, None]
     starts, ends = np.where(is_reversed, ends, points), np.where(is_reversed, points, ends)
 
-    # The middle of column c lies between the fine places 5c + 2 and 5c + 3.
+    # The middle of column c lies between the fine positions 5c + 2 and 5c + 3.
     sides = np.ceil((np.sort([starts[:, 0], ends[:, 0]], axis=0) - 2) / _FINE)
     first, stop = sides.clip(0, width).astype(np.int64)
     counts = stop - first
@@ -69,7 +69,7 @@ def polygon_turns(vertices: Array, height: int, width: int) -> Array:
 
 
 def paint(masks: Iterable[tuple[int, Array]], height: int, width: int) -> Array:
-    """An HWC image of each mask's label, from its turns. The highest label covers the others."""
+    """Paint each mask's label into an HWC image, from its turns. The highest label is on top."""
     ordered = sorted(masks, key=lambda mask: mask[0])
     # Bytes stay in the cache while the columns are turned into rows.
     is_narrow = all(0 <= label < 256 for label, _ in ordered)

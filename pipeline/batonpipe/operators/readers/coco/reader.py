@@ -21,7 +21,7 @@ from .table import load, save
 
 _APPLIED_ONCE = """annotations_file images ltrb ratio size_threshold skip_empty include_iscrowd
     avoid_class_remapping save_preprocessed_annotations dump_meta_files"""
-_MOST_PIXELS = 2**29  # A mask of 2 GiB.
+_MOST_PIXELS = 2**29  # A mask of this many pixels takes 2 GiB.
 
 
 def _count(arguments: Mapping[str, Any]) -> int:
@@ -80,7 +80,7 @@ class CocoReader:
     """
 
     class_names: tuple[str, ...] | None
-    """By label, "background" and the categories' names, or None where labels are their ids."""
+    """These name the labels, from "background" at 0. It is None where labels are category ids."""
 
     def __init__(
         self,

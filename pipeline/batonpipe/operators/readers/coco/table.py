@@ -20,27 +20,30 @@ _FILE = "batonpipe-coco-1.npz"
 
 
 class Table(NamedTuple):
-    """The first five have a row per sample. A span is a first row and the one after the last."""
+    """The annotations, of which the first five fields have a row per image.
+
+    A span is a first row and the row after the last.
+    """
 
     names: Any
     ids: Array
     sizes: Array
-    """Width and height, or zeros where the file has none."""
+    """Each row is a width and a height, or zeros if the reader does not need them."""
     box_spans: Array
     part_spans: Array
     boxes: Array
     labels: Array
     parts: Array
-    """Of each polygon or run-length mask: its box's row, a span, and 1 if that is of `runs`."""
+    """Each mask part has its box's row, a span, and 1 if that is of `runs` or 0 if `vertices`."""
     vertices: Array
-    """In pixels."""
+    """The polygons' vertices are always stored in pixels."""
     runs: Array
     class_names: Any
     has_masks: Any
     is_relative: Any
 
     def digest(self, of_names: str, fields: list[str]) -> str:
-        """Stored checkpoints hold this value, so it must never change."""
+        """Digest these fields. Stored checkpoints hold the result, so it must never change."""
         sha = hashlib.sha256(of_names.encode())
         for name in fields:
             values = np.asarray(getattr(self, name))

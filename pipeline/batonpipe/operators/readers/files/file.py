@@ -49,14 +49,17 @@ _BYTE = np.dtype(np.uint8)
 
 
 class Files(TableBatch):
-    """`places` has each file's address and length, which is 0 if it has to be read alone."""
+    """A batch of files that were read together.
+
+    `places` has each file's address and length. The length is 0 if the file has to be read alone.
+    """
 
     __slots__ = ("places",)
     places: Array
 
 
 class ReadTogether(Shortcut):
-    """The shortcut of `readers.file`, whose dataset it knows."""
+    """The shortcut of `readers.file`, which reads many local files in one call."""
 
     name = "read-together"
 
@@ -120,7 +123,7 @@ class FileReader(Fetching):
     """
 
     class_names: tuple[str, ...] | None
-    """The class folders' names by label, or None where there are no class folders."""
+    """These are the class folders' names by label, or None if there are no class folders."""
 
     def __init__(
         self,
@@ -190,7 +193,7 @@ class FileReader(Fetching):
         return np.frombuffer(content, _BYTE), self.labels[index]
 
     def paths(self, indices: list[int]) -> bytes:
-        """For C, each path with a NUL after it. One that C cannot take names no file."""
+        """Return the paths for C, each ending in NUL. One that C cannot take names no file."""
         names, root = self._names, os.fsencode(self._directory)
         parts = (
             [_encoded(names[i]) for i in indices]
@@ -215,7 +218,7 @@ class FileReader(Fetching):
 
 
 def _encoded(path: str) -> bytes:
-    """The name for C, or one that no file has."""
+    """Encode the path for C, or return b"" if it cannot be encoded."""
     try:
         return b"" if "\0" in path else path.encode() if path.isascii() else os.fsencode(path)
     except UnicodeError:

@@ -22,7 +22,7 @@ MAY_BE_THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2}\.[0-9]{3}").fullmatch
 
 
 def as_labels(numbers: Sequence[float], place: Callable[[int], str]) -> np.ndarray:
-    """int32 if all are whole, else float32. `place` says where the label at an index came from."""
+    """Return int32 if all are whole, or else float32. `origin` locates a label for errors."""
     values = np.asarray(numbers, np.float64)
     if np.array_equal(values, np.trunc(values)):
         dtype, fits = "int32", (values >= -(2**31)) & (values < 2**31)
@@ -41,7 +41,7 @@ def by_position(count: int) -> np.ndarray:
 
 
 def given_labels(names: Sequence[str], labels: Sequence[float] | None) -> np.ndarray:
-    """Those that came beside a list of names, or else the positions."""
+    """Return the labels that came with a list of names, or else the names' positions."""
     if labels is None:
         return by_position(len(names))
     if len(labels) != len(names):
@@ -59,7 +59,7 @@ def scan_folder(
     case_sensitive: bool,
     storage: Storage | None = None,
 ) -> tuple[PackedNames, np.ndarray, tuple[str, ...] | None]:
-    """The files' names within the folder, their labels, and the classes' names if it has any."""
+    """Return the files' names within the folder, their labels, and any class names."""
     root, entries = shown(location), lister(str(location), storage or Storage())
     wants_file = matcher(file_filters, case_sensitive)
     folders, loose = entries("")
@@ -96,7 +96,7 @@ def scan_folder(
 
 
 def lister(root: str, storage: Storage) -> Callable[[str], tuple[list[str], list[str]]]:
-    """For "" or a subfolder's name, the visible folders and the other visible names in it."""
+    """Return a function that lists the visible folders and files of a subfolder, or of ""."""
     if is_url(root):
         return _tree(root, storage).__getitem__
     if not os.path.isdir(root):
@@ -131,7 +131,7 @@ def _is_hidden(name: str) -> bool:
 
 
 def _tree(url: str, storage: Storage) -> dict[str, tuple[list[str], list[str]]]:
-    """`_entries` of the URL, under "", and of each folder in it, from one listing."""
+    """Return what `_entries` would for the URL, under "", and its folders, from one listing."""
     tree: dict[str, tuple[set[str], list[str]]] = {"": (set(), [])}
     try:
         paths = storage.listing(url)
@@ -154,11 +154,11 @@ def _tree(url: str, storage: Storage) -> dict[str, tuple[list[str], list[str]]]:
 
 
 def _entries(folder: Path) -> tuple[list[str], list[str]]:
-    """The visible subfolders, and all else that is visible, each sorted by code point."""
+    """Return the visible subfolders, and all other visible names, each sorted by code point."""
     folders: list[str] = []
     files: list[str] = []
     try:
-        with os.scandir(os.fsencode(folder)) as entries:  # As bytes, which no locale changes.
+        with os.scandir(os.fsencode(folder)) as entries:  # No locale changes names in bytes.
             for entry in entries:
                 name = to_text(entry.name)
                 if _is_hidden(name):

@@ -18,20 +18,14 @@ from .names import PackedNames, to_bytes
 from .text import read_blocks
 
 _MARK_IT = "Put a # before it, or put the file back."
-_CHECKED = 20  # So many entries are looked up even if plain, since a column shows in all lines.
+# This many entries are looked up even if plain, since an extra column shows in every line.
+_CHECKED = 20
 _MAX_HEADINGS = 5
-_INVISIBLE = "\ufeff\u200b\x1a"  # The marks of joined files and of pasted text, and DOS's file end.
-
-
-# Splits the lines of a file list into names and labels. The label is the last field, so a name may
-# hold spaces, commas and semicolons. A plain name is taken as it stands. Any other might hide a
-# further column, a title or a label that is no number, and the disk decides: the name is right if
-# it is a file. A file that is merely missing is no error here. Repeats are possessive wherever
-# backtracking could make a long line take quadratic time.
-
+_INVISIBLE = "\ufeff\u200b\x1a"  # These come from joined files, pasted text and DOS.
 
 EXPECTED = 'Write each line as a file name and a number, such as "cats/1.jpg 0".'
 
+# Repeats are possessive wherever backtracking could make a long line take quadratic time.
 _IS_WHOLE_URL = re.compile(r'[^"\t,;|?]*(?:\.[A-Za-z]\w*|\?[^"\s]*=[^"\s]*)').fullmatch
 
 _NUMBER = r"[+-]?+(?:[0-9]*+\.[0-9]++|[0-9]++)(?:[eE][+-]?+[0-9]++)?+"
@@ -75,7 +69,7 @@ class LineError(ValueError):
 
 
 class _Top:
-    """The missing files that open a list without labels.
+    """Tracks the missing files at the top of a list without labels.
 
     A header among them would shift every position, so each must look like another entry.
     """
@@ -92,7 +86,7 @@ class _Top:
                 self._doubts.append((number, line, name))
 
     def compare(self, names: list[str]) -> None:
-        """Takes all names in order. A header may recur where lists were joined."""
+        """Clear the doubts that later names resemble. A header may recur in joined lists."""
         if self._doubts:
             later = set(names[max(self._missing - self._names, 0) :])
             kinds = set(map(_kind, later - {name for _, _, name in self._doubts}))
@@ -106,7 +100,7 @@ class _Top:
 
 
 def _kind(name: str) -> str:
-    """What the names in a list have in common: an extension, or else dots and folders."""
+    """Return what a list's names have in common: an extension, or else dots and slashes."""
     if _IS_REMARK(name):
         return "remark"
     if extension := _HAS_EXTENSION(name):
@@ -115,32 +109,39 @@ def _kind(name: str) -> str:
 
 
 class LineParser:
-    """Takes a list's lines in order. The first entry settles whether all have a label."""
+    """Splits a list's lines, in order, into names and labels.
+
+    The first entry settles whether all have a label. The label is the last field, so a name may
+    hold spaces, commas and semicolons. A plain name is taken as it stands. Any other might hide a
+    further column, a title or a label that is no number, and the disk decides: the name is right if
+    it is a file. A file that is merely missing is no error here.
+    """
 
     def __init__(self, root: str, storage: Storage) -> None:
         self._root, self._storage = root, storage
         self._entries = 0
         self._first = (0, "")
         self._labelled = False
-        self._extensions = False  # Whether one of the first names has an extension.
+        self._extensions = False  # This is set if one of the first names has an extension.
         self._headings: list[tuple[int, str]] = []
-        self._stray: LineError | None = None  # A bare word, which is odd among extensions.
+        # This is the error for a bare word, which is raised if other names have extensions.
+        self._stray: LineError | None = None
         self._top = _Top()
 
     def parse_block(self, first: int, block: str) -> Entries:
-        """The entries in whole lines."""
+        """Return the entries in a block of whole lines, whose first has the number `first`."""
         entries = self._split_block(first, block)
         self._top.compare(entries.names)
         return entries
 
     def finish(self) -> None:
-        """Among bare names, nothing marks a header, and dropping a name would shift positions."""
+        """Raise if a line may be a header, since dropping a name instead would shift labels."""
         if self._entries and self._headings and not (self._labelled or self._extensions):
             raise LineError(*self._headings[0], "may be a header or a missing file", _MARK_IT)
         self._top.finish()
 
     def _split_block(self, first: int, block: str) -> Entries:
-        """Clean blocks and plain lines only take shortcuts."""
+        """Split the block, with fast paths that give the same entries as `_parse` would."""
         if self._entries >= _CHECKED and self._labelled and _IS_CLEAN(block):
             words = block.replace(",", " ").split()
             return Entries(list(range(first, first + len(words) // 2)), words[::2], words[1::2])
@@ -161,7 +162,7 @@ class LineParser:
         return Entries(*([entry[column] for entry in found] for column in range(3)))
 
     def _split_plain(self, block: str) -> list[str]:
-        """For each plain entry: the other lines before it, its quote, its name and its label."""
+        """Return for each plain entry the other lines before it, its quote, name and label."""
         if self._entries < _CHECKED:
             return [block]
         name = _WITH_EXTENSION if self._extensions else _ONE_WORD
@@ -169,7 +170,7 @@ class LineParser:
         return re.split(rf'(?m)^[ \t]*+("?+)({name})\1{label}[ \t,;]*+\n', block)
 
     def _parse(self, number: int, line: str) -> tuple[str, str] | None:
-        """The name and the label, or None for a blank line, a comment or a heading."""
+        """Return the name and the label, or None for a blank line, a comment or a heading."""
         if _IS_BLANK(line) or not (content := _CONTENT.match(line)):
             return None
         line = content[1]
@@ -178,7 +179,8 @@ class LineParser:
         written, label = (fields[1], found[1]) if fields and found else (line, "")
         name = self._unquote(written)
         if not self._is_trusted(written, name, label) and not self._is_file(name):
-            if label and self._is_file(self._unquote(line)):  # Such as "scan 12".
+            # The number is part of the name, as in "scan 12".
+            if label and self._is_file(self._unquote(line)):
                 name, label = self._unquote(line), ""
             elif line.startswith("#") or (not label and self._take_heading(number, line)):
                 return None
@@ -204,7 +206,8 @@ class LineParser:
         return bool(is_plain) or _is_quoted(written, name, label)
 
     def _is_file(self, name: str) -> bool:
-        if is_url(name):  # It goes by its looks, since any text may hold the address of any host.
+        # A URL is judged by its form, since a stray line could make us contact any host.
+        if is_url(name):
             return bool(_IS_WHOLE_URL(name))
         if is_url(self._root):
             return self._storage.is_file(join(self._root, name))
@@ -212,7 +215,7 @@ class LineParser:
         return os.path.isfile(path) or (os.path.lexists(path) and not os.path.isdir(path))
 
     def _take_heading(self, number: int, line: str) -> bool:
-        """A header or title comes first, and names no file, not even a missing one."""
+        """Take the line for a heading if it precedes all entries and looks like no file name."""
         is_path = "." in line or (_IS_WORD(line) and re.search(r"[/\\]", line))
         if self._entries or len(self._headings) == _MAX_HEADINGS or is_path:
             return False
@@ -223,7 +226,7 @@ class LineParser:
         return True
 
     def _file_within(self, name: str) -> str | None:
-        """A field, or all fields but the first or the last, that is a file by itself."""
+        """Return a field, or all fields but the first or the last, that is a file by itself."""
         parts = re.split(r"[\t,;|:]", name) + re.split(r"[\s,;]", name)
         parts += name.split(None, 1) + name.rsplit(None, 1)
         cleaned = (part.strip().strip("\"'").replace("\\", "/") for part in parts)
@@ -270,7 +273,7 @@ class LineParser:
 
 
 def _is_quoted(written: str, name: str, label: str) -> bool:
-    """Whether quotes leave no doubt where the name ends. They may also enclose a whole line."""
+    """Return whether quotes leave no doubt where the name ends. They may enclose a whole line."""
     if not _IS_QUOTED(written) or _IS_UNDECODED(name):
         return False
     return bool(label or _HAS_EXTENSION(name))
@@ -279,7 +282,7 @@ def _is_quoted(written: str, name: str, label: str) -> bool:
 def read_list(
     location: str | Path, root: str | Path, storage: Storage | None = None
 ) -> tuple[PackedNames, np.ndarray]:
-    """The names, which are relative to `root`, and their labels."""
+    """Return the list's names, which are relative to `root`, and their labels."""
     names, values, lines = PackedNames(), array("d"), array("q")
     path, storage = shown(location), storage or Storage()
     parser, points = LineParser(str(root), storage), _Points()

@@ -17,7 +17,7 @@ from batonpipe_executor.locks import ThreadPool
 
 from ....storage.files import Storage
 
-_BLOCK = 4096  # Names handled at a time, so that no step copies them all.
+_BLOCK = 4096  # Names are handled this many at a time, so that no step copies them all.
 _PROBED_FILES = 32
 _VERSION_PARAMETERS = ("versionid", "generation", "snapshot")
 
@@ -43,7 +43,7 @@ class PackedNames:
         return len(self._starts) - 1
 
     def __getitem__(self, index: int) -> str:
-        """The string that opens the file, whichever locale is set."""
+        """Return the name as the string that opens the file, whichever locale is set."""
         starts = self._starts
         return self._data[starts[index] : starts[index + 1] - 1].decode(_ENCODING, _ERRORS)
 
@@ -62,7 +62,7 @@ Names: TypeAlias = PackedNames | tuple[str, ...]
 
 
 def path_in(directory: str, name: str) -> str:
-    """`urls.join`, for a directory that ends in its separator unless it is a URL."""
+    """Do `urls.join` faster, for a directory that ends in its separator unless it is a URL."""
     # Joining costs a tenth of reading a small file, and only roots, drives and URLs need it.
     is_plain = name[:1] not in "/\\" and ":" not in name and "://" not in directory
     return directory + name if is_plain else join(directory, name)
@@ -73,7 +73,7 @@ def to_bytes(name: str) -> bytes:
 
 
 def to_text(name: bytes | bytearray) -> str:
-    """Unlike `os.fsdecode`, the same in every locale."""
+    """Decode a name in the same way in every locale, unlike `os.fsdecode`."""
     return name.decode(errors="surrogateescape")
 
 
@@ -84,7 +84,7 @@ def has_urls(names: Names) -> bool:
 
 
 def digest(names: Names, labels: np.ndarray) -> str:
-    """Stored checkpoints hold this value, so it must never change."""
+    """Digest names and labels. Stored checkpoints hold the result, so it must never change."""
     if has_urls(names):
         names = tuple(shown(names[index]) for index in range(len(names)))
     is_absolute = os.path.isabs(names[0]) or is_url(names[0])
@@ -105,7 +105,7 @@ def digest(names: Names, labels: np.ndarray) -> str:
 
 
 def _blocks(names: Names) -> Iterator[str]:
-    """Runs of names, joined by NULs."""
+    """Yield the names in blocks, each joined by NULs."""
     for start in range(0, len(names), _BLOCK):
         stop = min(start + _BLOCK, len(names))
         yield (

@@ -19,7 +19,7 @@ _ASCII_IN_UTF16 = re.compile(rb"(?:[\t-~]\0){3}")
 
 
 def read_blocks(location: str | Path, storage: Storage | None = None) -> Iterator[tuple[int, str]]:
-    """Each block with the number of its first line. Every line ends with a line feed.
+    """Yield each block with the number of its first line. Every line ends with a line feed.
 
     Bytes that are not UTF-8 come as surrogate escapes, and damaged UTF-16 as U+FFFD.
     """
@@ -58,7 +58,7 @@ def _encoding(head: bytes) -> str:
 
 
 def read_text(storage: Storage, path: str, what: str) -> str:
-    """Lines end with a line feed. Bytes that are not UTF-8 come as surrogate escapes."""
+    """Read a text with line feeds as line ends. Bytes that are not UTF-8 become surrogates."""
     try:
         data = storage.read(path)
     except OSError as error:
@@ -73,5 +73,5 @@ def unreadable(what: str, path: str, error: OSError) -> ValueError:
 
 
 def unreadable_sample(what: str, path: str, error: OSError) -> ValueError:
-    """For a sample, whose file the engine names."""
+    """Return the error for an unreadable sample. The engine adds the file's name to it."""
     return ValueError(f"{what} cannot be read ({reason(error, path)}). {SKIP_HINT}")

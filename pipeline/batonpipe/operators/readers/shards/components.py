@@ -28,12 +28,12 @@ _SPACED = re.compile(
 
 
 class Components(NamedTuple):
-    """A file's name is its sample's key and its own suffix, which is a dot and the extension."""
+    """A shard's files. A file's name is its sample's key and a suffix: a dot and the extension."""
 
     table: Array
-    """A row for each file, with the four columns named above."""
+    """Each file has a row with the columns `SAMPLE`, `OFFSET`, `SIZE` and `SUFFIX`."""
     keys: Array
-    """These and the suffixes each end with a NUL. A key is empty where it is not known."""
+    """Each key and each suffix ends with a NUL. A key is empty where it is not known."""
     suffixes: Array
 
 
@@ -43,7 +43,7 @@ class _Builder:
         self._rows, self._suffixes = array("q"), dict[bytes, int]()
 
     def add(self, offset: int, size: int, suffix: bytes) -> None:
-        """A file of the sample with the latest key."""
+        """Add a file to the sample with the latest key."""
         number = self._suffixes.setdefault(suffix, len(self._suffixes))
         self._rows.extend((len(self.keys) - 1, offset, size, number))
 
@@ -54,7 +54,7 @@ class _Builder:
 
 
 def visible(file: BinaryIO, size: int, at: int = 0) -> Iterator[tuple[bytes, bytes, int, int]]:
-    """The key, suffix, offset and size of each file that is not hidden."""
+    """Yield the key, suffix, offset and size of each file that is not hidden."""
     for name, offset, length in tar.members(file, size, at):
         base = name.rfind(b"/") + 1
         dot = name.find(b".", base) % (len(name) + 1)
@@ -63,7 +63,7 @@ def visible(file: BinaryIO, size: int, at: int = 0) -> Iterator[tuple[bytes, byt
 
 
 def scan(file: BinaryIO, size: int, reach: Reach) -> Components:
-    """Files in a row that have one key are a sample."""
+    """Index an archive, in which consecutive files with the same key form a sample."""
     builder, last = _Builder(), None
     for key, suffix, offset, length in visible(file, size):
         if key != last:
@@ -74,7 +74,10 @@ def scan(file: BinaryIO, size: int, reach: Reach) -> Components:
 
 
 def parse(text: str) -> Components:
-    """Each line is a sample: for each file the extension, offset, size and, from v1.2 on, name."""
+    """Parse a wds2idx index, which has a line for each sample.
+
+    For each file, the line has the extension, the offset, the size and, from v1.2 on, the name.
+    """
     data, builder = to_bytes(text), _Builder()
     if not (first := _FIRST_LINE(data)):
         top = text.lstrip().partition("\n")[0]

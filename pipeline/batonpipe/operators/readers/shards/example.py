@@ -14,10 +14,10 @@ from batonpipe_executor.api.data import Array
 from .sharded import FormatError
 
 BYTES, FLOATS, INTEGERS = 0x0A, 0x12, 0x1A
-"""The tags of a Feature's three lists."""
+"""These are the tags of a Feature's three lists."""
 
 Field: TypeAlias = tuple[int, int, int]
-"""A tag, and where its value starts and ends."""
+"""A field is a tag, and the offsets at which its value starts and ends."""
 
 _FIRST, _SECOND, _VARINT, _FIXED32 = 0x0A, 0x12, 0x08, 0x0D
 _VALUES = {BYTES: (_FIRST,), FLOATS: (_FIRST, _FIXED32), INTEGERS: (_FIRST, _VARINT)}
@@ -25,7 +25,7 @@ _FEW_BYTES = 48
 
 
 def features(data: memoryview, wanted: Container[bytes]) -> dict[bytes, tuple[int, list[Field]]]:
-    """By name, the tag of the feature's list, or 0 if it has none, and that list's values."""
+    """Return each wanted feature's list by name, as its tag (0 if it has none) and its values."""
     found = {}
     for outer, first, last in _fields(data, 0, len(data)):
         for tag, start, end in _fields(data, first, last) if outer == _FIRST else ():
@@ -47,7 +47,7 @@ def features(data: memoryview, wanted: Container[bytes]) -> dict[bytes, tuple[in
 
 
 def _values(data: memoryview, lists: list[Field]) -> tuple[int, list[Field]]:
-    """As in protobuf, lists of one kind add up, and one of another kind replaces them."""
+    """Merge lists as protobuf does: those of one kind add up, and another kind replaces them."""
     kind, values = 0, list[Field]()
     for tag, start, end in lists:
         if tag in _VALUES:

@@ -18,7 +18,7 @@ _SOUND_LINES = re.compile(rf"(?:{_LINE}\n)*+").match
 
 
 def record_size(head: Array, at: int) -> int:
-    """From its first bytes, the size of the whole record at this offset."""
+    """Return the size of the whole record at offset `at`, given its first bytes."""
     from ....kernels.io.checksums import verify_record
 
     if len(head) < HEAD:
@@ -34,7 +34,7 @@ def check_size(head: Array, at: int, size: int) -> None:
 
 
 def payload(record: Array, at: int, size: int) -> Array:
-    """The data of the record that the index has at this offset, after checking all of it."""
+    """Check the record that the index has at offset `at`, and return its data."""
     from ....kernels.io.checksums import verify_record
 
     stated = HEAD + int.from_bytes(record[:8].tobytes(), "little") + TAIL
@@ -47,12 +47,12 @@ def payload(record: Array, at: int, size: int) -> Array:
 
 
 def scan(file: BinaryIO, size: int, reach: Reach) -> Array:
-    """The offset of each record, and then of the end."""
+    """Return the offset of each record, and then that of the file's end."""
     bounds, at, known = array("q", [0]), 0, dict[bytes, int]()
     while at < size:
         reach(file.seek(at))
         head = file.read(HEAD)
-        if head not in known:  # Short records share few lengths, and it is they that are many.
+        if head not in known:  # Where records are many they are short, and share few lengths.
             known[head] = record_size(np.frombuffer(head, np.uint8), at)
         if at + known[head] > size:
             raise FormatError(f"the file ends at offset {size}, inside the record at offset {at}")
@@ -61,7 +61,7 @@ def scan(file: BinaryIO, size: int, reach: Reach) -> Array:
 
 
 def parse(text: str) -> Array:
-    """The same from tfrecord2idx's lines, which each have an offset and a size."""
+    """Return the offsets as `scan` does, from tfrecord2idx's lines of an offset and a size."""
     sound = _SOUND_LINES(text + "\n")
     if sound and sound.end() <= len(text):
         line = text[sound.end() :].partition("\n")[0]

@@ -23,7 +23,7 @@ from ....storage.files import Stat
 from ..arrays import npy
 
 _VERSION = 1
-"""Raise it when a scan would give another index."""
+"""Raise this number whenever a scan would give another index than before."""
 
 _log = logging.getLogger("batonpipe")
 
@@ -34,7 +34,7 @@ class IndexCache:
         self._has_warned = False
 
     def entry(self, path: str, stat: Stat) -> Path | None:
-        """None if nothing would tell that the shard has changed."""
+        """Return the shard's cache file, or None if nothing would show that it has changed."""
         # Copying and unpacking can set a file's date, but not the time of its last change.
         if is_url(path):
             query = [

@@ -39,7 +39,7 @@ _BRACES = re.compile(r"\{(?:([0-9]{1,18})\.\.([0-9]{1,18})|([^{}]*,[^{}]*))\}")
 
 
 def expand(storage: Storage, patterns: Sequence[str], argument: str) -> list[str]:
-    """In the order given. A local file that has just the pattern's name stands for itself."""
+    """Expand the patterns in order. One that is the name of a local file stands for itself."""
     paths = []
     for pattern in patterns:
         for path in [pattern] if os.path.lexists(pattern) else _unbraced(pattern):
@@ -59,7 +59,7 @@ def _matches(storage: Storage, pattern: str, argument: str) -> list[str]:
 
 
 def _unbraced(pattern: str) -> list[str]:
-    """As a shell does it, except that nested braces give each name once."""
+    """Expand braces as a shell does, except that nested braces give each name once."""
     done, pending, budget = dict[str, None](), [pattern], _MOST
     while pending:
         text = pending.pop()
@@ -82,7 +82,7 @@ def _numbers(first: str, last: str) -> list[str]:
 
 
 class ScanProgress:
-    """Any thread may call `reach`. One calls the others, and nothing shows unless a scan runs."""
+    """Reports on stderr while shards are scanned. Only `reach` may be called from any thread."""
 
     def __init__(self, shards: int) -> None:
         self.is_cancelled = False
@@ -117,7 +117,7 @@ class ScanProgress:
 
 ShardIndex: TypeAlias = Sequence[Array]
 Reach: TypeAlias = Callable[[int], None]
-"""Takes the offset that a scan has come to."""
+"""A scan calls this with the offset that it has come to."""
 _COMPRESSIONS = {b"\x1f\x8b\x08": "gzip", b"BZh": "bzip2", b"\xfd7zXZ": "xz", b"(\xb5/\xfd": "zstd"}
 
 
@@ -127,19 +127,19 @@ class FormatError(ValueError):
 
 class ShardFile(Sized, Protocol):
     digest: bytes
-    """It follows the samples' sizes and a little of their content, and nothing else."""
+    """This depends only on the samples' sizes and a little of their content."""
 
 
 S = TypeVar("S", bound=ShardFile)
 
 
 class Sharded(Fetching, Generic[S]):
-    """Subclasses set their own fields first, since the constructor calls the methods below."""
+    """A dataset of shards. Subclasses set their fields first, as `__init__` calls their hooks."""
 
     arguments: tuple[str, str]
-    """What the reader calls the shards, and their indexes."""
+    """These are the names of the reader's arguments for the shards and for their indexes."""
     script: str
-    """DALI's program that writes an index."""
+    """This is the name of DALI's program that writes an index."""
 
     def scan(self, file: BinaryIO, size: int, reach: Reach) -> ShardIndex:
         raise NotImplementedError
@@ -148,7 +148,7 @@ class Sharded(Fetching, Generic[S]):
         raise NotImplementedError
 
     def adopt(self, path: str, size: int, index: ShardIndex, is_given: bool) -> S:
-        """Raises `FormatError` if the index does not fit the shard."""
+        """Open a shard with its index. Raise `FormatError` if the index does not fit."""
         raise NotImplementedError
 
     def __init__(self, paths: Sequence[str], indexes: Sequence[str] | None, options: Any) -> None:
@@ -243,7 +243,7 @@ class Sharded(Fetching, Generic[S]):
         return self.starts[-1]
 
     def find(self, index: int) -> tuple[int, int]:
-        """The shard's number, and the sample's number in it."""
+        """Return the shard's number, and the sample's number within it."""
         shard = bisect.bisect_right(self.starts, index) - 1
         return shard, index - self.starts[shard]
 
@@ -254,7 +254,7 @@ class Sharded(Fetching, Generic[S]):
             raise unreadable_sample("the shard", self.span(index).path, error) from error
 
     def fingerprint(self) -> str:
-        """Stored checkpoints hold this value, so it must never change."""
+        """Digest the shards. Stored checkpoints hold the result, so it must never change."""
         return hashlib.sha256(b"".join(shard.digest for shard in self.shards)).hexdigest()
 
 
@@ -263,7 +263,7 @@ def digest(sizes: Array, probes: Sequence[bytes]) -> bytes:
 
 
 def compact(numbers: Array) -> Array:
-    """Numbers that are not negative, in four bytes each where those suffice."""
+    """Return non-negative numbers as uint32 if they fit, or else as int64."""
     return numbers.astype(np.uint32 if numbers.max(initial=0) < 2**32 else np.int64)
 
 
@@ -272,5 +272,5 @@ def bad_line(number: int, line: str, wanted: str) -> FormatError:
 
 
 def misfit(error: FormatError) -> ValueError:
-    """The error for one sample that is not as its index says."""
+    """Return the error for a sample that is not as its index says."""
     return ValueError(f"{error}. The shard is damaged, or its index is stale. {SKIP_HINT}")

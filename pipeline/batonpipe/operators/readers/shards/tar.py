@@ -21,7 +21,7 @@ _ESCAPE = re.compile(rb"\\([0-3][0-7]{2}|[abfnrtv\\])")
 
 
 def members(file: BinaryIO, size: int, at: int = 0) -> Iterator[tuple[bytes, int, int]]:
-    """The name, offset and size of each regular file, from the header at `at` on."""
+    """Yield the name, offset and size of each regular file, from the header at `at` on."""
     extended: dict[bytes, bytes] = {}
     while True:
         file.seek(at)
@@ -57,7 +57,7 @@ def padded(size: int) -> int:
 
 
 def stated_size(header: bytes, at: int) -> int:
-    """The size in a header, after checking its checksum."""
+    """Check a header's checksum, and return the size that it states."""
     field = header[124:136]
     try:
         stated = int(header[148:156].partition(b"\0")[0], 8)
@@ -68,7 +68,8 @@ def stated_size(header: bytes, at: int) -> int:
     # The checksum counts its own field as spaces. Adler-32 holds the sum, at a tenth of the cost.
     wanted = stated + sum(header[148:156]) - 8 * ord(" ")
     fails = ((zlib.adler32(header, 0) & 0xFFFF) - wanted) % _ADLER_MODULUS
-    if size < 0 or (fails and sum(memoryview(header).cast("b")) != wanted):  # Old ones are signed.
+    # Old archives add up signed bytes.
+    if size < 0 or (fails and sum(memoryview(header).cast("b")) != wanted):
         raise _damaged(at)
     return size
 
@@ -78,7 +79,7 @@ def is_file(header: bytes) -> bool:
 
 
 def is_named(stored: bytes, name: bytes) -> bool:
-    """`name` is from an index. It may be only a dot and an extension, or have tar's escapes."""
+    """Return whether a stored name is the index's, which may be just a suffix or have escapes."""
     if name.startswith(b".") and b"/" not in name:
         return stored.endswith(name)
     return stored == name or stored == _ESCAPE.sub(_unescaped, name)
@@ -89,7 +90,7 @@ def _unescaped(match: re.Match[bytes]) -> bytes:
 
 
 def extensions_at_end(data: bytes) -> dict[bytes, bytes]:
-    """What the extended headers at the end of these blocks say of the header that follows."""
+    """Return what the extended headers at the end of these blocks say of the next header."""
     found: dict[bytes, bytes] = {}
     end = len(data)
     for at in range(end - BLOCK, -1, -BLOCK):
@@ -115,7 +116,7 @@ def name_in(header: bytes) -> bytes:
 
 
 def _records(data: bytes, at: int) -> dict[bytes, bytes]:
-    """Each is "<its length> <key>=<value>" and a line feed."""
+    """Parse PAX records, each of which is "<its length> <key>=<value>" and a line feed."""
     found, start = {}, 0
     while start < len(data) and data[start]:
         digits = data[start : start + 20].partition(b" ")[0]

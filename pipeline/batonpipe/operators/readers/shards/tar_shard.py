@@ -15,7 +15,7 @@ _PROBED_BYTES, _TAIL_BYTES, _EXTENDED_BYTES = 4096, 1 << 16, 1 << 16
 
 
 class TarShard:
-    """`wanted` has the extensions for each output. Of several files that fit, the first counts."""
+    """A shard's samples. Each output takes the first file with an extension in its `wanted`."""
 
     def __init__(
         self,
@@ -40,27 +40,27 @@ class TarShard:
         lengths = np.diff(ends, prepend=-1)
         kept = table[:, :, 0].all(axis=1) | keeps_partial
         self.table = compact(table[kept])
-        """By sample and output: the offset, which is 0 for a missing file, the size and suffix."""
+        """Each sample and output has an offset, which is 0 for no file, a size and a suffix."""
         self._keys: bytes = index.keys[kept.repeat(lengths)].tobytes()
         self._key_starts = compact(np.concatenate([[0], lengths[kept].cumsum()]))
         longest = int(lengths.max(initial=0)) + max(map(len, self._suffixes), default=0)
         is_plain = longest <= 100 and self._keys.isascii() and index.suffixes.max(initial=0) < 128
         self.lead = BLOCK if is_plain else tar.padded(longest) + 3 * BLOCK
-        """How much to read in front of a file, so as to have the headers that name it."""
+        """This many bytes in front of a file hold the headers that name it."""
         self.digest = digest(self.table[:, :, 1], self._probes())
 
     def __len__(self) -> int:
         return len(self.table)
 
     def name(self, sample: int, suffix: int) -> bytes:
-        """Only the suffix, if the index does not tell the key."""
+        """Return a file's name, or only its suffix if the index does not tell the key."""
         return self.key(sample) + self._suffixes[suffix]
 
     def key(self, sample: int) -> bytes:
         return self._keys[self._key_starts.item(sample) : self._key_starts.item(sample + 1) - 1]
 
     def _probes(self) -> list[bytes]:
-        """The start of the first and of the last file, after checking their headers."""
+        """Check the headers of the first and the last file, and return their first bytes."""
         found, present = [], np.argwhere(self.table[:, :, 0])
         for sample, output in present[[0, -1]].tolist() if len(present) else ():
             offset, size, suffix = self.table[sample, output].tolist()
@@ -73,7 +73,7 @@ class TarShard:
         return found
 
     def check(self, front: bytes, offset: int, size: int, name: bytes) -> None:
-        """That the header in `front`, which ends at `offset`, is sound and is that of this file."""
+        """Raise unless `front`, which ends at `offset`, ends with this file's sound header."""
         at, header = offset - BLOCK, front[-BLOCK:]
         stored, stated = tar.name_in(header), tar.stated_size(header, at)
         if stored == name and stated == size and tar.is_file(header):
@@ -96,7 +96,7 @@ class TarShard:
 
 
 def checked(storage: Storage, path: str, size: int, index: Components) -> Components:
-    """A user's index, if it reaches to the archive's end and no further."""
+    """Return a user's index, after checking that it ends where the archive does."""
     table = index.table
     if (odd := table[(table[:, OFFSET] % BLOCK != 0) | (table[:, OFFSET] == 0), OFFSET]).size:
         raise FormatError(f"no file of a tar archive starts at offset {odd[0]}")
@@ -111,7 +111,7 @@ def checked(storage: Storage, path: str, size: int, index: Components) -> Compon
 
 
 def _past_long_names(storage: Storage, path: str, index: Components) -> Array:
-    """For a file with a GNU long name, wds2idx gives the offset of the name."""
+    """Correct the offsets of files with GNU long names, where wds2idx gives that of the name."""
     table = index.table.copy()
     keys, suffixes = (np.diff(np.flatnonzero(each == 0), prepend=-1) - 1 for each in index[1:])
     lengths = keys[table[:, SAMPLE]] + suffixes[table[:, SUFFIX]]

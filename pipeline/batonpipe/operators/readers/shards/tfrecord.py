@@ -18,7 +18,7 @@ from . import example, framing
 from .sharded import FormatError, Reach, Sharded, ShardIndex, misfit
 
 Wanted: TypeAlias = tuple[str, str, Shape, Any]
-"""A feature's name, type, shape and default, as checkpoints and stored pipelines hold them."""
+"""This is a feature's name, type, shape and default, as checkpoints and pipelines store them."""
 
 _TYPES = {string: "string", float32: "float32", int64: "int64"}
 _LISTS = {example.BYTES: "string", example.FLOATS: "float32", example.INTEGERS: "int64"}
@@ -125,7 +125,7 @@ def tfrecord(
                 "features is a dict from names to what batonpipe.tfrecord.FixedLenFeature or "
                 "VarLenFeature return, with at least one entry."
             )
-    # Sorted, so that the dict's order is no part of a checkpoint.
+    # Sorting keeps the dict's order out of checkpoints.
     wanted = sorted((name, _TYPES[f.dtype], f.shape, f.default_value) for name, f in pairs)
     nodes: Any = _RecordReader(
         path=path,

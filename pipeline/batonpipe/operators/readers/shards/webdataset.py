@@ -24,7 +24,7 @@ def _count(arguments: Mapping[str, Any]) -> int:
 
 
 def _spellings(ext: str) -> list[str]:
-    """A stray semicolon does not ask for files without an extension, as "" does."""
+    """Split "jpg;png". Only "" asks for files without an extension, not a stray semicolon."""
     return [each for each in ext.split(";") if each] or [""]
 
 
@@ -73,7 +73,7 @@ class WebdatasetReader(Sharded[TarShard]):
         self._wanted = [set(_spellings(e.lower() if self._folds_case else e)) for e in ext]
         super().__init__(paths, index_paths, storage_options)
         self._check_extensions()
-        if settings.on_error == "raise":  # Now is better than hours into the run.
+        if settings.on_error == "raise":  # Fail now, and not hours into the run.
             self._check_samples()
 
     def scan(self, file: BinaryIO, size: int, reach: Reach) -> ShardIndex:
@@ -114,7 +114,7 @@ class WebdatasetReader(Sharded[TarShard]):
         return f'the {size} bytes of "{ext}" are no whole number of {dtype} values. {SKIP_HINT}'
 
     def span(self, index: int) -> ByteRange:
-        """From the headers of the sample's first wanted file to the end of its last."""
+        """Return the range from the first wanted file's headers to the end of the last file."""
         number, sample = self.find(index)
         rows = [row for row in self.shards[number].table[sample].tolist() if row[0]]
         if not rows:
@@ -143,7 +143,7 @@ class WebdatasetReader(Sharded[TarShard]):
         return tuple(outputs)
 
     def name(self, index: int) -> str:
-        """As DALI names the first output that has a file: "shard:offset:name"."""
+        """Return "shard:offset:name" for the first output that has a file, as DALI does."""
         number, sample = self.find(index)
         shard = self.shards[number]
         offset, _, suffix = next((r for r in shard.table[sample].tolist() if r[0]), (0, 0, 0))
