@@ -1,4 +1,4 @@
-"""Puts every operator through the same checks, with the calls listed in `support/cases.py`."""
+"""Puts every operator through the same checks, with the calls listed in `support/cases/`."""
 
 import inspect
 import operator
@@ -23,6 +23,7 @@ def test_no_operator_is_left_out_of_the_table():
 
 
 NO_SCHEMA = {"readers.dataset", "readers.mix", "external_source", "python_function"}
+OUR_OWN = {case.name for case in CASES if not case.in_dali}
 
 
 @pytest.mark.parametrize("name", ["external_source", "python_function"])
@@ -36,7 +37,7 @@ def registered(backend, device):
     return getattr(backend, f"Registered{'Mixed' if device == 'mixed' else device.upper()}Ops")()
 
 
-@pytest.mark.parametrize("name", sorted(set(operator_names()) - NO_SCHEMA))
+@pytest.mark.parametrize("name", sorted(set(operator_names()) - NO_SCHEMA - OUR_OWN))
 def test_every_argument_of_dali_is_taken(name):
     backend = pytest.importorskip("nvidia.dali.backend")
     from batonpipe.frontend.dali_compat import translate
@@ -56,7 +57,7 @@ def test_every_argument_of_dali_is_taken(name):
             assert own.arguments[known].may_vary >= schema.IsTensorArgument(argument), argument
 
 
-@each_case
+@pytest.mark.parametrize("case", [case for case in CASES if case.in_dali], ids=str)
 def test_results_agree_with_dali(case):
     expected = dalis(case.graph, case.feeds, batch_size=3).run()
     found = ours(case.graph, case.feeds, batch_size=3).run()

@@ -18,7 +18,7 @@ def anchors(page):
 
 def test_no_link_is_dead():
     dead = []
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
         for link in re.findall(r"\]\((?!\w+:)([^)\s]+)\)", re.sub(r"`[^`]*`", "", prose(page))):
             path, _, anchor = link.partition("#")
             target = page.parent / path if path else page

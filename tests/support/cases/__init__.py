@@ -32,6 +32,8 @@ class Case:
     """The largest difference between the devices, for functions that they round differently."""
     same_shapes: bool = True
     """False if the shapes are random too."""
+    in_dali: bool = True
+    """False for an operator that DALI does not have."""
 
     def graph(self, lib, *inputs, **extra):
         if self.expression:
