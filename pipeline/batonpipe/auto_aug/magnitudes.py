@@ -156,11 +156,9 @@ class Augmentation:
                 )
             # An unsigned magnitude would wrap around when it is negated.
             is_unsigned = self.mag_range.dtype.kind == "u"
-            return (
-                self.mag_range.astype(np.int64)
-                if is_unsigned and self.randomly_negate
-                else self.mag_range
-            )
+            if is_unsigned and self.randomly_negate:
+                return self.mag_range.astype(np.int64)
+            return self.mag_range
         assert self.mag_range is not None
         count = whole_number(f"num_magnitude_bins of {self.name}", count, 1)
         return np.linspace(*self.mag_range, count, dtype=np.float32)

@@ -135,8 +135,7 @@ def augment(
     edges = {"fill_value": fill_value, "interp_type": interp_type}
     if kind == "rotate":
         angle = tuple(_numbers(parameter, 1))
-        return image.with_data(
-            _rotate(named, angle=angle, keep_size=rotate_keep_size, **edges).data
-        )
+        rotated = _rotate(named, angle=angle, keep_size=rotate_keep_size, **edges)
+        return image.with_data(rotated.data)
     matrix = _matrix(kind, parameter, shape)
     return image.with_data(_warp(named, matrix=matrix, inverse_map=False, **edges).data)

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 
 from .magnitudes import Augmentation, whole_number
 
+# AutoAugment's search found these. A line is a sub-policy, and commas separate its steps. A step
+# is a name, a probability, and a bin of 11 where there is a magnitude.
 IMAGE_NET = """
 equalize 0.8, shear_y 0.8 4
 color 0.4 9, equalize 0.6
@@ -59,6 +61,34 @@ invert 0.6, equalize 1.0
 color 0.6 4, contrast 1.0 8
 equalize 0.8, equalize 0.6
 """
+REDUCED_CIFAR10 = """
+invert 0.1, contrast 0.2 6
+rotate 0.7 2, translate_x 0.3 9
+sharpness 0.8 1, sharpness 0.9 3
+shear_y 0.5 8, translate_y 0.7 9
+auto_contrast 0.5, equalize 0.9
+shear_y 0.2 7, posterize 0.3 7
+color 0.4 3, brightness 0.6 7
+sharpness 0.3 9, brightness 0.7 9
+equalize 0.6, equalize 0.5
+contrast 0.6 7, sharpness 0.6 5
+color 0.7 7, translate_x 0.5 8
+equalize 0.3, auto_contrast 0.4
+translate_y 0.4 3, sharpness 0.2 6
+brightness 0.9 6, color 0.2 8
+solarize 0.5 2
+equalize 0.2, auto_contrast 0.6
+equalize 0.2, equalize 0.6
+color 0.9 9, equalize 0.6
+auto_contrast 0.8, solarize 0.2 8
+brightness 0.1 3, color 0.7 0
+solarize 0.4 5, auto_contrast 0.9
+translate_y 0.9 9, translate_y 0.7 9
+auto_contrast 0.9, solarize 0.8 3
+equalize 0.8, invert 0.1
+translate_y 0.7 9, auto_contrast 0.9
+"""
+
 SVHN = """
 shear_x 0.9 4, invert 0.2
 shear_y 0.9 8, invert 0.7
@@ -147,36 +177,3 @@ class Policy:
         rows = [[(a.name, *rest) for a, *rest in steps] for steps in self.sub_policies]
         text = "".join(f"\n    {row}," for row in rows)
         return f"Policy({self.name!r}, {self.num_magnitude_bins}, [{text}\n])"
-
-
-# The sub-policies that AutoAugment's search found (Cubuk et al., arXiv:1805.09501). A line is a
-# sub-policy. A step is a name, a probability, and a bin of 11 where there is a magnitude.
-
-
-REDUCED_CIFAR10 = """
-invert 0.1, contrast 0.2 6
-rotate 0.7 2, translate_x 0.3 9
-sharpness 0.8 1, sharpness 0.9 3
-shear_y 0.5 8, translate_y 0.7 9
-auto_contrast 0.5, equalize 0.9
-shear_y 0.2 7, posterize 0.3 7
-color 0.4 3, brightness 0.6 7
-sharpness 0.3 9, brightness 0.7 9
-equalize 0.6, equalize 0.5
-contrast 0.6 7, sharpness 0.6 5
-color 0.7 7, translate_x 0.5 8
-equalize 0.3, auto_contrast 0.4
-translate_y 0.4 3, sharpness 0.2 6
-brightness 0.9 6, color 0.2 8
-solarize 0.5 2
-equalize 0.2, auto_contrast 0.6
-equalize 0.2, equalize 0.6
-color 0.9 9, equalize 0.6
-auto_contrast 0.8, solarize 0.2 8
-brightness 0.1 3, color 0.7 0
-solarize 0.4 5, auto_contrast 0.9
-translate_y 0.9 9, translate_y 0.7 9
-auto_contrast 0.9, solarize 0.8 3
-equalize 0.8, invert 0.1
-translate_y 0.7 9, auto_contrast 0.9
-"""

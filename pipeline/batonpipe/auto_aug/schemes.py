@@ -16,6 +16,9 @@ from .choosing import pick, select
 from .magnitudes import Augmentation, signed_bin
 from .pixels import KINDS, augment
 
+Shape = DataNode | tuple[int, int] | None
+Limit = float | tuple[float, float] | None
+
 
 class Step(NamedTuple):
     """An augmentation, the probability that it is applied, and the bins to draw its own from."""
@@ -41,11 +44,11 @@ def _count(arguments: Mapping[str, Any]) -> int:
 def _draw(*, entries: Any, chances: Any, rounds: int, rng: Random) -> Any:
     """Draw a sequence for each round, and an entry for each of its steps. Entry 0 skips a step."""
     sequences, steps, variants = entries.shape
-    luck = rng.uniform((rounds, 1 + 2 * steps))
-    sequence = (luck[..., 0] * sequences).astype(int)
-    variant = (luck[..., 1::2] * variants).astype(int)
+    uniform = rng.uniform((rounds, 1 + 2 * steps))
+    sequence = (uniform[..., 0] * sequences).astype(int)
+    variant = (uniform[..., 1::2] * variants).astype(int)
     drawn = entries[sequence[..., None], np.arange(steps), variant]
-    drawn *= luck[..., 2::2] < chances[sequence]
+    drawn *= uniform[..., 2::2] < chances[sequence]
     batches = tuple(map(Batch, drawn.reshape(len(drawn), -1).T.copy()))
     return batches if len(batches) > 1 else batches[0]
 
@@ -72,12 +75,12 @@ def apply(
     chances = np.zeros(table.shape[:2])
     columns = [{_Entry(None): 0} for _ in range(length)]
     for row, sequence in enumerate(sequences):
-        for place, (each, chance, levels) in enumerate(sequence):
-            column, has_range = columns[place], each.mag_range is not None
+        for position, (each, chance, levels) in enumerate(sequence):
+            column, has_range = columns[position], each.mag_range is not None
             signs = 0, int(has_range and each.randomly_negate)
             found = [_Entry(each, level * has_range, sign) for level in levels for sign in signs]
-            table[row, place] = [column.setdefault(entry, len(column)) for entry in found]
-            chances[row, place] = chance
+            table[row, position] = [column.setdefault(entry, len(column)) for entry in found]
+            chances[row, position] = chance
     drawn = _draw(entries=table, chances=chances, rounds=rounds, seed=seed)
     for number, choice in enumerate(drawn if isinstance(drawn, list) else [drawn]):
         data = _apply_one(list(columns[number % length]), choice, data, bins, kwargs)
@@ -129,10 +132,6 @@ def _apply_built_in(
     return result
 
 
-Shape = DataNode | tuple[int, int] | None
-Limit = float | tuple[float, float] | None
-
-
 def translations(
     use_shape: bool, pixels: Limit, share: Limit, default_pixels: int, default_share: float
 ) -> list[Augmentation]:
@@ -153,11 +152,9 @@ def translations(
 
 def factors() -> list[Augmentation]:
     """Return brightness, contrast, color and sharpness, with their factors as the magnitudes."""
+    plain = a.brightness, a.contrast, a.color
     return [
-        *(
-            each.augmentation((0.1, 1.9), False, None)
-            for each in (a.brightness, a.contrast, a.color)
-        ),
+        *(each.augmentation((0.1, 1.9), False, None) for each in plain),
         a.sharpness.augmentation((0.1, 1.9), False, a.sharpness_kernel_shifted),
     ]
 

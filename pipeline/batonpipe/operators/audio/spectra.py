@@ -17,6 +17,9 @@ from ..tensor.forms import named_axes
 from ..tensor.slice import Floats
 from .sample_types import require_floats, require_one_channel
 
+# Slaney's scale has 15 even steps up to 1 kHz, and then 27 for each factor of 6.4.
+_KNEE_HERTZ, _KNEE_MELS, _LOG_STEP = 1000.0, 15.0, math.log(6.4) / 27
+
 
 @per_sample
 def spectrogram(
@@ -113,10 +116,6 @@ def to_decibels(
     if reference == 0 or multiplier == 0:
         raise ValueError("reference and multiplier cannot be 0. Leave them out for the defaults.")
     return levels.with_data(in_decibels(levels.data, multiplier, cutoff_db, reference))
-
-
-# Slaney's scale has 15 even steps up to 1 kHz, and then 27 for each factor of 6.4.
-_KNEE_HERTZ, _KNEE_MELS, _LOG_STEP = 1000.0, 15.0, math.log(6.4) / 27
 
 
 @per_sample

@@ -98,7 +98,7 @@ def bbox_paste(
     counts = count_boxes(boxes)
     with np.errstate(all="ignore"):
         given = np.array([ratio, paste_x, paste_y], np.float32).T
-        ratios, places = given[:, :1], given[:, 1:]
+        ratios, positions = given[:, :1], given[:, 1:]
         if not (valid := np.isfinite(given).all(axis=1) & (ratios[:, 0] >= 1)).all():
             at = int(valid.argmin())
             raise SampleError(at) from ValueError(
@@ -106,7 +106,7 @@ def bbox_paste(
                 "Give finite numbers, and a ratio of at least 1."
             )
         scales = 1 / ratios
-        offsets = places * ((ratios - 1) / ratios)
+        offsets = positions * ((ratios - 1) / ratios)
         # Rounding must not push a box at the image's edge off the canvas.
         offsets = np.where(scales + offsets > 1, 1 - scales, offsets).repeat(counts, axis=0)
         values = joined(boxes).reshape(-1, 4) * scales.repeat(counts, axis=0)

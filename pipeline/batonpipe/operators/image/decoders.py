@@ -27,12 +27,12 @@ from .crop_windows import (
 )
 from .express import express, peek_together
 
-_TRAITS: Any = {"devices": ("cpu", "mixed"), "describe_on_device": gpu_jpeg.report}
+_OPTIONS: Any = {"devices": ("cpu", "mixed"), "describe_on_device": gpu_jpeg.report}
 _PEEKS: Any = {"shortcut": peek_together}
 _UINT8, _INT64 = np.dtype(np.uint8), np.dtype(np.int64)
 
 
-@per_sample(name="decoders.image", **_TRAITS | {"shortcut": express})
+@per_sample(name="decoders.image", **_OPTIONS | {"shortcut": express})
 def image(
     encoded: Sample,
     *,
@@ -66,7 +66,7 @@ def image(
     return Sample(pixels, "HWC")
 
 
-@per_sample(name="decoders.image_crop", exclusive=[CROP_RULE], **_TRAITS)
+@per_sample(name="decoders.image_crop", exclusive=[CROP_RULE], **_OPTIONS)
 def image_crop(
     encoded: Sample,
     *,
@@ -95,7 +95,7 @@ def image_crop(
     return _part(pixels, *crop_window(pixels.shape, "HWC", crop, sizes, positions, rounding))
 
 
-@per_sample(name="decoders.image_random_crop", **_TRAITS | {"shortcut": express})
+@per_sample(name="decoders.image_random_crop", **_OPTIONS | {"shortcut": express})
 def image_random_crop(
     encoded: Sample,
     *,
@@ -126,7 +126,7 @@ def image_random_crop(
     return Sample(pixels.window((top, left), (rows, columns, channels)), "HWC")
 
 
-@per_sample(name="decoders.image_slice", exclusive=SLICE_RULES, **_TRAITS)
+@per_sample(name="decoders.image_slice", exclusive=SLICE_RULES, **_OPTIONS)
 def image_slice(
     encoded: Sample,
     anchor: HostSample | None = None,

@@ -47,7 +47,7 @@ from ...types import ANY_DATA, BGR, GRAY, RGB
 from .crop_windows import window_limits
 from .resize import Filters
 
-_STAND_IN = 64, 64
+_DUMMY_SIZE = 64, 64
 _FLAG_BITS, _SIDE_BITS = 15, 24  # A sample's kind is its height, its width and its flags.
 
 
@@ -56,6 +56,7 @@ _FLAGS = {"mirror", "horizontal", "vertical"}
 _SIMPLE = {"interp_type", "antialias", "dtype"}
 _RANDOM = {"random_area", "random_aspect_ratio", "num_attempts"}
 _SIZE_ALONE = np.array([0, 0, 1, 1])
+_PARTS: Any = np.dtype((np.int64, 4)), RESAMPLE_JOB, np.dtype((AXIS, 2))
 
 
 @dataclass(slots=True, eq=False)
@@ -81,9 +82,6 @@ class _Template(NamedTuple):
     job: bytes
     axes: bytes
     affine: Array
-
-
-_PARTS: Any = np.dtype((np.int64, 4)), RESAMPLE_JOB, np.dtype((AXIS, 2))
 
 
 def express(chain: Sequence[Step]) -> "Express | None":
@@ -148,7 +146,7 @@ class Express(Shortcut):
     def _describe(self, kind: int) -> _Template | None:
         if kind < 0:
             return None
-        height, width = _STAND_IN if self._size else divmod(kind >> _FLAG_BITS, 1 << _SIDE_BITS)
+        height, width = _DUMMY_SIZE if self._size else divmod(kind >> _FLAG_BITS, 1 << _SIDE_BITS)
         flags = [kind >> 3 * number & 7 for number in range(len(self._flags))]
         sample, samples = Sample(_Part((height, width, 3), _UINT8), "HWC"), []
         try:
@@ -159,10 +157,8 @@ class Express(Shortcut):
                     if s is step
                 }
                 if step.node.operator.rng_parameter:  # Its window is replaced later.
-                    fixed = fixed | {
-                        "rng": Random(0),
-                        "context": Context(OperatorRecord([]), 1, np),
-                    }
+                    context = Context(OperatorRecord([]), 1, np)
+                    fixed = fixed | {"rng": Random(0), "context": context}
                 sample = step.node.operator.implementation(sample, **fixed | own)
                 samples.append(sample)
         except Exception:
@@ -180,13 +176,9 @@ class Express(Shortcut):
             np.array((0, 0, 0, 0, *job, 0, *axes[2]), RESAMPLE_JOB),
             np.array(axes[:2], AXIS),
         )
-        shapes, (window, job_row, axes_rows) = (
-            (s.shape for s in samples),
-            map(np.ndarray.tobytes, rows),
-        )
-        return _Template(
-            (*samples,), (*shapes,), window, job_row, axes_rows, np.array(affine, "f4")
-        )
+        shapes = tuple(s.shape for s in samples)
+        window, job_row, axes_rows = map(np.ndarray.tobytes, rows)
+        return _Template(tuple(samples), shapes, window, job_row, axes_rows, np.array(affine, "f4"))
 
     def precompile(self) -> None:
         """Start compiling the resampler in the background if it has never been compiled."""
@@ -239,9 +231,8 @@ class Express(Shortcut):
         tables = self._tables(sources, indices, templates, chosen, outer, inner, context)
 
         if sources.kept is not None:
-            add_counts(
-                Context(record, 0, np), cache_hits=len(indices), cache_misses=0, cache_evictions=0
-            )
+            counter = Context(record, 0, np)
+            add_counts(counter, cache_hits=len(indices), cache_misses=0, cache_evictions=0)
         rows = context.rows
         shapes: list[Any] = [rows_of(outer, lambda window: (*window[2:], 3))]
         for by_kind in zip(*[each.shapes for each in templates], strict=True):
@@ -310,8 +301,7 @@ class PeekTogether(Shortcut):
 
     def __init__(self, step: Step) -> None:
         self.steps: Sequence[Step] = [step]
-        known, given = step.node.operator.arguments, step.node.constants
-        self._arguments = {name: given.get(name, each.default) for name, each in known.items()}
+        self._arguments = _arguments(step)
         self._arguments |= {"cache_size": 0, "cache_policy": "score", "min_size": None}
 
     def __call__(self, context: ShortcutContext) -> Generator[Any, None, ShortcutResult | None]:
@@ -325,9 +315,8 @@ class PeekTogether(Shortcut):
         found[:, :2] = sources.sizes
         table, rest = read_only(saturate(found, dtype)), np.flatnonzero(found[:, 0] == 0).tolist()
         shapes, (slot,) = [(3,)] * size, step.outputs
-        batch = (
-            TableBatch(LazyList(size, table.__getitem__), shapes, dtype) if rest else Batch(table)
-        )
+        rows = LazyList(size, table.__getitem__)
+        batch = TableBatch(rows, shapes, dtype) if rest else Batch(table)
         record.add_span(start)
         return ShortcutResult(rest, {slot: list(shapes)}, {slot: dtype}, {slot: batch})
 

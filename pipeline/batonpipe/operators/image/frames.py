@@ -25,14 +25,14 @@ class _Stacked(LazyArray):
 
 
 @dataclass(frozen=True, slots=True)
-class _Several:
+class _FrameValues:
     """An argument's values for one sample, with the frames along the first axis."""
 
     values: Array
     convert: Converter
 
 
-def _rows(name: str, given: _Several, image: Sample) -> list[Any]:
+def _rows(name: str, given: _FrameValues, image: Sample) -> list[Any]:
     """Return the argument's value for each frame, or a single value for all of them."""
     values, axis = given.values, image.layout.find("F")
     frames = image.shape[axis] if axis >= 0 else 1
@@ -63,10 +63,10 @@ def _frame_by_frame(image: Sample, function: Callable[[int, Sample], Sample]) ->
 def _spread(function: Callable[..., Sample]) -> Callable[..., Sample]:
     @functools.wraps(function)
     def spread(image: Sample, *others: Sample, **arguments: Any) -> Sample:
-        if _Several not in map(type, arguments.values()):
+        if _FrameValues not in map(type, arguments.values()):
             return function(image, *others, **arguments)
         rows = {
-            name: _rows(name, value, image) if type(value) is _Several else [value]
+            name: _rows(name, value, image) if type(value) is _FrameValues else [value]
             for name, value in arguments.items()
         }
         if not all(rows.values()):
@@ -99,7 +99,7 @@ def framewise(**options: Any) -> Callable[[Callable[..., Sample]], OperatorFunct
     def decorate(function: Callable[..., Sample]) -> OperatorFunction:
         made = OperatorFunction(_spread(function), Kind.PER_SAMPLE, options)
         arguments = {
-            name: replace(each, by_frame=functools.partial(_Several, convert=each.convert))
+            name: replace(each, by_frame=functools.partial(_FrameValues, convert=each.convert))
             for name, each in made.operator.arguments.items()
         }
         made.operator = replace(made.operator, arguments=arguments)

@@ -39,7 +39,7 @@ def shot(data: Sample, *, factor: Varying[float] = 12.0, rng: Random) -> Sample:
 
 
 @functools.lru_cache(maxsize=64)
-def _seasoning(salt: float | None, pepper: float | None, dtype: DType) -> Array:
+def _salt_and_pepper_values(salt: float | None, pepper: float | None, dtype: DType) -> Array:
     usual = (1.0, -1.0) if dtype.kind == "f" else (np.inf, -np.inf)
     values = np.array([usual[0] if salt is None else salt, usual[1] if pepper is None else pepper])
     return saturate(values if dtype.kind == "f" else np.trunc(values), dtype)
@@ -67,6 +67,6 @@ def salt_and_pepper(
             raise ValueError(f"{name} must lie between 0 and 1, not {chance}.")
     axis = data.layout.find("C") if data.layout else len(data.shape) - 1
     shared = None if per_channel or axis < 0 else axis
-    values = _seasoning(salt_val, pepper_val, output_type(data))
+    values = _salt_and_pepper_values(salt_val, pepper_val, output_type(data))
     chances = prob * salt_vs_pepper, prob
     return data.with_data(speckled(data.data, _key(rng), values, chances, shared))

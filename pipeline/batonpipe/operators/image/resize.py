@@ -34,6 +34,16 @@ _LARGEST = 2**24  # Beyond this, float32 coordinates no longer tell pixels apart
 
 
 ResizeMode: TypeAlias = Literal["default", "stretch", "not_larger", "not_smaller"]
+_FLOAT32 = np.dtype(np.float32)
+
+_FILTERS = {  # Each filter comes with its radius at a scale of 1.
+    types.INTERP_NN: (tables.NEAREST, 0.0),
+    types.INTERP_LINEAR: (tables.TRIANGLE, 1.0),
+    types.INTERP_TRIANGULAR: (tables.TRIANGLE, 1.0),
+    types.INTERP_GAUSSIAN: (tables.GAUSSIAN, 1.0),
+    types.INTERP_CUBIC: (tables.CUBIC, 2.0),
+    types.INTERP_LANCZOS3: (tables.LANCZOS, 3.0),
+}
 
 
 def output_sizes(
@@ -60,17 +70,6 @@ def output_sizes(
         scale = min([scale, *(cap / extent for _, extent, cap in axes if extent)])
         sizes = [a[0] if s == scale else a[1] * scale for a, s in zip(axes, own, strict=True)]
     return [math.copysign(single(size), a or 1) for size, a in zip(sizes, asked, strict=True)]
-
-
-_FLOAT32 = np.dtype(np.float32)
-_FILTERS = {  # Each filter comes with its radius at a scale of 1.
-    types.INTERP_NN: (tables.NEAREST, 0.0),
-    types.INTERP_LINEAR: (tables.TRIANGLE, 1.0),
-    types.INTERP_TRIANGULAR: (tables.TRIANGLE, 1.0),
-    types.INTERP_GAUSSIAN: (tables.GAUSSIAN, 1.0),
-    types.INTERP_CUBIC: (tables.CUBIC, 2.0),
-    types.INTERP_LANCZOS3: (tables.LANCZOS, 3.0),
-}
 
 
 class Filters(NamedTuple):
@@ -131,10 +130,9 @@ def resize(
     input's or FLOAT. `save_attrs` adds the input's spatial shape as a second output.
     """
     layout = image_layout(image.layout, len(image.shape))
-    first, counts, spans = plan_resize(
-        *(image.shape, layout, size, (resize_z, resize_y, resize_x), resize_shorter, resize_longer),
-        *(mode, max_size, (roi_start, roi_end, roi_relative), subpixel_scale),
-    )
+    sizing = size, (resize_z, resize_y, resize_x), resize_shorter, resize_longer, mode, max_size
+    roi = roi_start, roi_end, roi_relative
+    first, counts, spans = plan_resize(image.shape, layout, *sizing, roi, subpixel_scale)
     filters = Filters(interp_type, min_filter, mag_filter, antialias)
     axes = [filters.axis(*span, count) for span, count in zip(spans, counts, strict=True)]
     result = Sample(resample(image.data, first, counts, axes, dtype), layout)
@@ -320,11 +318,9 @@ def _define(name: str, antialiases: bool) -> OperatorFunction:
         and then repeats the edge. `fast_resize_crop_mirror` is the same without `antialias`.
         """
         layout = image_layout(image.layout, len(image.shape))
-        first, resized, spans = plan_resize(
-            *(image.shape, layout, size, (resize_z, resize_y, resize_x)),
-            *(resize_shorter, resize_longer, mode, max_size),
-            *((roi_start, roi_end, roi_relative), subpixel_scale),
-        )
+        sizing = size, (resize_z, resize_y, resize_x), resize_shorter, resize_longer, mode, max_size
+        roi = roi_start, roi_end, roi_relative
+        first, resized, spans = plan_resize(image.shape, layout, *sizing, roi, subpixel_scale)
         ndim, sides = len(resized), (crop_d, crop_h, crop_w)
         if not all(abs(side) < _LARGEST for side in crop or sides):
             raise ValueError(f"a side of the crop is not a number below {_LARGEST:,}.")

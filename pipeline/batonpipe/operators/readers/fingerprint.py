@@ -21,30 +21,31 @@ _LISTS = ("indices", "targets", "labels", "samples")
 
 
 def fingerprint(dataset: Any) -> str:
-    return hashlib.sha256("\0".join(_traits(dataset)).encode(errors="surrogateescape")).hexdigest()
+    text = "\0".join(_describe(dataset))
+    return hashlib.sha256(text.encode(errors="surrogateescape")).hexdigest()
 
 
-def _traits(dataset: Any) -> list[str]:
+def _describe(dataset: Any) -> list[str]:
     length = len(dataset)
-    places = np.unique(np.linspace(0, length - 1, _PROBED).astype(int)).tolist() if length else []
-    traits = [str(length)]
+    indices = np.unique(np.linspace(0, length - 1, _PROBED).astype(int)).tolist() if length else []
+    texts = [str(length)]
     if callable(own := getattr(dataset, "fingerprint", None)):
-        return [*traits, canonical_text(own())]
+        return [*texts, canonical_text(own())]
     if isinstance(dataset, list | tuple | range | np.ndarray) or hasattr(dataset, "detach"):
-        return traits + [canonical_text(item) for item in _rootless([dataset[n] for n in places])]
+        return texts + [canonical_text(item) for item in _rootless([dataset[n] for n in indices])]
     if hasattr(dataset, "with_format") and hasattr(dataset, "column_names"):
         # Digest raw rows, since Hugging Face's fingerprint changes with a file's path and date.
-        rows = dataset.with_format("arrow")[places].to_pylist()
-        return [*traits, canonical_text(_rootless(rows))]
+        rows = dataset.with_format("arrow")[indices].to_pylist()
+        return [*texts, canonical_text(_rootless(rows))]
     for name in _LISTS:
         value = getattr(dataset, name, None)
         if hasattr(value, "__len__"):
-            traits.append(canonical_text(_rootless(value)))
+            texts.append(canonical_text(_rootless(value)))
     # Torch's Subset, ConcatDataset and TensorDataset hold other datasets or tensors.
     parts = [getattr(dataset, "dataset", None)]
     for name in ("datasets", "tensors"):
         parts += many if isinstance(many := getattr(dataset, name, None), list | tuple) else []
-    return traits + [fingerprint(p) for p in parts if hasattr(p, "__len__") and p is not dataset]
+    return texts + [fingerprint(p) for p in parts if hasattr(p, "__len__") and p is not dataset]
 
 
 def _rootless(value: Any) -> Any:

@@ -41,14 +41,14 @@ class _Mix:
     ) -> None:
         self._parts: list[tuple[Node, tuple[int, ...]]] = list(parts)
         self._datasets: list[Dataset] = []
-        self._regions: list[dict[str, Any]] = []
+        self._call_arguments: list[dict[str, Any]] = []
         """These are the arguments that go with each call to a part's dataset."""
         for node, _ in self._parts:
             try:
                 arguments = node.constructor_arguments(settings)
                 self._datasets.append(node.operator.implementation(**arguments))
                 known = node.operator.arguments
-                self._regions.append(
+                self._call_arguments.append(
                     {n: v for n, v in node.constants.items() if not known[n].of_constructor}
                 )
             except ValueError as error:
@@ -91,7 +91,8 @@ class _Mix:
     def __call__(self, index: int) -> Any:
         part, index = self._find(index)
         node, chosen = self._parts[part]
-        values = split_outputs(self._datasets[part](index, **self._regions[part]), node.num_outputs)
+        item = self._datasets[part](index, **self._call_arguments[part])
+        values = split_outputs(item, node.num_outputs)
         return tuple(values[output] for output in chosen)
 
     def name(self, index: int) -> str:

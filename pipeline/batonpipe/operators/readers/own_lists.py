@@ -79,9 +79,8 @@ def _lists_in(value: Any) -> dict[str, Any] | None:
     """Return the value's lists by their part of the label, or None if it is no list or table."""
     library, kind = type(value).__module__.partition(".")[0], type(value).__name__
     if library == "pandas" and kind == "DataFrame":
-        return {f".{name}": column.array for name, column in value.items()} | {
-            ".index": value.index
-        }
+        arrays = {f".{name}": column.array for name, column in value.items()}
+        return arrays | {".index": value.index}
     if library == "pandas" and hasattr(value, "to_numpy"):
         return {"": getattr(value, "array", value)}
     if library == "pyarrow" and hasattr(value, "to_pylist"):
@@ -111,8 +110,8 @@ def _lists_in(value: Any) -> dict[str, Any] | None:
 def _probe(rows: Any) -> Sequence[Any]:
     """Return the rows as Python's own values: all of them or, of a long list, some."""
     if len(rows) > _LONGEST_WHOLE:
-        places = np.linspace(0, len(rows) - 1, _PROBED).astype(int)
-        rows = [rows[n] for n in places] if isinstance(rows, list | tuple) else _take(rows, places)
+        indices = np.linspace(0, len(rows) - 1, _PROBED).astype(int)
+        rows = _take(rows, indices)
     if isinstance(rows, np.ndarray) and rows.dtype.kind == "S":
         rows = np.char.decode(rows, errors="surrogateescape")
     if isinstance(rows, list | tuple):
@@ -121,8 +120,10 @@ def _probe(rows: Any) -> Sequence[Any]:
     return values
 
 
-def _take(rows: Any, places: Any) -> Any:
-    return rows[places] if isinstance(rows, np.ndarray) else rows.take(places)
+def _take(rows: Any, indices: Any) -> Any:
+    if isinstance(rows, list | tuple):
+        return [rows[n] for n in indices]
+    return rows[indices] if isinstance(rows, np.ndarray) else rows.take(indices)
 
 
 def _split(column: _Column) -> Iterator[_Column]:

@@ -47,7 +47,7 @@ def find_objects(mask: Array, background: int) -> tuple[Array, Array]:
     return labels, boxes
 
 
-class _Known:
+class _ObjectCache:
     """A cache of the objects in masks. Pipelines share it, as an entry depends only on its key."""
 
     def __init__(self) -> None:
@@ -75,7 +75,7 @@ class _Known:
         return found
 
 
-known = _Known()
+known = _ObjectCache()
 
 
 def _count(arguments: Mapping[str, Any]) -> int:

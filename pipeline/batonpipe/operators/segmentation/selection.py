@@ -34,7 +34,7 @@ def random_mask_pixel(
     if foreground:
         flags = np.ravel(_above(data, threshold) if value is None else data == value)
         if count := int(np.count_nonzero(flags)):
-            index = _place_of(flags, int(share * count))
+            index = _position_of(flags, int(share * count))
     return Sample(np.array(np.unravel_index(index, data.shape), np.int64))
 
 
@@ -45,7 +45,7 @@ def _above(data: Array, threshold: float) -> Array:
         return data > np.float32(threshold)
 
 
-def _place_of(flags: Array, rank: int) -> int:
+def _position_of(flags: Array, rank: int) -> int:
     """Find the true value with this rank by counting, which is quicker than listing them all."""
     start = 0
     while len(flags) > _WORTH_HALVING:
@@ -85,7 +85,7 @@ def select_masks(
             if row[0] in spans:
                 spans[row[0]].append(row)
         before, count = len(kept), 0
-        for place, (mask, own) in enumerate(spans.items()):
+        for position, (mask, own) in enumerate(spans.items()):
             if not own:
                 raise ValueError(f"no polygon belongs to the mask {mask}.")
             for _, start, end in own:
@@ -94,7 +94,7 @@ def select_masks(
                         f"a polygon of the mask {mask} runs from vertex {start} to {end}, and "
                         f"there are {len(points)}."
                     )
-                kept.extend((place if reindex_masks else mask, count, count + end - start))
+                kept.extend((position if reindex_masks else mask, count, count + end - start))
                 parts.append(points[start:end])
                 count += end - start
         return ((len(kept) - before) // 3, 3), (count, points.shape[1])

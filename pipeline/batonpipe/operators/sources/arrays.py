@@ -67,11 +67,11 @@ def _foreign(value: Any, wait: bool) -> Array:
             return np.from_dlpack(_Capsule(value, (1, 0)))
         except (RuntimeError, BufferError):  # NumPy leaves a capsule of the GPU unconsumed.
             value = _Capsule(value, (2, cuda.open_device(None).id))
-    place = value.__dlpack_device__() if hasattr(value, "__dlpack_device__") else None
-    if place is not None and place[0] in _DLPACK_CUDA:
-        return cuda.open_device(place[1]).fetch(value, wait)
-    if place is None and hasattr(value, "__cuda_array_interface__"):
+    device = value.__dlpack_device__() if hasattr(value, "__dlpack_device__") else None
+    if device is not None and device[0] in _DLPACK_CUDA:
+        return cuda.open_device(device[1]).fetch(value, wait)
+    if device is None and hasattr(value, "__cuda_array_interface__"):
         return cuda.open_device(None).fetch(value, wait)
-    if place is not None and not hasattr(value, "__array__"):
+    if device is not None and not hasattr(value, "__array__"):
         return np.from_dlpack(value)
     return np.asarray(value)

@@ -29,10 +29,10 @@ def _declared_shard(arguments: Mapping[str, Any]) -> tuple[int, int] | None:
     return arguments.get("shard_id", 0), arguments["num_shards"]
 
 
-_TRAITS: Any = {"declared_shard": _declared_shard}
+_OPTIONS: Any = {"declared_shard": _declared_shard}
 
 
-@source(name="external_source", outputs=_count, **_TRAITS)
+@source(name="external_source", outputs=_count, **_OPTIONS)
 def _external_source(
     settings: Settings,
     function: Shared[Any] = None,
@@ -145,7 +145,8 @@ def external_source(
         if not isinstance(cycle, str | bool | None) or cycle not in _CYCLES:
             raise ValueError(f'cycle is "no", "quiet", "raise" or a bool, not {cycle!r}.')
         count = 1 if num_outputs is None else options.at_least(1, "num_outputs", num_outputs)
-        given = _sort(source, _CYCLES[cycle], bool(parallel), fed=bool(blocking or repeat_last))
+        fed = bool(blocking or repeat_last)
+        given = _source_argument(source, _CYCLES[cycle], bool(parallel), fed)
         if source is None and (num_outputs is not None or batch is False):
             raise ValueError("num_outputs and batch=False need a source. Feed each node a batch.")
         if prefetch_queue_depth is not None:
@@ -189,7 +190,7 @@ def _check_shard(shard_id: int | None, num_shards: int | None) -> None:
         raise ValueError(f"shard_id={shard_id} is no shard of num_shards={num_shards}.")
 
 
-def _sort(source: Any, cycle: str, parallel: bool, fed: bool) -> dict[str, Any]:
+def _source_argument(source: Any, cycle: str, parallel: bool, fed: bool) -> dict[str, Any]:
     """Check the source, and return it as the argument "iterable" or "function"."""
     if source is None:
         if cycle != "no" or parallel:

@@ -1,6 +1,6 @@
 """`python_function`: the user's function on plain arrays, as an operator."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,20 +15,15 @@ from .arrays import host_sample, host_samples
 from .callables import RngKind, rng_argument, rng_kind, state_owner
 from .external import spread
 
-
-def _traits() -> dict[str, Any]:
-    def in_order(arguments: Mapping[str, Any]) -> bool:
-        return not arguments.get("thread_safe")
-
-    return {
-        "name": "python_function",
-        "outputs": lambda arguments: len(arguments["layouts"]),
-        "in_order": in_order,
-        "state_owner": lambda arguments: state_owner(arguments["function"]),
-    }
+_OPTIONS: dict[str, Any] = {
+    "name": "python_function",
+    "outputs": lambda arguments: len(arguments["layouts"]),
+    "in_order": lambda arguments: not arguments.get("thread_safe"),
+    "state_owner": lambda arguments: state_owner(arguments["function"]),
+}
 
 
-@per_sample(**_traits())
+@per_sample(**_OPTIONS)
 def _on_sample(
     *samples: Sample,
     function: Shared[Any],
@@ -45,7 +40,7 @@ def _on_sample(
     )
 
 
-@per_batch(**_traits())
+@per_batch(**_OPTIONS)
 def _on_batch(
     *batches: Batch,
     function: Shared[Any],

@@ -63,9 +63,8 @@ class Indexed(Source):
             rng = Random(int(keys[row]) if per_sample else keys)
             extra = rng_argument(self.rng_kind, rng, is_batch=not per_sample)
             try:
-                items.append(
-                    self.validator.convert(self.function(*[info][: self.takes_index], **extra))
-                )
+                index = [info] if self.takes_index else []
+                items.append(self.validator.convert(self.function(*index, **extra)))
             except Exception as error:
                 items.append(error)
                 if isinstance(error, StopIteration) or not self.skips:

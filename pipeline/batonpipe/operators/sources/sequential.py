@@ -58,8 +58,8 @@ class Supply:
     def copied(self) -> "Supply | None":
         """Return a copy that can be run without changing the user's object, or else None."""
         with contextlib.suppress(Exception):
-            if (twin := copy.deepcopy(self.given)) is not self.given:
-                return replace(self, given=twin)
+            if (duplicate := copy.deepcopy(self.given)) is not self.given:
+                return replace(self, given=duplicate)
         return None
 
     @property
@@ -256,10 +256,10 @@ class Replayed(_Sequential):
         The goal alone would not tell, as it may lie before any item. The trial runs on a copy where
         it can, because an object that reshuffles itself would not go on as before after a refusal.
         """
-        twin = self._supply.copied()
-        trial = _Run(twin or self._supply, self._validator)
+        duplicate = self._supply.copied()
+        trial = _Run(duplicate or self._supply, self._validator)
         trial.forward(self._run.witness)
-        if twin is None:
+        if duplicate is None:
             self._run.is_sound &= not self._supply.is_own_iterator
             self._is_spoilt = trial.tally != self._run.witness
         _check_reached(trial, self._run.witness)

@@ -18,7 +18,7 @@ from .forms import by_rows, one_by_one
 
 DIVISIONS = ("floordiv", "mod")
 _SIDES = "left", "middle", "right"
-_WORTH_DEFERRING = 1 << 14
+_MIN_LAZY_SIZE = 1 << 14
 
 
 COMPARISONS = {
@@ -149,7 +149,7 @@ def _operands(operation: str, arrays: Sequence[Array], scalars: Mapping[str, Any
 
 def _result(operation: str, xp: Any, operands: Sequence[Array]) -> Any:
     """Compute one sample. A large one on the host is lazy, and goes straight into its batch."""
-    if xp is not np or max([each.size for each in operands]) < _WORTH_DEFERRING:
+    if xp is not np or max([each.size for each in operands]) < _MIN_LAZY_SIZE:
         return compute(operation, xp, operands)
     dtype = working_type(operation, *[each.dtype for each in operands])
     if dtype is None or operation in COMPARISONS:
@@ -222,17 +222,17 @@ def _define(operation: str) -> OperatorFunction:
         before, after = ([] if n is None else [np.asarray(n.astype(dtype))] for n in sides)
         return lambda array: function(*before, array, *after)
 
-    traits: Any = {
+    options: Any = {
         "name": f"arithmetic.{operation}",
         "batch_form": on_batch,
         "pointwise": pointwise,
     }
-    function: OperatorFunction = per_sample(**traits)(on_three if operation == "clamp" else on_two)
+    function: OperatorFunction = per_sample(**options)(on_three if operation == "clamp" else on_two)
     return function
 
 
 def _has_large(batch: Array) -> bool:
-    return bool(batch.size >= _WORTH_DEFERRING * len(batch))
+    return bool(batch.size >= _MIN_LAZY_SIZE * len(batch))
 
 
 def _with_axes(batch: Array, ndim: int) -> Array:

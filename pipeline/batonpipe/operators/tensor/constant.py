@@ -18,6 +18,8 @@ from ...types import NO_TYPE, ScalarConstant
 from .forms import inspector, one_by_one
 from .slice import Floats, Ints
 
+_INT32 = np.dtype(np.int32)
+
 
 @per_batch(independent=True, exclusive=["fdata | idata | value"])
 def constant(
@@ -84,9 +86,6 @@ def narrowed(array: Any) -> Any:
     if array.dtype.kind != "f" and not np.array_equal(narrow, array):
         raise ValueError("A constant's integers do not fit 32 bits. Pass dtype=types.INT64.")
     return narrow
-
-
-_INT32 = np.dtype(np.int32)
 
 
 @per_batch(devices=["cpu"], independent=True)

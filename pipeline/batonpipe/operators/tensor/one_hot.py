@@ -75,8 +75,8 @@ def _scatter(numbers: Array, count: int, on: Any, off: Any, out: Array) -> None:
     out[...] = off
     wide = numbers.astype(np.float64) if numbers.dtype.kind in "bf" else numbers
     is_valid = (wide > -1) & (wide < count)
-    places = np.where(is_valid, wide, 0).astype(np.intp)
-    places += np.arange(outer)[:, None] * count
+    positions = np.where(is_valid, wide, 0).astype(np.intp)
+    positions += np.arange(outer)[:, None] * count
     if inner > 1:
-        places = places * inner + np.arange(inner)
-    out.reshape(-1)[places if is_valid.all() else places[is_valid]] = on
+        positions = positions * inner + np.arange(inner)
+    out.reshape(-1)[positions if is_valid.all() else positions[is_valid]] = on

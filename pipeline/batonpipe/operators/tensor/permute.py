@@ -12,11 +12,11 @@ from ...kernels.common.convert import LARGE
 from ...kernels.copy.joined import copied
 from .slice import Ints
 
-_PLACES: Any = {"gives_indices": True}
-_MOVES: Any = {"moves_samples": True}
+_GIVES_INDICES: Any = {"gives_indices": True}
+_MOVES_SAMPLES: Any = {"moves_samples": True}
 
 
-@per_batch(devices=["cpu"], **_PLACES)
+@per_batch(devices=["cpu"], **_GIVES_INDICES)
 def batch_permutation(
     *, allow_repetitions: bool = False, no_fixed_points: bool = False, rng: Random, context: Context
 ) -> Batch:
@@ -36,7 +36,7 @@ def batch_permutation(
             return Batch(indices)
 
 
-@per_batch(**_MOVES)
+@per_batch(**_MOVES_SAMPLES)
 def permute_batch(data: Batch, *, indices: PerSample[Ints]) -> Batch:
     """Make sample i of the output the sample `indices[i]` of the input.
 

@@ -88,7 +88,7 @@ class Catalogue:
         for entry, name in enumerate(self.names):
             entries.setdefault(name, []).append(entry)
 
-        def survey(name: str) -> None:
+        def index_file(name: str) -> None:
             own = entries[name]
             needs_times = not marks.in_frames and any(any(spans[entry]) for entry in own)
             try:
@@ -105,7 +105,7 @@ class Catalogue:
         _log.info("Counting the frames of %d videos.", len(entries))
         threads = _REQUESTS if self.is_remote else settings.threads
         with closing(ThreadPool(max(threads, 1), "batonpipe-listing")) as pool:
-            for future in [pool.submit(survey, name) for name in entries]:
+            for future in [pool.submit(index_file, name) for name in entries]:
                 future.result()
 
     def _find(
@@ -155,8 +155,8 @@ class Catalogue:
 
     def fingerprint(self) -> str:
         """Digest the entries wherever the files lie. Checkpoints hold it, so it must not change."""
-        places = (urls.shown(name).partition("://") for name in self.names)
-        names = tuple(f"/{rest}" if rest else first for first, _, rest in places)
+        parts = (urls.shown(name).partition("://") for name in self.names)
+        names = tuple(f"/{rest}" if rest else first for first, _, rest in parts)
         spans = self.spans.astype("<i8").tobytes()
         return hashlib.sha256(digest(names, self.labels).encode() + spans).hexdigest()
 

@@ -71,11 +71,11 @@ class Cutting:
         return starts if self.pads_all else np.minimum(whole + 1, starts)
 
     def numbers(self, start: int, stop: int, clip: int) -> Array:
-        places = np.arange(self.length)
+        positions = np.arange(self.length)
         if self.is_uniform:
             gaps = max(self.length - 1, 1)
-            return start + (2 * places * (stop - start - 1) + gaps) // (2 * gaps)
-        asked = start + clip * self.distance + places * self.stride
+            return start + (2 * positions * (stop - start - 1) + gaps) // (2 * gaps)
+        asked = start + clip * self.distance + positions * self.stride
         return padded(asked, start, stop, self.pad_mode)
 
 

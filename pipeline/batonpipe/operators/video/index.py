@@ -26,6 +26,12 @@ _INTRA_GROUP = 8
 # Each row has a NAL type's shift and mask, the SPS and PPS types, and the length field's offset.
 _SYNTAX = {"h264": (0, 0x1F, (7, 8), 4), "hevc": (1, 0x3F, (33, 34), 21)}
 
+_ONE_FOR_ONE = frozenset(
+    """h264 hevc av1 vp8 vp9 mpeg1video mpeg2video mpeg4 msmpeg4v2 msmpeg4v3 h263 flv1 wmv1 wmv2
+    ffv1 png""".split()  # noqa: SIM905
+)
+_FIELD_ORDERS = range(2, 6)
+
 
 def parameter_sets(video: Video, packet: bytes | memoryview) -> bytes:
     """Return the packet's sequence and picture parameter sets, or b"" unless it has both."""
@@ -46,13 +52,6 @@ def _framed(data: bytes, width: int) -> Iterator[bytes]:
         start = at + width
         at = start + int.from_bytes(data[at:start])
         yield data[start:at]
-
-
-_ONE_FOR_ONE = frozenset(
-    """h264 hevc av1 vp8 vp9 mpeg1video mpeg2video mpeg4 msmpeg4v2 msmpeg4v3 h263 flv1 wmv1 wmv2
-    ffv1 png""".split()  # noqa: SIM905
-)
-_FIELD_ORDERS = range(2, 6)
 
 
 class _Packet(NamedTuple):
@@ -247,11 +246,7 @@ def _is_regular(video: Video, groups: Sequence[Sequence[_Packet]]) -> bool:
         times = [each.time for each in group if each.is_shown and each.time is not None]
         if video.is_timed and len(set(times)) < len(times):
             return False
-        if (
-            group is groups[0]
-            and first.time is not None
-            and min(times or [first.time]) < first.time
-        ):
+        if group is groups[0] and first.time is not None and times and min(times) < first.time:
             return False
         if video.codec == "mpeg4" and min(each.size for each in group) <= _NOT_CODED:
             return False

@@ -26,7 +26,7 @@ class Library:
         self._lock = Lock()
         self._most_idle = _IDLE
         self._faults: dict[str, str] = {}
-        self._turns: dict[tuple[int, str], Lock] = {}
+        self._confirm_locks: dict[tuple[int, str], Lock] = {}
 
     def read(
         self, name: str, wanted: Sequence[int], use: Callable[[Frames], Array], stays: bool
@@ -57,7 +57,7 @@ class Library:
         except DisorderError:
             pass
         # All threads meet the same disorder at once, and one decoding of the file serves them.
-        with self._turns.setdefault((os.getpid(), name), Lock()):
+        with self._confirm_locks.setdefault((os.getpid(), name), Lock()):
             index = self._confirmed(name)
         return run(Seeker(self._catalogue.open(name), index))
 

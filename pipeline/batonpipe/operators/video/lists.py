@@ -46,9 +46,8 @@ def read_list(path: str, storage: Storage, in_frames: bool, root: str = "") -> L
     labels, spans, numbers = [], [], []
     for number, line in enumerate(re.split(r"\r\n?|\n", text), 1):
         line = line.strip().strip(",;").strip()
-        is_heading = (
-            not names and number <= _HEADINGS and not re.search(r"[./]|[\s,;][0-9]+$", line)
-        )
+        is_at_top = not names and number <= _HEADINGS
+        is_heading = is_at_top and not re.search(r"[./]|[\s,;][0-9]+$", line)
         if not line.strip('",; \t') or is_heading or _is_remark(line, root, path):
             continue
         try:

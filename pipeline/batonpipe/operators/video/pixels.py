@@ -28,15 +28,15 @@ def check_fill(fill: Sequence[int]) -> None:
 
 def padded(numbers: Array, start: int, stop: int, mode: PadMode) -> Array:
     """Map numbers outside `start` to `stop` to frames by the mode. -1 stands for the fill."""
-    count, places = stop - start, numbers - start
+    count, positions = stop - start, numbers - start
     if mode in ("none", "constant"):
-        return np.where((places >= 0) & (places < count), numbers, -1)
+        return np.where((positions >= 0) & (positions < count), numbers, -1)
     if mode in ("edge", "repeat"):
         return numbers.clip(start, stop - 1)
     repeats_end = mode in ("reflect_1001", "symmetric")
     period = max(2 * count - 2 * (not repeats_end), 1)
-    places = places % period
-    return start + np.minimum(places, period - repeats_end - places)
+    positions = positions % period
+    return start + np.minimum(positions, period - repeats_end - positions)
 
 
 def needed(numbers: Array) -> list[int]:
@@ -51,9 +51,9 @@ def assemble(
     space: DALIImageType = RGB,
 ) -> Array:
     """Return an FHWC clip of these frames, in the order of `numbers`."""
-    places: dict[int, list[int]] = {}
-    for place, number in enumerate(numbers.tolist()):
-        places.setdefault(number, []).append(place)
+    positions: dict[int, list[int]] = {}
+    for position, number in enumerate(numbers.tolist()):
+        positions.setdefault(number, []).append(position)
     clip: Array = None
     for number, frame in frames:
         size = frame.height, frame.width
@@ -64,11 +64,11 @@ def assemble(
                 f"the height and width change from {clip.shape[1:3]} to {size} at frame {number}. "
                 "Cut the video there, or encode it at one size."
             )
-        if own := places.get(number):
+        if own := positions.get(number):
             _convert(frame, space, clip[own[0]])
-            for place in own[1:]:
-                clip[place] = clip[own[0]]
-    clip[places.get(-1, [])] = np.tile(np.array(fill, np.uint8), (clip.shape[2], 3 // len(fill)))
+            for position in own[1:]:
+                clip[position] = clip[own[0]]
+    clip[positions.get(-1, [])] = np.tile(np.array(fill, np.uint8), (clip.shape[2], 3 // len(fill)))
     return clip
 
 

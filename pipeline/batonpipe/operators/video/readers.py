@@ -18,10 +18,10 @@ from .catalogue import Catalogue, Marks
 from .clips import Clips, Cutting, FrameNumbers, count_outputs, has_labels
 from .pixels import PadMode
 
-_TRAITS: Any = {"devices": ["cpu", "gpu"], "outputs": count_outputs, "through_host": True}
+_OPTIONS: Any = {"devices": ["cpu", "gpu"], "outputs": count_outputs, "through_host": True}
 
 
-@reader(name="readers.video", **_TRAITS)
+@reader(name="readers.video", **_OPTIONS)
 class VideoReader(Clips):
     """Read clips of `sequence_length` frames as "FHWC". "gpu" decodes on the CPU, and uploads.
 
@@ -90,8 +90,8 @@ class VideoReader(Clips):
         )
         is_wide = file_list_include_preceding_frame and not file_list_frame_num
         marks = Marks(file_list_frame_num, not is_wide, is_wide, from_first_frame=True)
-        places = filenames, labels, file_list, file_root
-        catalogue = Catalogue(settings, *places, marks, enable_timestamps, Storage(storage_options))
+        files = filenames, labels, file_list, file_root
+        catalogue = Catalogue(settings, *files, marks, enable_timestamps, Storage(storage_options))
         times = FLOAT32 if enable_timestamps else None
         super().__init__(catalogue, cutting, has_labels(filenames, labels), enable_frame_num, times)
 
@@ -101,7 +101,7 @@ class VideoReader(Clips):
         return clip.astype(self._dtype, copy=False)
 
 
-@reader(name="experimental.readers.video", **_TRAITS)
+@reader(name="experimental.readers.video", **_OPTIONS)
 class ExperimentalVideoReader(Clips):
     """Read uint8 clips as `readers.video` does, which describes the arguments that both have.
 
@@ -152,8 +152,8 @@ class ExperimentalVideoReader(Clips):
         )
         ups = file_list_rounding.startswith(("start_up", "all_up")), file_list_rounding[-2:] == "up"
         marks = Marks(file_list_format == "frames", *ups, from_first_frame=False)
-        places = filenames, labels, file_list, file_root
-        catalogue = Catalogue(settings, *places, marks, enable_timestamps, Storage(storage_options))
+        files = filenames, labels, file_list, file_root
+        catalogue = Catalogue(settings, *files, marks, enable_timestamps, Storage(storage_options))
         times = np.dtype(np.float64) if enable_timestamps else None
         super().__init__(catalogue, cutting, has_labels(filenames, labels), enable_frame_num, times)
 

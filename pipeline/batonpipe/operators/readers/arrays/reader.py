@@ -174,8 +174,8 @@ def _listed(storage: Storage, path: str, root: str) -> list[str]:
 def _found(storage: Storage, root: str, pattern: str) -> list[str]:
     """List the folder's own matching files, and then those of each subfolder."""
     entries, matches = lister(root, storage), matcher([pattern], True)
-    folders, loose = entries("")
-    paths = [[name] for name in filter(matches, loose)]
+    folders, files = entries("")
+    paths = [[name] for name in filter(matches, files)]
     paths += [[folder, name] for folder in folders for name in filter(matches, entries(folder)[1])]
     if not paths:
         raise ValueError(

@@ -4,7 +4,6 @@ import functools
 import io
 import itertools
 import math
-import operator
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -55,17 +54,16 @@ def locate(extents: Shape, axes: Shape, policy: RegionPolicy, given: Given) -> R
     if not all(-len(extents) <= axis < len(extents) for axis in axes):
         raise ValueError(f"roi_axes {list(axes)} do not fit an array of shape {extents}.")
     named = {name.replace("roi_", ""): [*v] * (count // len(v)) for name, v in given}
-    stand_in = Sample(np.ndarray(extents, bool, b"\0", 0, (0,) * len(extents)))
-    starts, shape = slice_window(stand_in, None, None, (False, False), axes, None, **named)
+    placeholder = Sample(np.ndarray(extents, bool, b"\0", 0, (0,) * len(extents)))
+    starts, shape = slice_window(placeholder, None, None, (False, False), axes, None, **named)
     inside = tuple(
         slice(min(max(start, 0), extent), min(max(start + length, 0), extent))
         for start, length, extent in zip(starts, shape, extents, strict=True)
     )
+    asked = tuple(slice(start, start + length) for start, length in zip(starts, shape, strict=True))
     if policy == "trim_to_shape":
         starts, shape = [s.start for s in inside], [s.stop - s.start for s in inside]
-    elif policy == "error" and inside != tuple(
-        map(slice, starts, map(operator.add, starts, shape))
-    ):
+    elif policy == "error" and inside != asked:
         raise ValueError(
             f"the region of shape {tuple(shape)} at {tuple(starts)} reaches outside the array of "
             f'shape {extents}. Pass out_of_bounds_policy="pad" or "trim_to_shape".'
@@ -88,12 +86,12 @@ def read_part(file: io.FileIO, header: NpyHeader, inside: tuple[slice, ...]) -> 
         key=lambda n: math.prod(lengths[:n]) * (_CALL_BYTES + lengths[n] * strides[n]),
     )
     block: Array = np.empty((*lengths[: axis + 1], *extents[axis + 1 :]), dtype)
-    places = [
+    offsets = [
         range(s.start * n, s.stop * n, n) for s, n in zip(spans[:axis], strides, strict=False)
     ]
     first = header.offset + spans[axis].start * strides[axis]
     rows = block.view(np.uint8).reshape(-1, lengths[axis] * strides[axis])
-    for row, steps in zip(rows, itertools.product(*places), strict=True):
+    for row, steps in zip(rows, itertools.product(*offsets), strict=True):
         file.seek(first + sum(steps))
         rest = row.data
         while rest:

@@ -21,17 +21,17 @@ def entries(location: str, storage: Storage) -> Iterator[tuple[str, int, Any]]:
     """Yield the list's name, the index and the entry, for each entry of the `LISTS`."""
     path = shown(location)
     try:
-        yield from _Walk(_text(storage.read(location)), path).entries()
+        yield from _JsonStream(_text(storage.read(location)), path).entries()
     except OSError as error:
         raise ValueError(
             f"annotations_file {path} cannot be read: {reason(error, path)}."
         ) from error
     except json.JSONDecodeError as error:
         near = error.doc[error.pos : error.pos + 20]
-        place = repr(near) if near else "the end of the file"
+        where = repr(near) if near else "the end of the file"
         raise ValueError(
             f"{path}, line {error.lineno}, column {error.colno}: this is not valid JSON "
-            f"({error.msg.removesuffix(' at')} at {place}). Correct the file, or export it again."
+            f"({error.msg.removesuffix(' at')} at {where}). Correct the file, or export it again."
         ) from None
     except (UnicodeError, RecursionError) as error:
         raise ValueError(f"{path} is not valid JSON ({error}). Export it again.") from None
@@ -42,7 +42,7 @@ def _text(data: bytes) -> str:
     return data.decode(json.detect_encoding(data), "surrogateescape")
 
 
-class _Walk:
+class _JsonStream:
     def __init__(self, text: str, path: str) -> None:
         self._text, self._path, self._at = text, path, 0
 
@@ -55,7 +55,7 @@ class _Walk:
         seen = set()
         for _ in self._members("{", "}"):
             if self._peek() != '"':
-                raise self._fault("a name in double quotes")
+                raise self._error("a name in double quotes")
             name = self._value()
             self._take(":")
             if name not in LISTS:
@@ -67,7 +67,7 @@ class _Walk:
                 for index in self._members("[", "]"):
                     yield name, index, self._value()
         if self._peek():
-            raise self._fault("the end of the file")
+            raise self._error("the end of the file")
 
     def _members(self, opening: str, closing: str) -> Iterator[int]:
         """Yield each member's index when the text is at its start. The caller then reads it."""
@@ -88,7 +88,7 @@ class _Walk:
 
     def _take(self, mark: str) -> None:
         if self._peek() != mark:
-            raise self._fault(f"'{mark}'")
+            raise self._error(f"'{mark}'")
         self._at += 1
 
     def _value(self) -> Any:
@@ -96,5 +96,5 @@ class _Walk:
         value, self._at = _DECODER.raw_decode(self._text, self._at)
         return value
 
-    def _fault(self, expected: str) -> json.JSONDecodeError:
+    def _error(self, expected: str) -> json.JSONDecodeError:
         return json.JSONDecodeError(f"Expecting {expected}", self._text, self._at)

@@ -204,7 +204,7 @@ class _Parser:
             is_relative=wanted.ratio,
         )
 
-    def _fault(self, row: int, problem: str) -> ValueError:
+    def _error(self, row: int, problem: str) -> ValueError:
         return ValueError(f"{self._path}, annotations[{row}]: {problem}")
 
     def _check(
@@ -213,16 +213,16 @@ class _Parser:
         """Check what is quicker to check in arrays, or needs images that may come later."""
         if not (is_finite := np.isfinite(boxes).all(axis=1)).all():
             row = is_finite.argmin()
-            raise self._fault(row, f'"bbox" is {boxes[row].tolist()}. Give {_BOX}.')
+            raise self._error(row, f'"bbox" is {boxes[row].tolist()}. Give {_BOX}.')
         if not (is_finite := np.isfinite(vertices).reshape(-1)).all():
             polygons = parts[parts[:, 3] == 0]
             row = polygons[polygons[:, 2].searchsorted(is_finite.argmin() // 2, "right"), 0]
-            raise self._fault(row, "a polygon holds NaN or infinity. Give finite numbers.")
+            raise self._error(row, "a polygon holds NaN or infinity. Give finite numbers.")
         masks = _rows(self._run_sizes, 3)
         differs = (masks[:, 1:] != sizes[masks[:, 0]]).any(axis=1) & is_listed[masks[:, 0]]
         if differs.any():
             row, width, height = masks[differs.argmax()]
-            raise self._fault(
+            raise self._error(
                 row,
                 f'its mask has "size" [{height}, {width}]. '
                 f"Give the image's height and width, {sizes[row, ::-1].tolist()}.",
@@ -231,10 +231,10 @@ class _Parser:
     def _label(self, categories: Array, rows: Array) -> Array:
         if self._wanted.avoid_class_remapping:
             return categories.astype(np.int32)
-        known, places = np.unique(categories, return_inverse=True)
-        labels = np.array([self._labels.get(each, 0) for each in known.tolist()], np.int32)[places]
+        known, which = np.unique(categories, return_inverse=True)
+        labels = np.array([self._labels.get(each, 0) for each in known.tolist()], np.int32)[which]
         if not labels.all():
-            raise self._fault(
+            raise self._error(
                 rows[labels.argmin()],
                 f'"categories" has no id {categories[labels.argmin()]}. Add it there, or pass '
                 "avoid_class_remapping=True to take the ids as labels.",
@@ -244,8 +244,8 @@ class _Parser:
     def _find(self, images: Sequence[str], names: Sequence[str]) -> Array:
         if not images:
             raise ValueError("images is empty. Leave it out to read all images.")
-        places = {name: index for index, name in enumerate(names)}
-        found = np.array([places.get(name.replace("\\", "/"), -1) for name in images])
+        positions = {name: index for index, name in enumerate(names)}
+        found = np.array([positions.get(name.replace("\\", "/"), -1) for name in images])
         if found[at := int(found.argmin())] < 0:
             raise ValueError(
                 f'images[{at}] is "{images[at]}", which {self._path} does '

@@ -46,6 +46,7 @@ MAX_FILE_BYTES = 2**31
 
 
 _BYTE = np.dtype(np.uint8)
+_WAITS: Any = {"waits": True}
 
 
 class Files(TableBatch):
@@ -102,10 +103,11 @@ class ReadTogether(Shortcut):
         )
 
 
-TRAITS: Any = {"shortcut": ReadTogether} if sys.platform == "linux" and sys.maxsize > 2**32 else {}
+_IS_LINUX_64 = sys.platform == "linux" and sys.maxsize > 2**32
+_OPTIONS: Any = {"shortcut": ReadTogether} if _IS_LINUX_64 else {}
 
 
-@reader(name="readers.file", devices=["cpu"], exclusive=["files labels | file_list"], **TRAITS)
+@reader(name="readers.file", devices=["cpu"], exclusive=["files labels | file_list"], **_OPTIONS)
 class FileReader(Fetching):
     """Read each file's bytes, and its label as an array of one element.
 
@@ -243,9 +245,6 @@ def _check_size(size: int, limit: int) -> None:
             f"the file has {size:,} bytes, and max_file_bytes is {limit:,}. "
             f"Raise that to read it. {SKIP_HINT}"
         )
-
-
-_WAITS: Any = {"waits": True}
 
 
 @per_sample(name="io.file.read", devices=["cpu"], **_WAITS)

@@ -19,9 +19,10 @@ _log = logging.getLogger("batonpipe")
 
 
 MAY_BE_THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2}\.[0-9]{3}").fullmatch
+DEFAULT_FILTERS = tuple(f"*.{extension}" for extension in _EXTENSIONS.split())
 
 
-def as_labels(numbers: Sequence[float], place: Callable[[int], str]) -> np.ndarray:
+def as_labels(numbers: Sequence[float], origin: Callable[[int], str]) -> np.ndarray:
     """Return int32 if all are whole, or else float32. `origin` locates a label for errors."""
     values = np.asarray(numbers, np.float64)
     if np.array_equal(values, np.trunc(values)):
@@ -32,7 +33,7 @@ def as_labels(numbers: Sequence[float], place: Callable[[int], str]) -> np.ndarr
     if not fits.all():
         index = int(fits.argmin())
         fault = "is no number" if np.isnan(values[index]) else f"does not fit {dtype}"
-        raise ValueError(f"{place(index)}: the label {values[index]:.15g} {fault}. Change it.")
+        raise ValueError(f"{origin(index)}: the label {values[index]:.15g} {fault}. Change it.")
     return values.astype(np.dtype(dtype).newbyteorder("<"))
 
 
@@ -49,9 +50,6 @@ def given_labels(names: Sequence[str], labels: Sequence[float] | None) -> np.nda
     return as_labels(labels, lambda index: f"labels[{index}], for {shown(names[index])}")
 
 
-DEFAULT_FILTERS = tuple(f"*.{extension}" for extension in _EXTENSIONS.split())
-
-
 def scan_folder(
     location: str | Path,
     file_filters: Sequence[str],
@@ -62,10 +60,10 @@ def scan_folder(
     """Return the files' names within the folder, their labels, and any class names."""
     root, entries = shown(location), lister(str(location), storage or Storage())
     wants_file = matcher(file_filters, case_sensitive)
-    folders, loose = entries("")
+    folders, top_files = entries("")
     classes = tuple(filter(matcher(dir_filters or ["*"], case_sensitive), folders))
     names, counts = PackedNames(), []
-    files_seen, folders_left = len(loose), len(folders) - len(classes)
+    files_seen, folders_left = len(top_files), len(folders) - len(classes)
     for folder in classes:
         nested, files = entries(folder)
         wanted = list(filter(wants_file, files))
@@ -75,7 +73,7 @@ def scan_folder(
         folders_left += len(nested)
     is_flat = not names and dir_filters is None
     if is_flat:
-        names.extend(list(filter(wants_file, loose)))
+        names.extend(list(filter(wants_file, top_files)))
         counts = [len(names)]
     if not names:
         where = f"subfolders of {root} that match {' '.join(dir_filters)}" if dir_filters else None
@@ -91,7 +89,7 @@ def scan_folder(
             *(len(names), root, files_seen - len(names), folders_left),
         )
     if not is_flat and not is_url(location):
-        _warn_of_lost_class(root, (name for name in loose if not wants_file(name)))
+        _warn_of_lost_class(root, (name for name in top_files if not wants_file(name)))
     return names, by_position(len(counts)).repeat(counts), None if is_flat else classes
 
 

@@ -108,14 +108,15 @@ def _blocks(names: Names) -> Iterator[str]:
     """Yield the names in blocks, each joined by NULs."""
     for start in range(0, len(names), _BLOCK):
         stop = min(start + _BLOCK, len(names))
-        yield (
-            "\0".join(names[start:stop]) if isinstance(names, tuple) else names.joined(start, stop)
-        )
+        if isinstance(names, tuple):
+            yield "\0".join(names[start:stop])
+        else:
+            yield names.joined(start, stop)
 
 
 def file_evidence(names: Names, directory: str, storage: Storage) -> Evidence:
-    places = sorted({(len(names) - 1) * n // (_PROBED_FILES - 1) for n in range(_PROBED_FILES)})
-    paths = list(dict.fromkeys(urls.join(directory, names[place]) for place in places))
+    positions = sorted({(len(names) - 1) * n // (_PROBED_FILES - 1) for n in range(_PROBED_FILES)})
+    paths = list(dict.fromkeys(urls.join(directory, names[position]) for position in positions))
     if any(map(urls.is_url, paths)):
         with closing(ThreadPool(len(paths), "batonpipe-sizes")) as pool:
             answers = [pool.submit(storage.size_if_known, path) for path in paths]

@@ -16,10 +16,10 @@ from .sharded import FormatError, Reach, bad_line
 SAMPLE, OFFSET, SIZE, SUFFIX = range(4)
 
 _FIRST_LINE = re.compile(rb"\s*v1\.([12])[ \t]+([0-9]{1,18})[ \t]*(?:\n|\Z)").match
-_PLACE = rb"[ \t]++[0-9]{1,18}+[ \t]++[0-9]{1,18}+"
+_OFFSET_AND_SIZE = rb"[ \t]++[0-9]{1,18}+[ \t]++[0-9]{1,18}+"
 _IS_PLAIN = {
-    3: re.compile(rb"(?:\s*+[^\s\0]++%s(?!\S))++\s*+" % _PLACE).fullmatch,
-    4: re.compile(rb"(?:\s*+[^\s\0]++%s[ \t]++[^\s\0]++)++\s*+" % _PLACE).fullmatch,
+    3: re.compile(rb"(?:\s*+[^\s\0]++%s(?!\S))++\s*+" % _OFFSET_AND_SIZE).fullmatch,
+    4: re.compile(rb"(?:\s*+[^\s\0]++%s[ \t]++[^\s\0]++)++\s*+" % _OFFSET_AND_SIZE).fullmatch,
 }
 # Names are not quoted, but one with spaces still ends with its extension.
 _SPACED = re.compile(

@@ -105,8 +105,8 @@ def integers(data: memoryview, values: list[Field]) -> Array:
     lengths = np.diff(ends, prepend=0)
     if lengths.max() > 10:
         raise _malformed()
-    places = np.arange(len(digits)) - np.repeat(ends - lengths, lengths)
-    return np.bitwise_or.reduceat((digits & 127).astype(np.int64) << 7 * places, ends - lengths)
+    positions = np.arange(len(digits)) - np.repeat(ends - lengths, lengths)
+    return np.bitwise_or.reduceat((digits & 127).astype(np.int64) << 7 * positions, ends - lengths)
 
 
 def _joined(data: memoryview, values: list[Field]) -> bytes:

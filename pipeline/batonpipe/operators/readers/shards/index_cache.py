@@ -37,13 +37,11 @@ class IndexCache:
         """Return the shard's cache file, or None if nothing would show that it has changed."""
         # Copying and unpacking can set a file's date, but not the time of its last change.
         if is_url(path):
-            query = [
-                each for each in parameters(path).items() if not is_signature_parameter(each[0])
-            ]
-            place = [shown(path), *map("=".join, query)]
+            query = [p for p in parameters(path).items() if not is_signature_parameter(p[0])]
+            identity = [shown(path), *map("=".join, query)]
         else:
-            place = [os.path.realpath(path), _changed(path)]
-        key = json.dumps([_VERSION, self._kind, *place, *stat])
+            identity = [os.path.realpath(path), str(os.stat(path).st_ctime_ns)]
+        key = json.dumps([_VERSION, self._kind, *identity, *stat])
         return self.folder / hashlib.sha256(key.encode()).hexdigest()[:40] if stat.version else None
 
     def load(self, entry: Path) -> Sequence[Array] | None:
@@ -73,10 +71,6 @@ class IndexCache:
                     "Point XDG_CACHE_HOME at a folder that can be written, or pass index files.",
                     *(self.folder, error.strerror),
                 )
-
-
-def _changed(path: str) -> str:
-    return str(os.stat(path).st_ctime_ns)
 
 
 def _user_cache() -> Path:

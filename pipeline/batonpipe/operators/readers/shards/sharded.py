@@ -36,6 +36,10 @@ _THREADS = 32
 
 
 _BRACES = re.compile(r"\{(?:([0-9]{1,18})\.\.([0-9]{1,18})|([^{}]*,[^{}]*))\}")
+_COMPRESSIONS = {b"\x1f\x8b\x08": "gzip", b"BZh": "bzip2", b"\xfd7zXZ": "xz", b"(\xb5/\xfd": "zstd"}
+ShardIndex: TypeAlias = Sequence[Array]
+Reach: TypeAlias = Callable[[int], None]
+"""A scan calls this with the offset that it has come to."""
 
 
 def expand(storage: Storage, patterns: Sequence[str], argument: str) -> list[str]:
@@ -113,12 +117,6 @@ class ScanProgress:
             )
             with contextlib.suppress(OSError):  # A closed pipe is no reason to stop.
                 print("\r" * self._is_terminal + line, end=end, file=sys.stderr, flush=True)
-
-
-ShardIndex: TypeAlias = Sequence[Array]
-Reach: TypeAlias = Callable[[int], None]
-"""A scan calls this with the offset that it has come to."""
-_COMPRESSIONS = {b"\x1f\x8b\x08": "gzip", b"BZh": "bzip2", b"\xfd7zXZ": "xz", b"(\xb5/\xfd": "zstd"}
 
 
 class FormatError(ValueError):

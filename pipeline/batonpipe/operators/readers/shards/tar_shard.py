@@ -117,9 +117,7 @@ def _past_long_names(storage: Storage, path: str, index: Components) -> Array:
     lengths = keys[table[:, SAMPLE]] + suffixes[table[:, SUFFIX]]
     # Only the older GNU format takes a name of just 100 bytes for a long one.
     for long in map(np.flatnonzero, (lengths > 100, lengths == 100)):
-        if (
-            len(long)
-            and storage.read(path, table.item(long[0], OFFSET) - BLOCK, BLOCK)[156:157] == b"L"
-        ):
+        head = storage.read(path, table.item(long[0], OFFSET) - BLOCK, BLOCK) if len(long) else b""
+        if head[156:157] == b"L":
             table[long, OFFSET] += (lengths[long] // BLOCK + 2) * BLOCK
     return table
