@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from batonpipe import OperatorError, fn, pipeline_def, types
-from batonpipe.codecs.audio import sndfile
+from batonpipe.codecs.audio import flac, sndfile
 from batonpipe.codecs.audio.formats import SoundError
 from support.graphs import arrays, compute, dalis
 from support.sounds import as_feed, encode, noise, tones, wav
@@ -63,9 +63,9 @@ def test_our_flac_kernel_gives_libsndfiles_values(level, channels):
     parts = [loud, quiet, *alike, clicks, quiet * 0 + 0.25, np.round(quiet * 64) / 64]
     for sound, rate in ((np.concatenate(parts * 4), 16000), (quiet[:99], 11025), (loud[:1], 9000)):
         content = encode(sound, "FLAC", rate=rate, compression_level=level)
-        header = sndfile.read_header(content)
+        header = flac.read_header(content)
         assert header.rate == rate
-        np.testing.assert_array_equal(sndfile._decode_flac(content, header) / 2**15, read(content))
+        np.testing.assert_array_equal(flac.decode(content, header) / 2**15, read(content))
 
 
 @pytest.mark.parametrize("mode", [1, 8, 9, 10])
@@ -86,16 +86,16 @@ def test_our_flac_kernel_reads_each_stereo_mode_and_unpacked_residuals(mode):
     head = checked(bytes([0xFF, 0xF8, 0x60, mode << 4 | 8, 0, 15]), 0x107, 8)
     frame = checked(head + int(bits + "00", 2).to_bytes(26), 0x18005, 16)
     content = encode(np.zeros((16, 2)), "FLAC")
-    content = content[: sndfile.read_header(content).start] + frame
+    content = content[: flac.read_header(content).start] + frame
     assert read(content).any()
-    found = sndfile._decode_flac(content, sndfile.read_header(content))
+    found = flac.decode(content, flac.read_header(content))
     np.testing.assert_array_equal(found / 2**15, read(content))
 
 
 @pytest.mark.parametrize("order", [(0, 2, 3), (0, 2, 1, 3), (0, 1, 1, 2, 3), (1, 2, 3)])
 def test_a_flac_file_whose_frames_are_missing_or_out_of_order_raises(order):
     content = encode(np.repeat([0.25, 0.5, -0.25, 0.125], 4096), "FLAC")
-    start = sndfile.read_header(content).start
+    start = flac.read_header(content).start
     frames = [b"\xff\xf8" + rest for rest in content[start:].split(b"\xff\xf8")[1:]]
     with pytest.raises(SoundError, match="of its 16,384 frames"):
         decoded(content[:start] + b"".join(frames[n] for n in order))
@@ -103,7 +103,7 @@ def test_a_flac_file_whose_frames_are_missing_or_out_of_order_raises(order):
 
 def test_flac_frame_numbers_of_several_bytes_follow_each_other():
     content = encode(np.zeros(1152 * 2100, "i2"), "FLAC", compression_level=0)
-    assert sndfile._decode_flac(content, sndfile.read_header(content)).shape == (1152 * 2100, 1)
+    assert flac.decode(content, flac.read_header(content)).shape == (1152 * 2100, 1)
 
 
 @pytest.mark.parametrize("dtype", ["int16", "int32", "float32"])

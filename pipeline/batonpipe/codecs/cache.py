@@ -17,10 +17,10 @@ from batonpipe_executor.locks import Lock
 CachePolicy: TypeAlias = Literal["score", "lru", "count"]
 
 ENTRY_BYTES = 512
-"""What an entry costs besides its pixels: its key, array header and bookkeeping."""
+"""An entry costs this much besides its pixels, for its key, array header and bookkeeping."""
 
 _USED, _COUNT_MASK, _TIME_MASK = 1 << 63, (1 << 31) - 1, (1 << 32) - 1
-_NOWHERE = 0  # A slot that stays empty.
+_EMPTY_SLOT = 0  # This slot stays empty, and missing keys map to it.
 # A score halves in this many reads per entry. It must outlast an epoch, even of a dataset many
 # times the budget, or entries would leave just before their turn comes again.
 _HALF_LIFE = 32
@@ -29,7 +29,7 @@ _MARGIN = 2.0
 
 
 class Cache:
-    """Several threads may use it. Arrays that have left it stay valid for those who hold them."""
+    """A thread-safe cache. An evicted array stays valid for whoever still holds it."""
 
     def __init__(self, budget: int, policy: CachePolicy) -> None:
         self.budget = budget
@@ -42,11 +42,11 @@ class Cache:
         self._free: list[int] = []
         self._words: Array = np.zeros(64, np.uint64)
         self._costs: Array = np.zeros(64, np.float32)
-        """Seconds of decoding per byte."""
-        self._places: Array = np.zeros((64, 3), np.int64)
-        """Each array's address, height and width."""
+        """This holds each entry's seconds of decoding per byte."""
+        self._locations: Array = np.zeros((64, 3), np.int64)
+        """This holds each array's address, height and width."""
         self._victims: list[tuple[int, int]] = []
-        """Slots with the words that they had when they were chosen, the least valuable last."""
+        """These slots leave next, last one first. Each has the word it had when it was chosen."""
         self._clock = 0
         self._usual_cost: dict[Hashable, float] = {}
 
@@ -55,14 +55,14 @@ class Cache:
         return array
 
     def get_kept(self, keys: Sequence[Hashable], misses: int = 0) -> tuple[list[Any], Array]:
-        """Read those that are here, and give the arrays and their places: None and 0 for others.
+        """Return each key's array and its address, height and width, or None and zeros.
 
-        Those count only as `misses`, for they are asked for again.
+        Missing keys do not advance the clock beyond `misses`, as they are asked for again.
         """
         with self._lock:
-            found = list(map(self._slots.get, keys, itertools.repeat(_NOWHERE)))
+            found = list(map(self._slots.get, keys, itertools.repeat(_EMPTY_SLOT)))
             all_slots = np.array(found)
-            slots = all_slots[all_slots != _NOWHERE]
+            slots = all_slots[all_slots != _EMPTY_SLOT]
             self._clock = (self._clock + max(len(slots), misses)) & _TIME_MASK
             if len(slots):
                 words = self._words[slots]
@@ -71,10 +71,10 @@ class Cache:
                 else:
                     counts = np.minimum((words >> 32 & _COUNT_MASK) + 1, _COUNT_MASK)
                 self._words[slots] = counts.astype("u8") << 32 | np.uint64(_USED | self._clock)
-            return list(map(self._arrays.__getitem__, found)), self._places[all_slots]
+            return list(map(self._arrays.__getitem__, found)), self._locations[all_slots]
 
     def wants(self, nbytes: int, kind: Hashable) -> bool:
-        """Whether a sample is worth decoding whole, if it costs what those of its kind do."""
+        """Return whether a sample would be admitted at the usual decoding cost of its kind."""
         with self._lock:
             return self._admits(nbytes + ENTRY_BYTES, self._usual_cost.get(kind, np.inf))
 
@@ -106,7 +106,7 @@ class Cache:
         return _HALF_LIFE * len(self._slots)
 
     def _next_victim(self) -> int:
-        """The word of the entry that leaves next. A read since it was chosen spares it."""
+        """Return the word of the entry that leaves next, sparing any read since it was chosen."""
         victims = self._victims
         while victims and self._words.item(victims[-1][0]) != victims[-1][1]:
             victims.pop()
@@ -133,10 +133,10 @@ class Cache:
             self._arrays.append(None)
         slot = self._free.pop()
         if slot == len(self._words):
-            tables = self._words, self._costs, self._places
-            self._words, self._costs, self._places = (np.concatenate([t, t * 0]) for t in tables)
+            tables = self._words, self._costs, self._locations
+            self._words, self._costs, self._locations = (np.concatenate([t, t * 0]) for t in tables)
         self._slots[key], self._keys[slot], self._arrays[slot] = slot, key, array
-        self._costs[slot], self._places[slot] = cost, (address, *(*array.shape, 1)[:2])
+        self._costs[slot], self._locations[slot] = cost, (address, *(*array.shape, 1)[:2])
         count = self._costs.view(np.uint32).item(slot) if self._policy == "score" else 1
         self._words[slot] = _USED | (count & _COUNT_MASK) << 32 | self._clock
         self.bytes += array.nbytes + ENTRY_BYTES

@@ -24,7 +24,7 @@ _NO_CONSTANTS = np.zeros(1, np.float32)
 
 
 def job_type(*fields: Any) -> DType:
-    """Every job starts with two addresses and the number of items that the GPU's threads share."""
+    """Return a job's type: two addresses, the item count for the GPU's threads, and `fields`."""
     return np.dtype([("source", "i8"), ("target", "i8"), ("count", "i8"), *fields], align=True)
 
 
@@ -47,10 +47,10 @@ class Mapped(LazyArray):
     source: Any
     program: Program
     fields: tuple[Any, ...]
-    """Of its job, from `count` on."""
+    """These are the job's fields from `count` on."""
     constants: Array = None
     types: tuple[DType, DType] | None = None
-    """What the kernel takes the source and the target for, if not for what they are."""
+    """If set, the kernel treats the source and the target as having these types."""
 
     @classmethod
     def render(cls, items: Sequence[Any], into: Sequence[Array], renderer: Renderer) -> None:
@@ -71,7 +71,7 @@ class Mapped(LazyArray):
 
 
 def working_type(dtype: DType) -> DType:
-    """Kernels read and write bytes and float32. Other types are converted around them."""
+    """Return uint8 or float32, which kernels work in. Other types are converted around them."""
     return UINT8 if dtype == UINT8 else FLOAT32
 
 
@@ -80,10 +80,10 @@ def converted(data: Any, dtype: DType) -> Any:
 
 
 def as_bits(dtype: DType) -> DType:
-    """For kernels that only move values, all types of one size are the same."""
+    """Return the unsigned type of the same size, for kernels that only move values."""
     return np.dtype(f"u{dtype.itemsize}")
 
 
 def borrow(renderer: Renderer, nbytes: int) -> Array:
-    """Bytes of the renderer's device, for a kernel's temporaries."""
+    """Allocate bytes on the renderer's device for a kernel's temporaries."""
     return renderer.space.empty([(nbytes,)], UINT8).flat

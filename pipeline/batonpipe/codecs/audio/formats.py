@@ -22,11 +22,11 @@ def damaged(kind: str, evidence: str) -> SoundError:
 class Inspected(NamedTuple):
     kind: str
     content: bytes
-    """What to give the decoder."""
+    """These are the bytes to give to the decoder."""
     frames: int | None = None
-    """Where the decoder would only guess their number."""
+    """This is the number of frames, for formats in which the decoder would only guess it."""
     sound: slice | None = None
-    """Where a format made of chunks says that its sound lies."""
+    """This is where the sound lies in a format that is made of chunks."""
 
 
 class _Chunks(NamedTuple):
@@ -51,7 +51,7 @@ _CHUNKED = {
 _OGG_PAGE = struct.Struct("<4sxB8xIIIB")
 _OGG_FIRST, _OGG_LAST = 2, 4
 _REVERSED = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
-# By MPEG-1 or later, and layer: kilobits a second.
+# These are the kilobits per second of each bitrate index, keyed by (is MPEG-1, layer).
 _BITRATES = {
     (True, 1): range(0, 449, 32),
     (True, 2): (0, 32, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320, 384),
@@ -105,7 +105,7 @@ def _sound_chunk(content: bytes, form: _Chunks) -> slice:
         if name == form.sound:
             if content[:4] == b"RF64" and content[12:16] == b"ds64":
                 size = int.from_bytes(content[28:36], "little")
-            # In AIFF, 0 is the mark of a pipe, and libsndfile reads to the end.
+            # An AIFF file that was written to a pipe has a size of 0, and is read to its end.
             is_blank = size == 0 and form.kind != "AIFF"
             if is_blank and not re.match(rb"\Z|[A-Za-z][\w ]{3}", content[at : at + 4]):
                 raise damaged(form.kind, "its header counts no sound, as if it was never finished")
@@ -125,7 +125,7 @@ def _check_size(kind: str, stated: int, present: int) -> None:
 
 
 def _ogg_length(content: bytes) -> int:
-    """Where the stream ends, after checking each page."""
+    """Check each page, and return where the stream ends."""
     # Ogg's checksum is zlib's with the bits of everything in reverse order.
     mirrored, at, expected = memoryview(content.translate(_REVERSED)), 0, None
     while at + _OGG_PAGE.size <= len(content):
@@ -149,7 +149,7 @@ def _ogg_length(content: bytes) -> int:
 
 
 def _mp3_frame(head: bytes) -> tuple[int, int, int] | None:
-    """From its first three bytes, a frame's bytes, its values per channel and their rate."""
+    """Return a frame's size, values per channel and sample rate, from its first three bytes."""
     if len(head) < 3 or head[0] != 0xFF or head[1] < 0xE0:
         return None
     version, layer = head[1] >> 3 & 3, 4 - (head[1] >> 1 & 3)

@@ -1,4 +1,4 @@
-"""Decodes sound with the libsndfile that soundfile loads, and 16-bit FLAC with a quicker kernel.
+"""Decodes sound with the libsndfile that soundfile loads, unless a quicker way applies.
 
 soundfile's own reader of memory calls back into Python for every few kilobytes, which takes the GIL
 each time. So this calls the library's stable C interface.
@@ -14,61 +14,12 @@ import numpy as np
 
 from batonpipe_executor.api.data import Array, DType
 
+from . import flac
 from .formats import SoundError, damaged, inspect
 
-_MOST_VALUES = 1 << 28  # Memory is taken on the header's word.
 MOST_VALUES = 2**31 - 1
 _READ, _UNKNOWN_LENGTH = 0x10, 2**63 - 1
 _FIRST_BLOCK = 1 << 24  # A header may claim any length, so memory grows with what is decoded.
-
-
-class FlacHeader(NamedTuple):
-    rate: int
-    channels: int
-    frames: int
-    start: int
-
-
-def read_header(content: bytes) -> FlacHeader | None:
-    """None unless the file has 16 bits and states a modest length."""
-    facts = int.from_bytes(content[18:26])
-    rate, channels, frames = facts >> 44, (facts >> 41 & 7) + 1, facts & (1 << 36) - 1
-    is_plain = content[4:8] in (b"\0\0\0\x22", b"\x80\0\0\x22") and facts >> 36 & 31 == 15
-    if not (is_plain and rate and 0 < frames * channels <= _MOST_VALUES):
-        return None
-    at = 4
-    while at < len(content):
-        is_last, at = content[at] & 0x80, at + 4 + int.from_bytes(content[at + 1 : at + 4])
-        if is_last:
-            return FlacHeader(rate, channels, frames, at)
-    return None
-
-
-def _decode_flac(content: bytes, header: FlacHeader) -> Array | None:
-    from ...kernels.audio.flac_cpu import JOINED, LONGEST_BLOCK, MOST_WEIGHTS, decode_frames
-
-    _, channels, frames, start = header
-    padded, sound = np.frombuffer(content + bytes(8), np.uint8), np.empty((frames, channels), "i2")
-    scratch = np.empty(channels * (LONGEST_BLOCK + MOST_WEIGHTS), np.int64)
-    file, *places = (each.ctypes.data for each in (padded, sound, scratch, _checksums()))
-    found = decode_frames((file, len(content)), start, channels, frames, *places)
-    if found == JOINED:
-        raise SoundError("the FLAC file holds several streams", "Give each a file of its own.")
-    if 0 <= found < frames:
-        raise damaged("FLAC", f"it breaks off after {found:,} of its {frames:,} frames")
-    return sound if found == frames else None
-
-
-@functools.cache
-def _checksums() -> Array:
-    rows, sums = [], np.arange(256) << 8
-    for _ in range(4):
-        for _ in range(8):
-            sums = sums << 1 ^ (sums >> 15) * 0x18005
-        rows.append(sums)
-    return np.array(rows, np.uint16)
-
-
 _ENCODING, _PCM_16, _FLOAT_ENCODINGS = 0xFFFF, 0x02, (0x06, 0x07, 0x60, 0x64, 0x80, 0x81, 0x82)
 _FLOAT32 = np.dtype(np.float32)
 _WAV_HEAD = struct.Struct("<4s4x8sIHHI4xHH")
@@ -112,20 +63,20 @@ def library() -> _Libsndfile:
 
     pointer, count, number = ctypes.c_void_p, ctypes.c_int64, ctypes.c_int
     read = ctypes.CFUNCTYPE(count, pointer, pointer, count)
-    brief = ctypes.PYFUNCTYPE  # These keep the GIL, since getting it back would take longer.
+    with_gil = ctypes.PYFUNCTYPE  # Getting the GIL back would take longer than these calls.
     names = {"float32": "float", "int16": "short", "int32": "int"}
     return _Libsndfile(
         (count * len(CALLBACKS))(*(each.address if each else 0 for each in CALLBACKS)),
         ctypes.CFUNCTYPE(pointer, pointer, number, pointer, pointer)(find("sf_open_virtual")),
         {np.dtype(ours).char: read(find(f"sf_readf_{theirs}")) for ours, theirs in names.items()},
-        brief(number, pointer)(find("sf_error")),
-        brief(ctypes.c_char_p, number)(find("sf_error_number")),
-        brief(number, pointer)(find("sf_close")),
+        with_gil(number, pointer)(find("sf_error")),
+        with_gil(ctypes.c_char_p, number)(find("sf_error_number")),
+        with_gil(number, pointer)(find("sf_close")),
     )
 
 
 def decode(content: bytes, dtype_for: Callable[[int, int], DType]) -> tuple[Array, int]:
-    """All frames by channel, and their rate. `dtype_for(channels, rate)` chooses the type.
+    """Return the sound as (frames, channels), and its rate. `dtype_for` chooses the type.
 
     Sound that is stored as floats stays float32, since libsndfile neither scales nor clamps those.
     16-bit sound may stay int16, and read-only, for `Widened` to convert.
@@ -133,8 +84,8 @@ def decode(content: bytes, dtype_for: Callable[[int, int], DType]) -> tuple[Arra
     kind, content, counted, chunk = inspect(content)
     if chunk and (plain := _plain_wav(content, chunk)):
         return plain
-    if kind == "FLAC" and (header := read_header(content)):
-        found = _decode_flac(content, header)
+    if kind == "FLAC" and (header := flac.read_header(content)):
+        found = flac.decode(content, header)
         if found is not None:
             return found, header.rate
     api, info = library(), _Info()
@@ -157,18 +108,12 @@ def decode(content: bytes, dtype_for: Callable[[int, int], DType]) -> tuple[Arra
 
 
 def _plain_wav(content: bytes, chunk: slice) -> tuple[Array, int] | None:
-    """The values and rate of an ordinary 16-bit WAV file, which needs no decoder."""
+    """Return the values and rate of an ordinary 16-bit WAV file, which needs no decoder."""
     if not _WAV_HEAD.size < chunk.start < chunk.stop <= len(content):
         return None
     riff, form, size, encoding, channels, rate, stride, bits = _WAV_HEAD.unpack_from(content)
-    if (riff, form, size, encoding, stride, bits) != (
-        b"RIFF",
-        b"WAVEfmt ",
-        16,
-        1,
-        2 * channels,
-        16,
-    ):
+    is_pcm = (riff, form, size, encoding) == (b"RIFF", b"WAVEfmt ", 16, 1)
+    if not is_pcm or bits != 16 or stride != 2 * channels:
         return None
     if not (0 < channels <= 8 and 0 < rate < 2**31):
         return None

@@ -32,7 +32,7 @@ class _ToKeep(Croppable):
 
     @classmethod
     def render(cls, items: Sequence[Any], into: Sequence[Array], renderer: Renderer) -> None:
-        # The card wants a batch, and on the host each image's own time is worth knowing.
+        # The GPU needs a batch, but on the host each image is timed on its own.
         step = len(items) if renderer.gpu else 1
         for at in range(0, len(items), step):
             _decode_and_keep(items[at : at + step], into[at : at + step], renderer)

@@ -7,7 +7,7 @@ from batonpipe_executor.api.data import Array, DType
 from ...kernels.common.convert import saturate
 from ...types import BGR, DALIImageType, YCbCr
 
-# ITU-R BT.601 with its reduced range: luma from 16 to 235 and chroma from 16 to 240, of 255.
+# ITU-R BT.601 has a reduced range: luma from 16 to 235 and chroma from 16 to 240, of 255.
 _LUMA = np.array([0.299, 0.587, 0.114])
 _BLUE, _RED = np.array([0, 0, 1]) - _LUMA, np.array([1, 0, 0]) - _LUMA
 _TO_YCBCR = np.stack([219 * _LUMA, 112 * _BLUE / _BLUE[2], 112 * _RED / _RED[0]], axis=1) / 255
@@ -15,7 +15,7 @@ _YCBCR_OFFSETS = np.array([1 / 16, 1 / 2, 1 / 2])
 
 
 def convert(pixels: Array, space: DALIImageType, dtype: DType) -> Array:
-    """From RGB or grey, scaled to the full range of `dtype`. Grey is left to broadcast."""
+    """Convert RGB or grey to `space`, in the full range of `dtype`. Grey is left to broadcast."""
     if space is BGR:
         pixels = pixels[..., ::-1]
     if space is not YCbCr and pixels.dtype == dtype:
@@ -32,7 +32,7 @@ def convert(pixels: Array, space: DALIImageType, dtype: DType) -> Array:
 
 
 def largest_count(dtype: DType) -> int:
-    """Up to this, `dtype` holds every whole number."""
+    """Return the number up to which `dtype` holds every whole number."""
     return 2 << int(np.finfo(dtype).nmant) if dtype.kind == "f" else _full_scale(dtype)
 
 

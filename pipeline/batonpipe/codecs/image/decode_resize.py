@@ -1,7 +1,7 @@
 """The kernel that takes a batch's rows through the decoder and the resampler, one at a time.
 
 Each thread takes the next row that is free, so all end together, and a decoded window is still in
-the processor's cache when it is resampled. Python is needed again only when a turn is over.
+the processor's cache when it is resampled. Python is needed again only when its time is up.
 """
 
 import ctypes
@@ -16,59 +16,65 @@ from ...kernels.io.files import now
 from .libjpeg import jobs_at
 
 _WORK = "next count decodes api jobs axes affine decode resample clock"
-"""What the threads share. `decodes` is 0 if the jobs' sources are decoded already."""
-_TURN = "work scratch room nanoseconds row decoding resampling"
+"""All threads share these fields. `decodes` is 0 if the jobs' sources are decoded already."""
+_PROGRESS = "work scratch room nanoseconds row decoding resampling"
 FINISHED, TIME_IS_UP, BAD_ROW = 0, -1, -2
-"""What `decode_resize` returns, unless it is the bytes of scratch that it needs."""
+"""`decode_resize` returns one of these, or else the bytes of scratch that it needs."""
 
-_work, _turn = (
-    records_of(np.dtype([(name, "i8") for name in fields.split()])) for fields in (_WORK, _TURN)
-)
+_work = records_of(np.dtype([(name, "i8") for name in _WORK.split()]))
+_progress = records_of(np.dtype([(name, "i8") for name in _PROGRESS.split()]))
 _call = records_of(CALL)
-_TURN_BYTES, _CALL_BYTES = 8 * len(_TURN.split()), CALL.itemsize
+_PROGRESS_BYTES, _CALL_BYTES = 8 * len(_PROGRESS.split()), CALL.itemsize
 
 
 class DecodeProgress(ctypes.Structure):
-    """One thread's part. It goes on with `row` unless that is -1."""
+    """One thread's state between calls. The next call resumes at `row`, unless that is -1."""
 
     _fields_ = (
-        *((name, ctypes.c_int64) for name in _TURN.split()),
+        *((name, ctypes.c_int64) for name in _PROGRESS.split()),
         ("call_and_clock", ctypes.c_int64 * (CALL.itemsize // 8 + 2)),
     )
 
 
 @CFunction
 def decode_resize(address: int) -> Any:
-    turn, at = _turn(address, 0), address + _TURN_BYTES
-    work, call, clock = _work(turn.work, 0), _call(at, 0), at + _CALL_BYTES
+    progress, at = _progress(address, 0), address + _PROGRESS_BYTES
+    work, call, clock = _work(progress.work, 0), _call(at, 0), at + _CALL_BYTES
     began = time = now(work.clock, clock)
-    while time - began < turn.nanoseconds:
-        if turn.row < 0:
-            turn.row = take_number(turn.work)
-        if turn.row >= work.count:
+    while time - began < progress.nanoseconds:
+        if progress.row < 0:
+            progress.row = take_number(progress.work)
+        if progress.row >= work.count:
             return FINISHED
-        call.base, call.scratch, call.room, call.stop = 0, turn.scratch, turn.room, turn.row + 1
+        call.base, call.scratch, call.room, call.stop = (
+            0,
+            progress.scratch,
+            progress.room,
+            progress.row + 1,
+        )
         if work.decodes:
-            job = jobs_at(work.decodes, turn.row)
+            job = jobs_at(work.decodes, progress.row)
             pixels = 3 * job.height * job.width
-            call.base, call.scratch, call.room = (
-                turn.scratch,
-                turn.scratch + pixels,
-                turn.room - pixels,
-            )
-            call.jobs, call.other, call.first = work.decodes, work.api, turn.row
+            call.base = progress.scratch
+            call.scratch, call.room = progress.scratch + pixels, progress.room - pixels
+            call.jobs, call.other, call.first = work.decodes, work.api, progress.row
             needed = call_c_long(work.decode, at, 0, 0) if call.room >= USUAL_SCRATCH else 1
             if needed:
                 return pixels + needed + USUAL_SCRATCH
             if job.problem:
                 return BAD_ROW
         middle = now(work.clock, clock)
-        call.jobs, call.other, call.affine, call.first = work.jobs, work.axes, work.affine, turn.row
+        call.jobs, call.other, call.affine, call.first = (
+            work.jobs,
+            work.axes,
+            work.affine,
+            progress.row,
+        )
         needed = call_c_long(work.resample, at, 0, 0)
         if needed:
-            return turn.room - call.room + needed
-        turn.decoding += middle - time
+            return progress.room - call.room + needed
+        progress.decoding += middle - time
         time = now(work.clock, clock)
-        turn.resampling += time - middle
-        turn.row = -1
+        progress.resampling += time - middle
+        progress.row = -1
     return TIME_IS_UP

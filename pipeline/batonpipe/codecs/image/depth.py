@@ -16,7 +16,7 @@ _OTHER_ORDER = {"B": "L", "L": "B", "N": _FOREIGN}
 
 
 def raw_mode(image: Any) -> str:
-    """Pillow's name for the layout of the stored samples. Ask before the image is loaded."""
+    """Return Pillow's name for the layout of the stored samples, before the image is loaded."""
     arguments = image.tile[0].args if image.tile else ""
     return str(arguments[0] if isinstance(arguments, tuple) else arguments)
 
@@ -26,7 +26,7 @@ def is_deep_colour(image: Any) -> bool:
 
 
 def deep_colour(image: Any, again: Any) -> Array:
-    """HWC in uint16, from two openings of one file.
+    """Return 16-bit colour as HWC in uint16, from two openings of one file.
 
     Pillow keeps the high byte of each sample, so in the other byte order it keeps the low one.
     """
@@ -51,13 +51,13 @@ def _in_other_order(arguments: Any) -> Any:
 
 
 def pnm_maximum(image: Any) -> int | None:
-    """That of a grey or colour PNM that Pillow would rescale, a sample at a time in Python."""
+    """Return the maximum of a PNM that Pillow would rescale slowly in Python, or else None."""
     is_rescaled = image.format == "PPM" and image.mode in ("L", "I", "RGB")
     return int(image.tile[0].args[1]) if is_rescaled and image.tile[0][0] != "raw" else None
 
 
 def pnm_samples(image: Any, content: bytes, maximum: int, dtype: type[Any]) -> Array:
-    """HWC, stretched to the range of `dtype` with Pillow's rounding."""
+    """Return the samples as HWC, stretched to the range of `dtype` with Pillow's rounding."""
     decoder, _, start, _ = image.tile[0]
     shape = (image.height, image.width, len(image.getbands()))
     count = shape[0] * shape[1] * shape[2]
@@ -76,14 +76,14 @@ def pnm_samples(image: Any, content: bytes, maximum: int, dtype: type[Any]) -> A
 
 
 def odd_bits(image: Any, content: bytes) -> int | None:
-    """The depth of samples that Pillow gives without stretching them to 8 or 16 bits."""
+    """Return the depth of samples that Pillow does not stretch to 8 or 16 bits, or else None."""
     if image.format == "JPEG2000":
         return bits if (bits := jpeg2000.bits(content)) not in (8, 16) else None
     return 12 if image.format == "TIFF" and image.bits == 12 else None
 
 
 def stretched(pixels: Array, bits: int, format: str) -> Array:
-    """Samples of `odd_bits`, over the range of their type. JPEG 2000's come in the high bits."""
+    """Stretch samples to the range of their type. Those of JPEG 2000 come in the high bits."""
     full = np.iinfo(pixels.dtype).max
     white = 2**bits - 1 << (8 * pixels.itemsize - bits if format == "JPEG2000" else 0)
     table = np.rint(np.arange(white + 1) / white * full).astype(pixels.dtype)
@@ -91,7 +91,7 @@ def stretched(pixels: Array, bits: int, format: str) -> Array:
 
 
 def grey_step(image: Any, content: bytes) -> float:
-    """How far apart two neighbouring stored values are in the decoded pixels."""
+    """Return how far apart two neighbouring stored values are in the decoded pixels."""
     if bits := odd_bits(image, content):
         return (65535 if bits > 8 else 255) / ((1 << bits) - 1)
     if maximum := pnm_maximum(image):

@@ -24,10 +24,10 @@ from .header import Header, Window, reductions, stored_window, transposes, uprig
 
 LARGE_PIXELS = 2**24
 MAX_PIXELS = 2**29
-"""Far above any photo, but it refuses a damaged header before its memory is taken."""
+"""This is far above any photo, but refuses a damaged header before memory is allocated."""
 
 
-# Hands the memory of an unusually large decode back to the system. Pillow holds an image in blocks
+# `malloc_trim` returns a large decode's memory to the system. Pillow holds an image in blocks
 # of 16 MB, and glibc keeps freed blocks of that size for the thread that used them. For ordinary
 # images that saves time, as the next one reuses them.
 
@@ -36,7 +36,7 @@ _trim = getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform == "linu
 
 
 def release_after(pixels: int) -> None:
-    """Call this once the buffers of an image with so many pixels are freed."""
+    """Return freed memory to the system, if the image that held it had very many pixels."""
     if pixels >= LARGE_PIXELS and _trim is not None:
         _trim(ctypes.c_size_t(0))
 
@@ -134,9 +134,8 @@ def open_image(data: Array, options: DecodeOptions) -> Encoded:
     if header.height * header.width > max_pixels:
         raise too_large(header.width, header.height, max_pixels)
     if min_size and header.is_plain_jpeg:
-        reduction, (height, width) = (
-            a.tolist() for a in reductions(np.array(header[:2]), min_size)
-        )
+        factor, reduced = reductions(np.array(header[:2]), min_size)
+        reduction, (height, width) = factor.tolist(), reduced.tolist()
         header = header._replace(height=height, width=width, reduction=reduction)
     orientation = header.orientation if options.adjust_orientation else 1
     size = (header.width, header.height) if transposes(orientation) else header[:2]
@@ -146,12 +145,15 @@ def open_image(data: Array, options: DecodeOptions) -> Encoded:
 
 @functools.cache
 def codec(name: str) -> Any:
-    """Numba and Pillow are slow to import, which only pipelines that need them should pay."""
+    """Import a codec on first use, because numba and Pillow are slow to import."""
     return importlib.import_module(f".{name}", __package__)
 
 
 def _decode_jpegs(items: Sequence[Encoded], into: Sequence[Array]) -> list[Any]:
-    """Per item: its target if finished, its stored window, an error, or None if libjpeg cannot."""
+    """Decode with libjpeg, and return a result for each item.
+
+    That is its finished target, its stored window, an error, or None if Pillow must decode it.
+    """
     results: list[Any] = [item.job.header.fault for item in items]
     chosen = [
         index
@@ -199,7 +201,7 @@ def _decode_whole(item: Encoded) -> Array:
     content = codec("jpeg").for_pillow(data, header) if header.scan_end else data.tobytes()
     if options.palette_indices:
         pixels = codec("pillow").decode_indices(content)
-        # All of the mask, so that the outcome does not depend on the window.
+        # The whole mask is checked, so that the outcome does not depend on the window.
         if (most := int(pixels.max())) > color.largest_count(item.dtype):
             problem = f"the mask has the value {most}, which does not fit {item.dtype}"
             raise ImageError(problem, "Use dtype=types.INT32.")
@@ -228,18 +230,16 @@ def decode_on_device(items: Sequence[Encoded], into: Sequence[Array], space: Dev
     decoders, pixels = np.full(len(items), CPU), list[Any]([None] * len(items))
     groups: dict[object, list[int]] = {}  # After a conditional, they can come from two operators.
     for index, item in enumerate(items):
-        if _suits_the_card(item):
-            groups.setdefault(
-                (item.job.options.output_type, item.job.options.hw_decoder_load), []
-            ).append(index)
+        if _suits_the_gpu(item):
+            options = item.job.options
+            groups.setdefault((options.output_type, options.hw_decoder_load), []).append(index)
     for chosen in groups.values():
-        placed = space.gpu.attached(GpuJpegDecoders).decode(
-            space, *_as_jpegs([items[i] for i in chosen])
-        )
-        decoders[chosen] = placed.decoders
+        gpu_decoders = space.gpu.attached(GpuJpegDecoders)
+        decoded = gpu_decoders.decode(space, *_as_jpegs([items[i] for i in chosen]))
+        decoders[chosen] = decoded.decoders
         for number, index in enumerate(chosen):
             if decoders[index] != CPU:
-                pixels[index] = window_array(space, placed, number, *items[index].shape[:2])
+                pixels[index] = window_array(space, decoded, number, *items[index].shape[:2])
     if rest := np.flatnonzero(decoders == CPU).tolist():
         pinned = space.empty_pinned([items[index].shape for index in rest], items[0].dtype)
         tasks = [partial(_try, items[i], a) for i, a in zip(rest, pinned.arrays(), strict=True)]
@@ -255,20 +255,17 @@ def decode_on_device(items: Sequence[Encoded], into: Sequence[Array], space: Dev
 
 
 def copy_windows(windows: Sequence[Array], into: Sequence[Array], space: DeviceSpace) -> None:
-    """In one launch."""
+    """Copy all the windows to their targets in one launch."""
     pairs = zip(windows, into, strict=True)
     gather_on_device([(w, Arrangement.identity(w.shape), t) for w, t in pairs], space)
 
 
-def _suits_the_card(item: Encoded) -> bool:
+def _suits_the_gpu(item: Encoded) -> bool:
     job, header = item.job, item.job.header
     is_regular = header.is_progressive or (header.scan_end and not header.is_suspect)
     is_plain = header.is_plain_jpeg and is_regular and not header.fault and header.reduction == 1
-    as_stored = (
-        job.options.output_type in (RGB, BGR)
-        and job.orientation == 1
-        and not job.options.palette_indices
-    )
+    is_colour = job.options.output_type in (RGB, BGR) and not job.options.palette_indices
+    as_stored = is_colour and job.orientation == 1
     return bool(is_plain and as_stored and item.dtype == np.uint8 and 0 not in item.shape)
 
 

@@ -1,4 +1,4 @@
-"""Shares a batch of JPEGs between the card's two decoders. The CPU gets what they refuse.
+"""Shares a batch of JPEGs between the GPU's two decoders. The CPU gets what they refuse.
 
 The decoders round differently, so which one takes a file must depend on that file alone.
 """
@@ -19,15 +19,15 @@ from . import nvjpeg
 CPU, CUDA, HARDWARE = range(3)
 NAMES = np.array(["cpu", "cuda", "hardware"], object)
 
-_BACKENDS = {CUDA: "HYBRID_CPU_GPU", HARDWARE: "HW_GPU_ONLY"}
+_BACKEND_NAMES = {CUDA: "HYBRID_CPU_GPU", HARDWARE: "HW_GPU_ONLY"}
 _UINT8 = np.dtype(np.uint8)
-_MARGIN = 16  # Around a window, so that its chroma is that of a whole decode.
+_MARGIN = 16  # A window is decoded with this margin, so that its chroma is that of a whole decode.
 _SPARE_BYTES = 1 << 28
 _log = logging.getLogger("batonpipe")
 
 
 class Jpegs(NamedTuple):
-    """Upright files without a visible fault, and of each the window that is wanted."""
+    """Upright files without a visible fault, and the window that is wanted of each."""
 
     files: Sequence[Array]
     lengths: Array
@@ -38,24 +38,24 @@ class Jpegs(NamedTuple):
 
 
 class DeviceWindow(NamedTuple):
-    """By file: its decoder, and for one of the card's the window's address and bytes per row."""
+    """Each file's decoder and, if that is on the GPU, its window's address and bytes per row."""
 
     decoders: Array
     addresses: Array
     pitches: Array
 
 
-class _Lane(NamedTuple):
+class _Backend(NamedTuple):
     engine: nvjpeg.Engine
     stream: Stream
     lock: Lock
 
 
 class GpuJpegDecoders:
-    """The decoders that have passed a trial, and in `report` what became of each."""
+    """The GPU decoders that passed a self-test. `report` says why any other is missing."""
 
     def __init__(self, gpu: Gpu) -> None:
-        self._lanes: dict[int, _Lane] = {}
+        self._backends: dict[int, _Backend] = {}
         problems = []
         for decoder in (CUDA, HARDWARE):
             try:
@@ -67,65 +67,59 @@ class GpuJpegDecoders:
                 break
             except (RuntimeError, ValueError) as error:
                 _check_memory(gpu)
-                self._lanes.pop(decoder, None)
+                self._backends.pop(decoder, None)
                 problems.append(f"there is no {NAMES[decoder]} decoder ({error})")
-        where = (
-            " and ".join(NAMES[[*self._lanes]]) + " decoding"
-            if self._lanes
-            else "decodes on the CPU"
-        )
+        names = " and ".join(NAMES[[*self._backends]])
+        where = f"{names} decoding" if names else "decodes on the CPU"
         self.report = "; ".join([where, *problems])
-        if not self._lanes:
+        if not self._backends:
             _log.warning('device="mixed" %s.', self.report)
 
     def _open(self, gpu: Gpu, decoder: int) -> None:
-        """It must put a region of a known picture into our memory."""
+        """Open a decoder, and raise unless it decodes a region of a test picture correctly."""
         from .private_pillow import Image
 
         space, stream = DeviceSpace(gpu), io.BytesIO()
         picture = (np.indices((160, 192, 3)) * [[[[0.7]]], [[[0.4]]], [[[30]]]]).sum(0).astype("u1")
         Image.fromarray(picture).save(stream, "JPEG", quality=95)
         data, window = np.frombuffer(stream.getvalue(), np.uint8), np.array([[40, 50, 60, 70]])
-        jpegs = Jpegs(
-            [data], np.array([len(data)]), np.array([[160, 192]]), window, np.zeros(1), False
-        )
-        placed = DeviceWindow(*np.zeros((3, 1), np.int64))
+        lengths, sizes = np.array([len(data)]), np.array([[160, 192]])
+        jpegs = Jpegs([data], lengths, sizes, window, np.zeros(1), False)
+        decoded = DeviceWindow(*np.zeros((3, 1), np.int64))
         with space.active():
-            engine = nvjpeg.open_engine(gpu.device, _BACKENDS[decoder], gpu.threads or 1)
-            self._lanes[decoder] = _Lane(engine, gpu.new_stream(), Lock())
+            engine = nvjpeg.open_engine(gpu.device, _BACKEND_NAMES[decoder], gpu.threads or 1)
+            self._backends[decoder] = _Backend(engine, gpu.new_stream(), Lock())
             try:
-                self._run(space, decoder, jpegs, np.arange(1), placed)
+                self._run(space, decoder, jpegs, np.arange(1), decoded)
             finally:
                 gpu.compute.record().synchronize()
-            if placed.decoders[0] == CPU:
+            if decoded.decoders[0] == CPU:
                 raise RuntimeError("it refused a test picture")
-            found = gpu.device.to_host(window_array(space, placed, 0, 60, 70))
+            found = gpu.device.to_host(window_array(space, decoded, 0, 60, 70))
         if np.abs(found - picture[40:100, 50:120].astype(int)).max() > 16:
             raise RuntimeError("it got a test picture wrong")
 
     def decode(self, space: DeviceSpace, jpegs: Jpegs, hardware_share: float) -> DeviceWindow:
-        placed = DeviceWindow(*np.zeros((3, len(jpegs.files)), np.int64))
+        decoded = DeviceWindow(*np.zeros((3, len(jpegs.files)), np.int64))
         lot = jpegs.lengths * 0x9E3779B1 % 2**32
         to_hardware = (lot < hardware_share * 2**32) & (jpegs.is_progressive == 0)
-        to_hardware &= HARDWARE in self._lanes
+        to_hardware &= HARDWARE in self._backends
         shares = {HARDWARE: to_hardware, CUDA: ~to_hardware}
-        space.parallel(
-            [
-                partial(self._run, space, decoder, jpegs, np.flatnonzero(share), placed)
-                for decoder, share in shares.items()
-            ]
-        )
-        self._run(
-            space, CUDA, jpegs, np.flatnonzero(to_hardware & (placed.decoders == CPU)), placed
-        )
-        return placed
+        tasks = [
+            partial(self._run, space, decoder, jpegs, np.flatnonzero(share), decoded)
+            for decoder, share in shares.items()
+        ]
+        space.parallel(tasks)
+        refused = np.flatnonzero(to_hardware & (decoded.decoders == CPU))
+        self._run(space, CUDA, jpegs, refused, decoded)
+        return decoded
 
     def _run(
-        self, space: DeviceSpace, decoder: int, jpegs: Jpegs, chosen: Array, placed: DeviceWindow
+        self, space: DeviceSpace, decoder: int, jpegs: Jpegs, chosen: Array, decoded: DeviceWindow
     ) -> None:
-        if decoder not in self._lanes or not len(chosen):
+        if decoder not in self._backends or not len(chosen):
             return
-        engine, stream, lock = self._lanes[decoder]
+        engine, stream, lock = self._backends[decoder]
         windows, sizes = jpegs.windows[chosen], jpegs.sizes[chosen]
         corners = np.maximum(windows[:, :2] // _MARGIN - 1, 0) * _MARGIN
         ends = (windows[:, :2] + windows[:, 2:] + 2 * _MARGIN - 1) // _MARGIN * _MARGIN
@@ -143,22 +137,22 @@ class GpuJpegDecoders:
                 space.in_use.append(needed)
         if not all(taken):
             _check_memory(space.gpu)
-        placed.decoders[chosen] = np.where(taken, decoder, CPU)
-        placed.addresses[chosen] = starts + down * pitches + 3 * across
-        placed.pitches[chosen] = pitches
+        decoded.decoders[chosen] = np.where(taken, decoder, CPU)
+        decoded.addresses[chosen] = starts + down * pitches + 3 * across
+        decoded.pitches[chosen] = pitches
 
 
 def _check_memory(gpu: Gpu) -> None:
-    """A refusal gives no reason. For want of memory it would change pixels without a word."""
+    """Raise if memory is short. A refusal for that reason would silently change the decoder."""
     if gpu.device.free_memory() < _SPARE_BYTES:
         raise MemoryError("the GPU has too little memory left to decode")
 
 
 def window_array(
-    space: DeviceSpace, placed: DeviceWindow, index: int, height: int, width: int
+    space: DeviceSpace, decoded: DeviceWindow, index: int, height: int, width: int
 ) -> Array:
-    """A view, which lasts as long as the iteration."""
-    address, pitch = placed.addresses.item(index), placed.pitches.item(index)
+    """Return a view of a decoded window, which is valid until the iteration ends."""
+    address, pitch = decoded.addresses.item(index), decoded.pitches.item(index)
     flat = space.device.array(address, height * pitch, _UINT8, None)
     return flat.reshape((height, pitch // 3, 3))[:, :width]
 

@@ -28,7 +28,7 @@ def upright(stored: Array, orientation: int) -> Array:
 
 
 def stored_window(window: Window, orientation: int, height: int, width: int) -> Window:
-    """Where a window of the upright image lies in the stored one, which has this size."""
+    """Return where a window of the upright image lies in the stored image of this size."""
     top, left, rows, columns = window
     if transposes(orientation):
         top, left, rows, columns = left, top, columns, rows
@@ -40,7 +40,7 @@ def stored_window(window: Window, orientation: int, height: int, width: int) -> 
 
 
 def exif_orientation(exif: bytes) -> int:
-    """The orientation in an EXIF block. A damaged block means upright, as it does to viewers."""
+    """Return the orientation in an EXIF block. A damaged block means upright, as in viewers."""
     exif = exif.removeprefix(b"Exif\0\0")
     order = "<" if exif.startswith(b"II") else ">"
     try:
@@ -64,20 +64,20 @@ class Header(NamedTuple):
     channels: int
     orientation: int
     is_plain_jpeg: bool = False
-    """An 8-bit grey or colour JPEG, which libjpeg turns into RGB by itself."""
+    """It is an 8-bit grey or colour JPEG, which libjpeg turns into RGB by itself."""
     is_progressive: bool = False
     scan_end: int = 0
-    """Where the pixel data ends, in a JPEG with a single Huffman-coded scan."""
+    """The pixel data ends here, in a JPEG with a single Huffman-coded scan."""
     is_suspect: bool = False
-    """That scan is irregular, and only decoding all of it shows whether pixels are missing."""
+    """The single scan is irregular, and only decoding all of it shows if pixels are missing."""
     fault: Exception | None = None
-    """Why decoding must fail, although the size is known."""
+    """Decoding must fail with this error, although the size is known."""
     reduction: int = 1
-    """By how much the decoder is to shrink it. The height and width are those of the result."""
+    """The decoder shrinks the image by this factor, and the size above is that of the result."""
 
 
 def reductions(sizes: Array, min_size: int) -> tuple[Array, Array]:
-    """For heights and widths, the most of 1, 2, 4 and 8 that leaves `min_size`, and the results."""
+    """Return the largest factors of 1, 2, 4 and 8 that leave `min_size`, and the new sizes."""
     shorter = sizes.min(axis=-1, keepdims=True)
     factors: Array = 1 << sum(shorter >= min_size * factor for factor in (2, 4, 8))
     return factors[..., 0], -(-sizes // factors)

@@ -28,9 +28,8 @@ _BLOCK = 256
 
 
 def read_header(data: Array) -> Header:
-    frame, exif, parts, scans, has_end, end, is_regular, has_hole = _walk(
-        data.ctypes.data, len(data)
-    )
+    markers = _walk(data.ctypes.data, len(data))
+    frame, exif, parts, scans, has_end, end, is_regular, has_hole = markers
     if not frame:
         raise damaged("JPEG", "its header gives no size")
     kind, bits, height, width, channels = _FRAME.unpack_from(data.data, frame + 1)
@@ -63,21 +62,22 @@ def _orientation(data: Array, exif: int) -> int:
     return exif_orientation(data[exif + 4 : exif + 2 + length].tobytes())
 
 
-def plain_headers(files: Sequence[Array], places: Array, turns: bool) -> tuple[Array, Array]:
-    """For files at these addresses and lengths: sizes, 0 unless plain; and which progressive.
+def plain_headers(files: Sequence[Array], spans: Array, adjusts: bool) -> tuple[Array, Array]:
+    """Return the files' sizes, which are 0 unless a file is plain, and which are progressive.
 
-    A plain file is upright, and `read_header` finds nothing in it that is faulty or suspect.
+    `spans` has each file's address and length. A plain file needs no rotation, and `read_header`
+    finds nothing in it that is faulty or suspect.
     """
-    found = np.zeros((len(places), 4), np.int64)
-    _walk_all(places, found)
-    for index in np.flatnonzero(found[:, 3]).tolist() if turns else ():
+    found = np.zeros((len(spans), 4), np.int64)
+    _walk_all(spans, found)
+    for index in np.flatnonzero(found[:, 3]).tolist() if adjusts else ():
         if _orientation(files[index], found.item(index, 3)) != 1:
             found[index] = 0
     return found[:, :2], found[:, 2]
 
 
 def for_pillow(data: Array, header: Header) -> bytes:
-    """A file of one scan, in a form whose missing pixels Pillow reports.
+    """Return a file of one scan in a form whose missing pixels Pillow reports.
 
     At a marker it would paint the rest grey, but when the bytes run out it raises. So the marker
     gives way to as much filler as libjpeg reads ahead.
@@ -93,7 +93,7 @@ def _byte(data: Any, at: int) -> Any:
 
 @inner_jit
 def _next_marker(address: int, size: int, at: int) -> int:
-    """Where the next marker starts, or the size."""
+    """Return where the next marker starts, or `size` if there is none."""
     while at < size - 1:
         block, length = pointer_to(address + at, np.uint8(0)), min(_BLOCK, size - 1 - at)
         found = False
@@ -109,7 +109,7 @@ def _next_marker(address: int, size: int, at: int) -> int:
 
 @inner_jit
 def _first_ac_symbol(data: Any, at: int, end: int) -> Any:
-    """What the code of all zeros means in the first AC table, or -1 if that is not among these."""
+    """Return the symbol of the all-zero code in the first AC table, or -1 if it is not here."""
     while at + 17 < end:
         if data[at] == 0x10:
             return _byte(data, at + 17)
@@ -122,7 +122,7 @@ def _first_ac_symbol(data: Any, at: int, end: int) -> Any:
 
 @inner_jit
 def _find_zeros(data: Any, start: int, end: int) -> tuple[int, bool]:
-    """The end without trailing zeros, and whether a whole block before that is zero."""
+    """Return the end without trailing zeros, and whether a whole block before that is zero."""
     last = end
     while last > start and data[last - 1] == 0:
         last -= 1
@@ -167,7 +167,7 @@ def _walk(address: int, size: int) -> tuple[int, int, int, int, bool, int, bool,
             elif marker == _TABLES:
                 symbol = _first_ac_symbol(data, at + 4, after)
                 if symbol >= 0:
-                    is_flat = symbol == 0  # The end of a block, as in a nearly empty image.
+                    is_flat = symbol == 0  # Symbol 0 ends a block, as in a nearly empty image.
             elif marker < _RESTART and marker != 0xC8 and marker != 0xCC:
                 frame = frame or at
             elif marker == _APP1 and not exif:
@@ -184,10 +184,10 @@ def _walk(address: int, size: int) -> tuple[int, int, int, int, bool, int, bool,
 
 
 @jit
-def _walk_all(places: Any, found: Any) -> None:
-    """For each plain file its height and width, whether it is progressive, and its EXIF's place."""
-    for number in range(len(places)):
-        address, size = places[number, 0], places[number, 1]
+def _walk_all(spans: Any, found: Any) -> None:
+    """Store each plain file's height, width, whether it is progressive, and its EXIF offset."""
+    for number in range(len(spans)):
+        address, size = spans[number, 0], spans[number, 1]
         data = pointer_to(address, np.uint8(0))
         if size < 2 or _byte(data, 0) * 256 + _byte(data, 1) != 0xFF00 + _START:
             continue

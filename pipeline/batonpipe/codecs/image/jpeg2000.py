@@ -16,7 +16,7 @@ from ..errors import damaged, lacking
 CODESTREAM, CONTAINER = b"\xff\x4f\xff\x51", b"\0\0\0\x0cjP  \r\n\x87\n"
 _TILE, _END = b"\xff\x90\x00\x0a", b"\xff\xd9"
 _LAST_PLAIN_SPACE = 2  # Unknown, RGB and grey come before YCC and CMYK.
-_PARAMETERS_SIZE = 1 << 14  # Twice that of opj_dparameters_t.
+_PARAMETERS_SIZE = 1 << 14  # This is twice the size of opj_dparameters_t.
 
 _Read = ctypes.CFUNCTYPE(c_size_t, c_void_p, c_size_t, c_void_p)
 _Move = ctypes.CFUNCTYPE(c_int64, c_int64, c_void_p)
@@ -41,12 +41,12 @@ class _Image(ctypes.Structure):
 
 
 def bits(content: bytes) -> int:
-    """The depth of the first channel."""
+    """Return the depth of the first channel."""
     return (content[content.index(CODESTREAM) + 42] & 0x7F) + 1
 
 
 def verify(content: bytes) -> None:
-    """OpenJPEG takes a file that is cut between two tiles, and leaves the rest black."""
+    """Raise for a file that is cut between two tiles, where OpenJPEG would leave the rest black."""
     start = content.find(CODESTREAM)
     first_tile = content.find(_TILE, max(start, 0))
     if start < 0 or first_tile < 0:
@@ -60,7 +60,7 @@ def verify(content: bytes) -> None:
 
 
 def decode_deep(content: bytes) -> Array:
-    """HWC in uint16, with the values in the high bits as Pillow has them for grey."""
+    """Return HWC in uint16, with the values in the high bits as Pillow has them for grey."""
     library, source = _library(), io.BytesIO(content)
     if library is None:
         raise lacking("colour JPEG 2000 of more than 8 bits with this build of Pillow")

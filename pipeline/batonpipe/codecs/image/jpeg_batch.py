@@ -34,9 +34,11 @@ from .header import reductions
 
 _ROWS_PER_THREAD = 2
 _USUAL_SCRATCH = 1 << 21
-_SHORTEST_CALL, _LONGEST_CALL = 2 * 10**6, 2 * 10**8  # ns. Cancelling waits for the end of one.
-_WATCHFUL_CALL = 5 * 10**6
+# These are nanoseconds. Cancelling has to wait for the end of a call.
+_SHORTEST_CALL, _LONGEST_CALL = 2 * 10**6, 2 * 10**8
+_POLLING_CALL = 5 * 10**6
 _TASKS_PER_THREAD = 2
+_UINT8 = np.dtype(np.uint8)
 
 
 @dataclass
@@ -44,9 +46,9 @@ class JpegFiles:
     files: Sequence[Array]
     arguments: Mapping[str, Any]
     sizes: Array
-    """Heights and widths, which are 0 for a file that needs the ordinary decoder."""
+    """These are heights and widths, which are 0 for a file that needs the ordinary decoder."""
     places: Array
-    """The address and length of each file, or the address of its kept pixels."""
+    """This holds the address and length of each file, or the address of its cached pixels."""
     is_progressive: Array | None = None
     reductions: Array | None = None
     kept: list[Array | None] | None = None
@@ -65,7 +67,7 @@ class JpegFiles:
                 return None
             from ...kernels.io.checksums import digests
 
-            # Misses take the steps as written, which fill the cache.
+            # Cache misses go through the ordinary operators, which fill the cache.
             kept, places = record.memos[0].get_kept(digests(places))
             return cls(files, arguments, places[:, 1:], places, kept=kept)
         sizes, is_progressive = codec("jpeg").plain_headers(
@@ -78,11 +80,8 @@ class JpegFiles:
         return cls(files, arguments, sizes, places, is_progressive, factors)
 
 
-_UINT8 = np.dtype(np.uint8)
-
-
 class JpegTables(NamedTuple):
-    """For the files at `indices`, the windows to decode, and the resampler's three tables."""
+    """The windows to decode from the files at `indices`, and the resampler's three tables."""
 
     sources: JpegFiles
     indices: Array
@@ -91,14 +90,14 @@ class JpegTables(NamedTuple):
     axes: Array
     affine: Array
     rows: Sequence[int]
-    """Of the flight, by index."""
+    """This maps a file's index to its row in the iteration."""
     decoder: OperatorRecord
     resampler: OperatorRecord
     comes_late: bool
-    """Whether the next batch's files may arrive while this one is being decoded."""
+    """The next batch's files may arrive while this one is being decoded."""
 
     def window(self, number: int, origin: Origin | None) -> Any:
-        """One row's pixels as the ordinary decoder gives them."""
+        """Return one row's pixels as the ordinary decoder gives them."""
         index, sources, given = self.indices.item(number), self.sources, self.sources.arguments
         top, left, height, width = self.windows[number].tolist()
         if sources.kept is not None:
@@ -109,7 +108,7 @@ class JpegTables(NamedTuple):
         return image.window((top, left), (height, width, 3))
 
     def decodes(self) -> Array | None:
-        """The decoder's jobs, or None for kept pixels. It tells the resampler's jobs their rows."""
+        """Set the resampler's source rows, and return the decoder's jobs, or None if cached."""
         sources, indices, windows, jobs = self.sources, self.indices, self.windows, self.jobs
         places, widths = sources.places[indices], sources.sizes[indices, 1]
         if sources.is_progressive is None:
@@ -182,10 +181,10 @@ class JpegBatch(TableBatch):
         kernels = libjpeg.decode_all.address, resampler(_UINT8, self.dtype).address, libc()[CLOCK]
         work = np.array([0, count, *addresses, *kernels], np.int64)
 
-        # One thread soon looks up, to get the next batch ready while the others go on with this.
+        # One thread returns early, to get the next batch ready while the others go on with this.
         others = min(space.threads - 1, count // _ROWS_PER_THREAD - 1)
         first = (_SHORTEST_CALL if others > 1 else _LONGEST_CALL, _LONGEST_CALL)
-        first = (_WATCHFUL_CALL, _WATCHFUL_CALL) if tables.comes_late and others > 0 else first
+        first = (_POLLING_CALL, _POLLING_CALL) if tables.comes_late and others > 0 else first
         lengths = [first] + [(_LONGEST_CALL, _LONGEST_CALL)] * others
         alive = shared, buffer
         return [_DecodeTask(work, each, tables, space, redo, alive) for each in lengths]
@@ -217,12 +216,8 @@ class _DecodeTask:
         self._progress.scratch, self._progress.room = scratch.ctypes.data, room
 
     def __call__(self) -> bool:
-        start, kernel, progress, tables = (
-            time.perf_counter(),
-            self._kernel,
-            self._progress,
-            self._tables,
-        )
+        start = time.perf_counter()
+        kernel, progress, tables = self._kernel, self._progress, self._tables
         while (outcome := kernel.decode_resize.call(ctypes.addressof(progress))) > 0:
             self._grow(outcome)
         end = time.perf_counter()
@@ -265,11 +260,14 @@ def _decode(tables: JpegTables, decodes: Array, space: DeviceSpace) -> None:
     indices = tables.indices[chosen]
     jpegs = Jpegs(
         LazyList(len(indices), lambda number: sources.files[indices.item(number)]),
-        *(sources.places[indices, 1], sources.sizes[indices], tables.windows[chosen]),
-        *(sources.is_progressive[indices], given["output_type"] is BGR),
+        lengths=sources.places[indices, 1],
+        sizes=sources.sizes[indices],
+        windows=tables.windows[chosen],
+        is_progressive=sources.is_progressive[indices],
+        is_bgr=given["output_type"] is BGR,
     )
-    placed = space.gpu.attached(GpuJpegDecoders).decode(space, jpegs, given["hw_decoder_load"])
-    decoders[chosen], jobs["source"][chosen], jobs["source_row"][chosen] = placed
+    decoded = space.gpu.attached(GpuJpegDecoders).decode(space, jpegs, given["hw_decoder_load"])
+    decoders[chosen], jobs["source"][chosen], jobs["source_row"][chosen] = decoded
     if len(rest := np.flatnonzero(decoders == CPU)):
         own = decodes[rest]
         jobs["source"][rest], jobs["source_row"][rest] = _on_host(own, space), 3 * own["width"]
@@ -279,12 +277,10 @@ def _decode(tables: JpegTables, decodes: Array, space: DeviceSpace) -> None:
 
 
 def _on_host(decodes: Array, space: DeviceSpace) -> Array:
-    """Decode into pinned memory and upload it. Returns the addresses on the device."""
+    """Decode into pinned memory, upload it, and return the addresses on the device."""
     lengths = 3 * decodes["height"] * decodes["width"]
-    pinned, starts = (
-        space.empty_pinned([(int(lengths.sum()),)], _UINT8),
-        np.cumsum(lengths) - lengths,
-    )
+    pinned = space.empty_pinned([(int(lengths.sum()),)], _UINT8)
+    starts = np.cumsum(lengths) - lengths
     decodes["target"] = pinned.flat.ctypes.data + starts
     parts = np.array_split(decodes, min(_TASKS_PER_THREAD * space.gpu.threads or 1, len(decodes)))
     space.parallel([partial(codec("libjpeg").load().run, part) for part in parts])

@@ -19,12 +19,11 @@ from numba.core import cgutils
 from batonpipe_executor.api.data import Array
 
 from ...kernels.common.jit import CFunction, inner_jit, intrinsic
-from ...kernels.common.simd import call_c_int as _call
-from ...kernels.common.simd import pointer_to, records_of
+from ...kernels.common.simd import call_c_int, pointer_to, records_of
 from ...kernels.common.tables import CALL
 from ..errors import damaged
 
-GREY, RGB, BGR = 1, 2, 8  # J_COLOR_SPACE
+GREY, RGB, BGR = 1, 2, 8  # These are values of J_COLOR_SPACE.
 FAILED = -1
 MARGIN = 16
 """Chroma upsampling reads neighbours. Progressive files need whole rows, for their smoothing."""
@@ -45,16 +44,16 @@ _STD_ERROR, _CREATE, _MEM_SRC, _READ_HEADER, _START, _CROP, _SKIP, _READ, _DESTR
 _ON_ERROR, _ON_MESSAGE, _VERSION, _STRUCT_SIZE, _MEMCPY, _FATAL = range(9, 15)
 _ABIS = ((62, 632), (80, 656))  # libjpeg rejects a version or struct size that is not its own.
 
-# Byte offsets in jpeg_decompress_struct and jpeg_error_mgr, the same in both 64-bit ABIs.
+# These are byte offsets in jpeg_decompress_struct and jpeg_error_mgr, in both 64-bit ABIs.
 _ERRORS, _CLIENT_DATA = 0, 24
 _OUT_COLOR_SPACE, _SCALE_NUM, _SCALE_DENOM, _DCT_METHOD = 64, 68, 72, 96
 _OUTPUT_WIDTH, _OUTPUT_HEIGHT = 136, 140
 _ERROR_EXIT, _EMIT_MESSAGE, _MESSAGE_CODE, _MESSAGES, _LAST_MESSAGE = 0, 8, 40, 136, 144
-# Byte offsets in our own scratch block, which begins with the jpeg_decompress_struct.
+# These are byte offsets in our own scratch block, which begins with the jpeg_decompress_struct.
 _ERROR_MANAGER, _JUMP_BUFFER, _CROP_X, _CROP_WIDTH = 1024, 1536, 2560, 2564
 _FATAL_CODES, _ROWS, _SCRATCH = 2568, 2576, 4096
 
-# The warnings after which libjpeg makes pixels up. Their numbers differ between its builds.
+# After these warnings libjpeg makes pixels up. Their numbers differ between its builds.
 _LOSSES = (
     "premature end of data segment",
     "bad Huffman code",
@@ -101,7 +100,7 @@ def _on_error(state: int) -> Any:
 
 @CFunction
 def _on_message(state: int) -> int:
-    """Keeps messages off stderr, and stops at those whose number is flagged as fatal."""
+    """Keep messages off stderr, and stop at those whose number is flagged as fatal."""
     code = _ints(_words(state + _ERRORS)[0] + _MESSAGE_CODE)[0]
     if _words(_words(state + _FATAL_CODES)[0])[code]:
         _longjmp(_words(state + _CLIENT_DATA)[0])
@@ -110,14 +109,14 @@ def _on_message(state: int) -> int:
 
 @inner_jit
 def _decode(api: Any, job: Any, target: int, state: int, row_size: int) -> bool:
-    """An error jumps out of this function, so it must own no arrays."""
-    _call(api[_CREATE], state, api[_VERSION], api[_STRUCT_SIZE])
-    _call(api[_MEM_SRC], state, job.data, job.size)
-    _call(api[_READ_HEADER], state, 1, 0)
+    """Decode one job's window. An error jumps out of this function, so it must own no arrays."""
+    call_c_int(api[_CREATE], state, api[_VERSION], api[_STRUCT_SIZE])
+    call_c_int(api[_MEM_SRC], state, job.data, job.size)
+    call_c_int(api[_READ_HEADER], state, 1, 0)
     _ints(state + _OUT_COLOR_SPACE)[0] = job.space
     _ints(state + _DCT_METHOD)[0] = job.fast
     _ints(state + _SCALE_NUM)[0], _ints(state + _SCALE_DENOM)[0] = 1, job.reduction
-    _call(api[_START], state, 0, 0)
+    call_c_int(api[_START], state, 0, 0)
     width, height = _ints(state + _OUTPUT_WIDTH)[0], _ints(state + _OUTPUT_HEIGHT)[0]
     if job.left + job.width > width or job.top + job.height > height:
         return False
@@ -125,12 +124,12 @@ def _decode(api: Any, job: Any, target: int, state: int, row_size: int) -> bool:
     first = max(job.left - job.margin, 0)
     _ints(state + _CROP_X)[0] = first
     _ints(state + _CROP_WIDTH)[0] = min(job.left + job.width + job.margin, width) - first
-    # It widens them to whole blocks.
-    _call(api[_CROP], state, state + _CROP_X, state + _CROP_WIDTH)
+    # libjpeg widens the crop to whole blocks.
+    call_c_int(api[_CROP], state, state + _CROP_X, state + _CROP_WIDTH)
     channels = 1 if job.space == GREY else 3
     if _ints(state + _CROP_WIDTH)[0] * channels > row_size:
         return False
-    if job.top and _call(api[_SKIP], state, job.top, 0) != job.top:
+    if job.top and call_c_int(api[_SKIP], state, job.top, 0) != job.top:
         return False
 
     rows = state + _SCRATCH
@@ -139,19 +138,20 @@ def _decode(api: Any, job: Any, target: int, state: int, row_size: int) -> bool:
         _words(state + _ROWS)[row] = rows + row * row_size
     done = 0
     while done < job.height:
-        count = _call(api[_READ], state, state + _ROWS, min(_ROWS_AT_ONCE, job.height - done))
+        wanted = min(_ROWS_AT_ONCE, job.height - done)
+        count = call_c_int(api[_READ], state, state + _ROWS, wanted)
         if count <= 0:
             return False
         for row in range(count):
             source = rows + row * row_size + skipped
-            _call(api[_MEMCPY], target + (done + row) * length, source, length)
+            call_c_int(api[_MEMCPY], target + (done + row) * length, source, length)
         done += count
     return True
 
 
 @inner_jit
 def _guarded(api: Any, job: Any, target: int, state: int, row_size: int) -> bool:
-    """After a jump this only returns, so it needs no value that the jump may have lost."""
+    """Catch the jump of an error. It then only returns, as the jump may have lost its values."""
     if _setjmp(state + _JUMP_BUFFER):
         return False
     return bool(_decode(api, job, target, state, row_size))
@@ -170,7 +170,7 @@ def decode_all(address: int) -> Any:
         for at in range(_SCRATCH // 8):
             _words(state)[at] = 0
         errors = state + _ERROR_MANAGER
-        _call(api[_STD_ERROR], errors, 0, 0)
+        call_c_int(api[_STD_ERROR], errors, 0, 0)
         _words(errors + _ERROR_EXIT)[0] = api[_ON_ERROR]
         _words(errors + _EMIT_MESSAGE)[0] = api[_ON_MESSAGE]
         _words(state + _ERRORS)[0] = errors
@@ -178,7 +178,7 @@ def decode_all(address: int) -> Any:
         _words(state + _FATAL_CODES)[0] = call.other + 8 * _FATAL
         if not _guarded(api, job, call.base + job.target, state, row_size):
             job.problem = _ints(errors + _MESSAGE_CODE)[0] or FAILED
-        _call(api[_DESTROY], state, 0, 0)
+        call_c_int(api[_DESTROY], state, 0, 0)
         call.first += 1
     return 0
 
@@ -191,7 +191,7 @@ class Libjpeg(NamedTuple):
         decode_all.run(len(jobs), jobs, self.table)
 
     def explain(self, problem: int) -> Exception | None:
-        """The error for a job's problem, or None if Pillow may yet decode the file."""
+        """Return the error for a job's problem, or None if Pillow may yet decode the file."""
         message = "" if problem == FAILED else self.messages[problem]
         if message.startswith("Insufficient memory"):
             return MemoryError("libjpeg ran out of memory")
@@ -217,15 +217,14 @@ def load() -> Libjpeg | None:
     from .private_pillow import Image, module
 
     if sys.platform != "linux" or sys.maxsize < 2**32:
-        return None  # Untested there, and a wrong guess about C would crash, not raise.
+        return None  # Other platforms are untested, and a wrong guess about C would crash.
     try:
         library = ctypes.CDLL(Image.core.__file__)  # Lookups also search what it links.
         functions = [getattr(library, f"jpeg_{name}") for name in _FUNCTIONS]
     except (OSError, AttributeError):
         return None
-    *addresses, memcpy = (
-        ctypes.cast(f, ctypes.c_void_p).value for f in [*functions, ctypes.memmove]
-    )
+    addresses = [ctypes.cast(f, ctypes.c_void_p).value for f in functions]
+    memcpy = ctypes.cast(ctypes.memmove, ctypes.c_void_p).value
     addresses += [_on_error.address, _on_message.address]
     messages = _messages(functions[_STD_ERROR])
     fatal = [_is_loss(message) for message in messages]

@@ -1,4 +1,4 @@
-"""Every call into nvImageCodec, which drives nvJPEG and the card's hardware decoder."""
+"""Every call into nvImageCodec, which drives nvJPEG and the GPU's hardware decoder."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -56,5 +56,5 @@ class Engine:
 
 
 def open_engine(device: Any, backend: str, threads: int) -> Engine:
-    """It raises ImportError without nvImageCodec, and RuntimeError without the back end."""
+    """Raise ImportError without nvImageCodec, and RuntimeError without the back end."""
     return Engine(device.id, backend, threads)

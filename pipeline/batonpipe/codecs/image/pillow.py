@@ -34,7 +34,7 @@ _FORMATS = {
 _GREY_MODES = ("1", "L", "I", "F", "I;16", "I;16L", "I;16B")
 _LONGEST_SIDE = 2**24  # Not far above this, Pillow reports a row as a lack of memory.
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
-_LIBPNG_LUMA = np.array([9797, 19234, 3737], np.uint32)  # of 2**15
+_LIBPNG_LUMA = np.array([9797, 19234, 3737], np.uint32)  # These weights add up to 2**15.
 
 
 def read_header(content: bytes, max_pixels: int) -> Header:
@@ -51,7 +51,7 @@ def read_header(content: bytes, max_pixels: int) -> Header:
 
 
 def decode(content: bytes, mode: str | None, full_depth: bool, reduction: int = 1) -> Array:
-    """The stored pixels as HWC, in uint8, uint16 or float32.
+    """Return the stored pixels as HWC, in uint8, uint16 or float32.
 
     `mode` is "RGB", "L", or None for the file's own channels. Grey stays one channel in any mode.
     Without `full_depth`, 16-bit colour may come at 8 bits.
@@ -80,7 +80,7 @@ def decode(content: bytes, mode: str | None, full_depth: bool, reduction: int = 
 
 
 def decode_indices(content: bytes) -> Array:
-    """The palette indices or grey levels as the file numbers them, as HWC with one channel."""
+    """Return the palette indices or grey levels as the file numbers them, as one-channel HWC."""
     with _opened(content) as image:
         if image.mode in ("P", "PA"):
             with _verified(image, content):
@@ -98,7 +98,7 @@ def decode_indices(content: bytes) -> Array:
 
 @contextlib.contextmanager
 def _opened(content: bytes) -> Iterator[Any]:
-    """Pillow's image. On bad data its parsers raise nearly any type, which becomes ImageError."""
+    """Open an image, and turn whatever Pillow's parsers raise on bad data into ImageError."""
     name = next((name for name, (magic, _) in _FORMATS.items() if re.match(magic, content)), None)
     if name is None:
         start = f"starts with {content[:12]!r}, which is no image format that batonpipe reads"
@@ -110,7 +110,7 @@ def _opened(content: bytes) -> Iterator[Any]:
     except (ImageError, MemoryError):
         raise
     except Exception as error:
-        if str(error).startswith("out of memory"):  # as Pillow's decoders report it
+        if str(error).startswith("out of memory"):  # Pillow's decoders report it this way.
             raise MemoryError(str(error)) from error
         raise damaged(name, f"Pillow reports {str(error) or type(error).__name__!r}") from error
 
@@ -142,9 +142,9 @@ def _pixels(image: Any, mode: str) -> Array:
     if image.mode.startswith("I"):
         return np.asarray(image).clip(0, 65535).astype(np.uint16)
     if mode == "L" and image.format == "JPEG":
-        image.draft("L", None)  # The stored luma, as libjpeg gives it.
+        image.draft("L", None)  # This selects the stored luma, as libjpeg gives it.
     if mode == "L" and image.format == "PNG" and image.mode not in ("1", "L", "LA"):
-        # libpng's weights and truncation, which differ from everyone else's by up to one level.
+        # These are libpng's weights and truncation, which differ from others' by up to one level.
         return (_pixels(image, "RGB") @ _LIBPNG_LUMA >> 15).astype(np.uint8)
     if mode == "L" and image.mode in ("CMYK", "LAB"):
         return (_pixels(image, "RGB") * _LUMA).sum(axis=2).astype(np.uint8)
@@ -152,7 +152,7 @@ def _pixels(image: Any, mode: str) -> Array:
 
 
 def _select(pixels: Array, mode: str, format: str) -> Array:
-    """The channels of `mode`, where Pillow has not chosen them already."""
+    """Return the channels of `mode`, where Pillow has not chosen them already."""
     if pixels.shape[2] == len(mode):
         return pixels
     if pixels.shape[2] < 3:

@@ -14,7 +14,7 @@ _CHANNELS = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}
 
 
 def essentials(content: bytes) -> bytes:
-    """The file without its metadata, of which Pillow refuses some that is large or damaged."""
+    """Return the file without its metadata, which Pillow may refuse if it is large or damaged."""
     kept = [chunk for name, chunk in _chunks(content) if name in _ESSENTIAL]
     return b"".join([SIGNATURE, *kept, _END])
 
@@ -30,7 +30,7 @@ def verify(content: bytes) -> None:
 
 
 def verify_rows(content: bytes, image: Any) -> None:
-    """If the pixel data ends early but in good order, Pillow leaves the last rows at zero."""
+    """Raise if the pixel data ends early but cleanly, where Pillow leaves the last rows at zero."""
     width, height, bits, kind = struct.unpack_from(">IIBB", content, 16)
     rows = (image.crop((0, y, width, y + 1)) for y in range(max(height - 2, 0), height))
     if all(row.tobytes().strip(b"\0\xff") for row in rows):
@@ -42,7 +42,7 @@ def verify_rows(content: bytes, image: Any) -> None:
 
 
 def _chunks(content: bytes) -> Iterator[tuple[bytes, memoryview]]:
-    """Each chunk's name, and all of its bytes that the file has."""
+    """Yield each chunk's name, and as many of its bytes as the file has."""
     at, view = len(SIGNATURE), memoryview(content)
     while at + 8 <= len(content):
         length, name = struct.unpack_from(">I4s", content, at)

@@ -17,7 +17,7 @@ _BITS, _PLANAR, _TILE_WIDTH, _TILE_LENGTH, _SAMPLE_FORMAT = 258, 284, 322, 323, 
 _PIXEL_TAGS = {256, 257, 258, 259, 262, 266, 273, 274, 277, 278, 284, 317, 320, 324, 339, 347}
 
 _reporters: ContextVar[list[bytes] | None] = ContextVar("reporters", default=None)
-"""The functions of libtiff that reported an error, while this thread decodes for us."""
+"""This lists the functions of libtiff that reported an error during this thread's decode."""
 
 # Packed samples are the same in either byte order, but Pillow lists only one.
 module("TiffImagePlugin").OPEN_INFO[b"MM", 1, (1,), 1, (12,), ()] = ("I;16", "I;12")
@@ -71,7 +71,7 @@ class TiffFile(module("TiffImagePlugin").TiffImageFile):  # type: ignore[misc]
         return pixels
 
     def load_end(self) -> None:
-        """This is where Pillow would turn the image."""
+        """Do nothing, where Pillow would rotate the image."""
 
     def _check_samples(self) -> None:
         is_signed = 2 in np.atleast_1d(self.tag_v2.get(_SAMPLE_FORMAT, 1))
@@ -84,7 +84,7 @@ class TiffFile(module("TiffImagePlugin").TiffImageFile):  # type: ignore[misc]
 
 
 def _entries(content: bytes, at: int) -> dict[int, int]:
-    """Where each tag is. Raises for a cut directory, of which Pillow would use what is left."""
+    """Return each tag's offset. Raise for a cut directory, of which Pillow would use the rest."""
     order = "<" if content.startswith(b"II") else ">"
     counter, step = (order + "Q", 20) if b"+" in content[2:4] else (order + "H", 12)
     first = at + struct.calcsize(counter)

@@ -1,7 +1,7 @@
 """Decodes the frames of ordinary 16-bit FLAC (RFC 9639), and gives up at anything else.
 
 The libsndfile in soundfile's wheels is built without optimisation, and takes twice as long.
-A file is (address, length), with 8 more readable bytes. Places in it count bits.
+A file is (address, length), with 8 more readable bytes. Positions in it count bits.
 """
 
 from typing import Any
@@ -14,14 +14,14 @@ from ..common.simd import leading_zeros, load_big_endian, pointer_to
 LONGEST_BLOCK = 1 << 16
 MOST_WEIGHTS = 12
 JOINED = -2
-"""Another file follows the last frame."""
+"""`decode_frames` returns this if another file follows the last frame."""
 _MAGIC = int.from_bytes(b"fLaC")
-_FAILED = 1 << 60  # A place beyond any file.
+_FAILED = 1 << 60  # This bit position lies beyond any file.
 
 
 @inner_jit
 def _peek(file: Any, at: int) -> Any:
-    """The next 57 bits or more, at the top of a word. Zeros follow the file's end."""
+    """Return the next 57 bits or more, at the top of a word. Zeros follow the file's end."""
     return load_big_endian(file[0] + (at >> 3 if at >> 3 < file[1] else file[1])) << (at & 7)
 
 
@@ -73,7 +73,7 @@ def _predict(file: Any, at: int, values: Any, size: int, order: int, w: Any, shi
 
 @inner_jit
 def _subframe(file: Any, at: int, address: int, size: int, bits: int) -> Any:
-    """The weights lie before the values, where they also pass for a history of weight 0."""
+    """Decode one channel. The weights lie before the values, and double as unweighted history."""
     values, weights = pointer_to(address, 0), pointer_to(address - 8 * MOST_WEIGHTS, 0)
     head = _peek(file, at) >> 56 & 255
     kind, wasted = head >> 1, leading_zeros(_peek(file, at + 8)) + 1 if head & 1 else 0
@@ -106,7 +106,7 @@ def _subframe(file: Any, at: int, address: int, size: int, bits: int) -> Any:
 
 @inner_jit
 def _number(file: Any, at: int) -> Any:
-    """A frame's number, coded like UTF-8, and the place after it."""
+    """Return a frame's number, which is coded like UTF-8, and the bit position after it."""
     ones = leading_zeros(~_peek(file, at) | 1 << 56)
     number = _field(file, at + ones + 1, 7 - ones)
     for i in range(1, ones):

@@ -59,9 +59,9 @@ extern "C" __global__ void sinc(const SincJob* jobs, const float* table) {
     const u32 channels = job.channels;
     const int taps = job.taps;
     for (u32 item = first_item(); item < job.count; item += item_stride()) {
-        const double place = double(item / channels) * job.step * PHASES;
-        const i64 whole = i64(place), first = whole / PHASES - taps / 2 + 1;
-        const float fraction = float(place - double(whole));
+        const double position = double(item / channels) * job.step * PHASES;
+        const i64 whole = i64(position), first = whole / PHASES - taps / 2 + 1;
+        const float fraction = float(position - double(whole));
         const float* row = table + whole % PHASES * 2 * taps;
         float total = 0;
         for (int lane = 0; lane < LANES; ++lane) {

@@ -22,7 +22,7 @@ DECIBEL_JOB = job_type(
 SINC_JOB = job_type(*((name, "i8") for name in ("length", "channels", "taps")), ("step", "f8"))
 
 PHASES = 32
-"""The sinc filter is tabulated at this many places between two input values."""
+"""The sinc filter is tabulated at this many positions between two input values."""
 LANES = 8
 CELL = 128
 """The search for silence bounds the power of windows by sums of this many squares."""
@@ -34,13 +34,13 @@ _SINC = Program("audio/speech", "sinc", SINC_JOB)
 
 
 def emphasized(data: Any, coefficient: float, before: int) -> Mapped:
-    """`before` is the index of the value that counts as lying before the first, or -1 for 0."""
+    """Apply pre-emphasis. The value at `before` precedes the first, or 0 does if that is -1."""
     fields = math.prod(data.shape), before, coefficient
     return Mapped(data.shape, FLOAT32, data, _EMPHASIS, fields)
 
 
 def as_bands(weights: Array) -> Array:
-    """A matrix with a row per output, as a table that also says where each row's weights lie."""
+    """Return a matrix with a row per output as a table that starts with each row's nonzero span."""
     used = weights != 0
     starts = used.argmax(1)
     stops = np.where(used.any(1), weights.shape[1] - used[:, ::-1].argmax(1), starts)
@@ -48,7 +48,7 @@ def as_bands(weights: Array) -> Array:
 
 
 def weighed(data: Any, axis: int, outputs: int, bands: Array) -> Mapped:
-    """The product of a matrix with each line along `axis`."""
+    """Return the product of a matrix with each line along `axis`."""
     before, after = data.shape[:axis], data.shape[axis + 1 :]
     shape = (*before, outputs, *after)
     fields = math.prod(shape), data.shape[axis], outputs, math.prod(after)
@@ -57,7 +57,7 @@ def weighed(data: Any, axis: int, outputs: int, bands: Array) -> Mapped:
 
 @dataclass(slots=True, eq=False)
 class _BelowPeak(Mapped):
-    """Its job still lacks the address of the source's largest value."""
+    """Decibels relative to the source's largest value, whose address the job gets on rendering."""
 
     @classmethod
     def render(cls, items: Sequence[Any], into: Sequence[Array], renderer: Renderer) -> None:
@@ -86,7 +86,7 @@ def in_decibels(data: Array, multiplier: float, cutoff: float, reference: float 
 
 @functools.lru_cache(maxsize=16)
 def _sinc_table(lobes: int) -> Array:
-    """For each phase, the weights of the values around it, and their change to the next phase."""
+    """Return each phase's weights for the values around it, and their change to the next phase."""
     taps = -(-2 * lobes // LANES) * LANES
     distance = np.arange(taps) - (taps // 2 - 1) - np.arange(PHASES + 1)[:, None] / PHASES
     hann = np.cos(np.pi / 2 * distance / (lobes + 0.5 / PHASES)) ** 2
@@ -96,7 +96,7 @@ def _sinc_table(lobes: int) -> Array:
 
 
 def resampled(data: Any, length: int, step: float, lobes: int) -> Mapped:
-    """`length` values along the first axis, `step` input values apart. Outside lie zeros."""
+    """Return `length` values along the first axis, `step` inputs apart, with zeros outside."""
     table, channels = _sinc_table(lobes), math.prod(data.shape[1:])
     shape: Shape = (length, *data.shape[1:])
     fields = length * channels, data.shape[0], channels, table.shape[2], step

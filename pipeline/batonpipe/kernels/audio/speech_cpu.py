@@ -19,10 +19,11 @@ from .speech import CELL, LANES, PHASES
 
 _WIDE = 32
 _ROOT_HALF = 0x3F3504F3
-_SLACK = 1.01  # Far more than rounding adds to a sum.
+_SLACK = 1.01  # This is far more than rounding adds to a sum.
 
 
 _0, _1 = np.float32(0), np.float32(1)
+_NEVER = np.float32(np.inf)
 _zeros, _load = vectors_of(LANES)
 _wide_zeros, _wide_load = vectors_of(_WIDE)
 _LOG_2 = np.float32(math.log(2))
@@ -68,7 +69,7 @@ def weigh(jobs: Any, bands: Any, _: Any, __: Any) -> None:
 
 @jit
 def decibels(jobs: Any, _: Any, __: Any, ___: Any) -> None:
-    """The logarithm is a series, which vectorises, and rounds alike on every processor."""
+    """Take the logarithm by a series, which vectorises and rounds alike on every processor."""
     c1, c3, c5, c7, c9 = _SERIES
     for n in range(len(jobs)):
         job = jobs[n]
@@ -97,9 +98,9 @@ def sinc(jobs: Any, filters: Any, _: Any, __: Any) -> None:
         values, length, channels, taps = job.source, job.length, job.channels, job.taps
         source, target, step = pointer_to(values, _0), pointer_to(job.target, _0), job.step
         for i in range(job.count // channels):
-            place = i * step * PHASES
-            whole = np.int64(place)
-            fraction = np.float32(place - whole)
+            position = i * step * PHASES
+            whole = np.int64(position)
+            fraction = np.float32(position - whole)
             first, row = whole // PHASES - taps // 2 + 1, whole % PHASES * 2 * taps
             if channels == 1 and first >= 0 and first + taps <= length:
                 totals = _zeros()
@@ -121,17 +122,14 @@ def sinc(jobs: Any, filters: Any, _: Any, __: Any) -> None:
                 target[i * channels + channel] = total
 
 
-# The kernel that finds the first and the last loud window of a sound. A window's power is a running
+# The kernels below find the first and last loud window of a sound. A window's power is a running
 # sum that starts afresh in each block, as DALI's rounding decides which window is the first. That
 # sum is slow, so a quick bound spares most blocks from it.
 
 
-_NEVER = np.float32(np.inf)
-
-
 @inner_jit
-def _scan(values: Any, span: Any, width: int, least: Any, is_brief: bool) -> Any:
-    """Of the windows that end in the span: the most power, and the last (or first) loud one."""
+def _scan(values: Any, span: Any, width: int, least: Any, stops_early: bool) -> Any:
+    """Return the peak power of the windows that end in the span, and the last or first loud one."""
     total, most, share, found = _0, _0, np.float32(1) / np.float32(width), -1
     for i in range(span[0] - width + 1 if span[0] >= width else 0, span[0]):
         total += values[i] * values[i]
@@ -141,7 +139,7 @@ def _scan(values: Any, span: Any, width: int, least: Any, is_brief: bool) -> Any
         most = power if power > most else most
         if power >= least:
             found = i
-            if is_brief:
+            if stops_early:
                 break
         if i >= width - 1:
             total -= values[i - width + 1] * values[i - width + 1]
@@ -150,7 +148,7 @@ def _scan(values: Any, span: Any, width: int, least: Any, is_brief: bool) -> Any
 
 @inner_jit
 def _bound(energy: Any, span: Any, width: int) -> Any:
-    """No window that ends in the span has more power. `energy` is summed up to each cell."""
+    """Bound the power of the windows that end in the span, from `energy` summed up to each cell."""
     most = 0.0
     for cell in range(span[0] // CELL, (span[1] - 1) // CELL + 1):
         first = (cell * CELL - width + 1) // CELL
@@ -169,7 +167,7 @@ def _span(number: int, block: int, length: int) -> Any:
 def loud_span(
     source: int, length: int, scratch: Any, width: int, block: int, ratio: float, level: float
 ) -> Any:
-    """Where those two windows end, or -1. `level` is the reference power, or 0 for the most."""
+    """Return where the first and last loud windows end, or -1. A `level` of 0 means the peak."""
     values, energy = pointer_to(source, _0), pointer_to(scratch.ctypes.data, 0.0)
     blocks, most = -(-length // block), np.float32(level)
     if not level:

@@ -18,9 +18,9 @@ _STORING = [(name, "i8") for name in ("bins", "bin_step", "frame_step", "power")
 FRAME_JOB, MAGNITUDE_JOB = job_type(*_CUTTING), job_type(*_STORING)
 _HOST_JOB = job_type(*_CUTTING, *_STORING, ("bands", "i8"))
 _HOST_SLAB, _DEVICE_SLAB = 1 << 17, 1 << 21
-"""How many values the library transforms at once."""
+"""NumPy and cuFFT transform this many values at once."""
 _FEWEST_LINES = 8
-"""The host's kernel takes as long for fewer."""
+"""The host's kernel takes no less time for fewer lines than this."""
 
 
 class Framing(NamedTuple):
@@ -57,7 +57,7 @@ class Spectrogram(LazyArray):
     source: Array
     framing: Framing
     bands: Array | None = None
-    """Mel bands that the host's kernel sums while the spectra are still in the cache."""
+    """The host's kernel sums these mel bands while the spectra are still in the cache."""
 
     def in_bands(self, count: int, bands: Array) -> "Spectrogram":
         shape = (self.shape[0], count) if self.framing.is_time_major else (count, self.shape[1])
@@ -88,7 +88,7 @@ class Spectrogram(LazyArray):
 
 
 def spectra_of(lines: Array, nfft: int, power: int) -> Array:
-    """The magnitudes of the transforms along the last axis, which has at most `nfft` values."""
+    """Return the magnitudes of the transforms along the last axis, of at most `nfft` values."""
     width, bins = lines.shape[-1], nfft // 2 + 1
     result = np.empty((*lines.shape[:-1], bins), FLOAT32)
     how = Framing(np.ones(width, FLOAT32), nfft, width, 0, False, power, True)
@@ -102,7 +102,7 @@ def spectra_of(lines: Array, nfft: int, power: int) -> Array:
 
 
 def _magnitudes(lines: Array, weights: Array, nfft: int, power: int, target: Array) -> None:
-    """Of the transforms along the last axis, after weighting it and padding it to `nfft`."""
+    """Weight the last axis, pad it to `nfft`, and write the magnitudes of its transforms."""
     rows = np.zeros((*lines.shape[:-1], nfft), FLOAT32)
     with np.errstate(all="ignore"):
         # NumPy stays in float32 only if it has to scale the result, so that is undone beforehand.
@@ -163,7 +163,7 @@ def _on_device(work: Sequence[_Work], how: Framing, gpu: DeviceSpace) -> None:
 
 
 def _slabs(work: Sequence[_Work], rows: int) -> Iterator[list[tuple[_Work, int, int, int]]]:
-    """For each slab, its runs of frames as (sample, first frame, frames, first row)."""
+    """Yield each slab's runs of frames as (sample, first frame, frames, first row)."""
     runs, row = [], 0
     for each in work:
         first = 0

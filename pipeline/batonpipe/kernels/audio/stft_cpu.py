@@ -31,7 +31,7 @@ _PAIR = 2 * FRAMES
 
 @inner_jit
 def _cut(job: Any, first: int, window: Any, work: int) -> None:
-    """Weighted value i of frame `first + lane` goes to `i * FRAMES + lane`."""
+    """Write weighted value i of frame `first + lane` to `work` at `i * FRAMES + lane`."""
     source, length, step, width = job.source, job.length, job.step, job.width
     values, cells = pointer_to(source, _0), pointer_to(work, _0)
     start, done = job.start + first * step, 0
@@ -71,7 +71,7 @@ def _put(work: int, at: int, value: Any) -> None:
 
 @inner_jit
 def _butterfly(a: Any, b: Any, cos: Any, sin: Any) -> Any:
-    """a + b, and a - b turned clockwise."""
+    """Return a + b, and a - b turned clockwise."""
     re, im = add_scaled(a[0], b[0], -_1), add_scaled(a[1], b[1], -_1)
     return (add_scaled(a[0], b[0], _1), add_scaled(a[1], b[1], _1)), (
         add_scaled(add_scaled(_zeros(), re, cos), im, sin),
@@ -81,7 +81,7 @@ def _butterfly(a: Any, b: Any, cos: Any, sin: Any) -> Any:
 
 @inner_jit
 def _transform(work: int, size: int, turns: Any) -> None:
-    """In place, on `size` complex vectors, two stages to a pass. It leaves them bit-reversed."""
+    """Transform `size` complex vectors in place, two stages to a pass, into bit-reversed order."""
     span, stride = size, 4
     while span >= 4:
         quarter = span // 4
@@ -106,11 +106,11 @@ def _transform(work: int, size: int, turns: Any) -> None:
 
 
 @inner_jit
-def _powers(work: int, size: int, turns: Any, places: Any, into: int) -> None:
+def _powers(work: int, size: int, turns: Any, indices: Any, into: int) -> None:
     """Untangle the spectrum of real values from the transform that took them in pairs."""
     for k in range(size + 1):
         cos, sin = turns[2 * k], turns[2 * k + 1]
-        (a_re, a_im), (b_re, b_im) = _get(work, places[k]), _get(work, places[size - k])
+        (a_re, a_im), (b_re, b_im) = _get(work, indices[k]), _get(work, indices[size - k])
         odd_re, odd_im = add_scaled(a_im, b_im, _1), add_scaled(b_re, a_re, -_1)
         re = add_scaled(add_scaled(add_scaled(a_re, b_re, _1), odd_re, cos), odd_im, sin)
         im = add_scaled(add_scaled(add_scaled(a_im, b_im, -_1), odd_im, cos), odd_re, -sin)
@@ -120,12 +120,12 @@ def _powers(work: int, size: int, turns: Any, places: Any, into: int) -> None:
 
 @jit
 def spectrograms(jobs: Any, weights: Any, circle: Any, order: Any, scratch: Any) -> None:
-    """`circle` has the cosine and sine for each bin, and `order` its place in the transform.
+    """Run the jobs. `circle` has each bin's cosine and sine, and `order` its bit-reversed index.
 
     A job with `bands` gives their sums, added in the order of `speech_cpu.weigh`.
     """
     window, turns = pointer_to(weights.ctypes.data, _0), pointer_to(circle.ctypes.data, _0)
-    places, work = pointer_to(order.ctypes.data, 0), (np.int64(scratch.ctypes.data) + 63) & -64
+    indices, work = pointer_to(order.ctypes.data, 0), (np.int64(scratch.ctypes.data) + 63) & -64
     for n in range(len(jobs)):
         job = jobs[n]
         size, frames, rows, address = job.nfft // 2, job.count, job.bins, job.target
@@ -137,7 +137,7 @@ def spectrograms(jobs: Any, weights: Any, circle: Any, order: Any, scratch: Any)
         for first in range(0, frames, FRAMES):
             _cut(job, first, window, work)
             _transform(work, size, turns)
-            _powers(work, size, turns, places, spectra)
+            _powers(work, size, turns, indices, spectra)
             for i in range((size + 1) * FRAMES if job.power == 1 else 0):
                 powers[i] = math.sqrt(powers[i])
             for row in range(rows if job.bands else 0):

@@ -36,7 +36,7 @@ struct EncodeJob {
     const float* boxes;
     const i32* labels;
     i64 count, anchors;
-    Bid* bids;  // LANES for each box
+    Bid* bids;  // Each box has LANES of these.
     float* out_boxes;
     i32* out_labels;
 };
@@ -82,7 +82,7 @@ extern "C" __global__ void settle_bids(const EncodeJob* jobs) {
     }
 }
 
-// One thread per anchor.
+// Each thread encodes one anchor.
 extern "C" __global__ void encode_boxes(const EncodeJob* jobs, const float* corners,
                                         const float* settings) {
     const EncodeJob job = jobs[blockIdx.x];

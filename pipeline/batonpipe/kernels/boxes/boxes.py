@@ -13,12 +13,8 @@ from ..common import launch
 from ..common.convert import contiguous
 
 FLIP_JOB = np.dtype([(name, "i8") for name in ("source", "target", "count", "x", "y", "ltrb")])
-ENCODE_JOB = np.dtype(
-    [
-        (name, "i8")
-        for name in ("boxes", "labels", "count", "anchors", "bids", "out_boxes", "out_labels")
-    ]
-)
+_ENCODE_FIELDS = "boxes", "labels", "count", "anchors", "bids", "out_boxes", "out_labels"
+ENCODE_JOB = np.dtype([(name, "i8") for name in _ENCODE_FIELDS])
 LANES = 64
 """On the device, this many threads share the search for one box's best anchor."""
 
@@ -59,7 +55,7 @@ class Encoding:
     corners: Array
     centred: Array
     settings: Array
-    """criteria, offset, scale, four means and four stds."""
+    """This holds the criteria, the offset, the scale, four means and four stds."""
 
 
 @dataclass(slots=True, eq=False)

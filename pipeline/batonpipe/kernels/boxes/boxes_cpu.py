@@ -9,7 +9,13 @@ from ..common.jit import inner_jit, jit
 from ..common.simd import same_bits
 
 _ZERO, _HALF = np.float32(0), np.float32(0.5)
-_CLAIMED = np.float32(2)  # More than any overlap.
+_CLAIMED = np.float32(2)  # This is more than any overlap.
+FOUND, WHOLE, BEST, NONE = range(4)
+"""A search ends as asked, by choosing not to crop, with a lesser window, or with none."""
+
+_STEP = np.uint64(0x9E3779B97F4A7C15)
+_FIRST, _SECOND = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
+_11, _27, _30, _31 = np.array([11, 27, 30, 31], "u8")
 
 
 @inner_jit
@@ -78,23 +84,14 @@ def encode(
                 target[at], target[at + 2] = centre, size
 
 
-# Searches for a crop window that suits a sample's boxes. Boxes and windows are a start for each
+# The kernels below search for a crop window. Boxes and windows are a start for each
 # axis and then an end for each, as shares of the image. Checkpoints depend on the order in which
 # random numbers are drawn here.
 
 
-FOUND, WHOLE, BEST, NONE = range(4)
-"""How a search ended: as asked, by choosing not to crop, with a lesser window, or with none."""
-
-_STEP, _FIRST, _SECOND = np.array(
-    [0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB], "u8"
-)
-_11, _27, _30, _31 = np.array([11, 27, 30, 31], "u8")
-
-
 @inner_jit
 def _uniform(keys: Any, sample: int) -> Any:
-    """SplitMix64, with the sample's key as its state."""
+    """Draw a uniform number by SplitMix64, with the sample's key as its state."""
     keys[sample] = word = keys[sample] + _STEP
     word = (word ^ (word >> _30)) * _FIRST
     word = (word ^ (word >> _27)) * _SECOND
@@ -140,7 +137,7 @@ def _propose(keys: Any, sample: int, rules: Any, image: Any, fixed: Any, window:
 
 @inner_jit
 def _judge(boxes: Any, window: Any, rules: Any, kept: Any, floor: float) -> tuple[float, bool]:
-    """The window's score and whether it keeps a box. Unless below `floor`, it fills `kept`."""
+    """Return the window's score and whether it keeps a box. Fill `kept` unless below `floor`."""
     ndim, lowest, highest, keeps_any = len(window) // 2, 1.0, 0.0, False
     for box in range(len(boxes)):
         shared = area = whole = 1.0

@@ -37,7 +37,7 @@ _ZEROS = (0.0, 0.0, 0.0)
 
 
 def scaled(data: Array, gain: float, offset: float, dtype: DType) -> Any:
-    """`data * gain + offset`, in float32."""
+    """Return `data * gain + offset`, computed in float32."""
     return _computed(data, _SCALE, (math.prod(data.shape), gain, offset), dtype)
 
 
@@ -48,7 +48,7 @@ def mixed(
     offset: Sequence[float] = _ZEROS,
     centre: Sequence[float] = _ZEROS,
 ) -> Any:
-    """`matrix @ (pixel - centre) + offset` in float32, for a flat matrix of one or three rows."""
+    """Return `matrix @ (pixel - centre) + offset` in float32, for one or three flattened rows."""
     shape = pixels.shape[:-1]
     if len(matrix) == 9:
         return _computed(pixels, _MIX, (math.prod(shape), centre, matrix, offset), dtype)
@@ -62,17 +62,17 @@ def _computed(data: Any, program: Program, fields: tuple[Any, ...], dtype: DType
 
 
 def swapped(pixels: Array) -> Mapped:
-    """Three channels in the reverse order."""
+    """Return the three channels in reverse order."""
     return Mapped(pixels.shape, pixels.dtype, pixels, _SWAP, (math.prod(pixels.shape[:-1]),))
 
 
 def repeated(grey: Array) -> Mapped:
-    """One channel as three."""
+    """Return one channel repeated as three."""
     return Mapped((*grey.shape[:-1], 3), grey.dtype, grey, _REPEAT, (math.prod(grey.shape),))
 
 
 def looked_up(keys: Array, table: Array) -> Mapped:
-    """The table has over 256 entries, and its last stands for all keys that lie outside."""
+    """Look keys up in a table of over 256 entries, whose last serves all keys outside it."""
     bits = as_bits(table.dtype)
     fields = math.prod(keys.shape), len(table) - 1
     return Mapped(keys.shape, table.dtype, keys, _LOOK_UP, fields, table, (keys.dtype, bits))
@@ -113,6 +113,5 @@ class Equalized(LazyArray):
         jobs["tables"] = gpu.device.address(tables) + firsts
         sizes = jobs["count"]
         for name, work in (("count_levels", sizes), ("spread_levels", entries), ("relevel", sizes)):
-            launch.launch(
-                gpu, launch.kernel("color/color.cu", name, UINT8, UINT8), int(work.max()), jobs
-            )
+            kernel = launch.kernel("color/color.cu", name, UINT8, UINT8)
+            launch.launch(gpu, kernel, int(work.max()), jobs)

@@ -1,4 +1,4 @@
-"""The host's kernels for `colour.py`. Their loops are written so that LLVM vectorises them."""
+"""The host's kernels for `color.py`. Their loops are written so that LLVM vectorises them."""
 
 from typing import Any
 
@@ -82,7 +82,7 @@ def look_up(jobs: Any, entries: Any, source_like: Any, target_like: Any) -> None
 
 @inner_jit
 def _spread(counts: Any, table: Any, pixels: int) -> None:
-    """The table that takes the darkest level to 0, and the others by their rank up to 255."""
+    """Fill the table that takes the darkest level to 0, and the others by their rank up to 255."""
     darkest = 0
     while not counts[darkest]:
         darkest += 1
@@ -123,10 +123,8 @@ def _contrast(counts: Any, tables: Any, pixels: int, channels: int, gain: Any) -
 @jit
 def equalize(jobs: Any, all_counts: Any, all_tables: Any) -> None:
     byte, word = np.uint8(0), np.uint32(0)
-    counts, tables = (
-        pointer_to(all_counts.ctypes.data, word),
-        pointer_to(all_tables.ctypes.data, byte),
-    )
+    counts = pointer_to(all_counts.ctypes.data, word)
+    tables = pointer_to(all_tables.ctypes.data, byte)
     for n in range(len(jobs)):
         job = jobs[n]
         source, target = pointer_to(job.source, byte), pointer_to(job.target, byte)
@@ -164,7 +162,7 @@ def equalize(jobs: Any, all_counts: Any, all_tables: Any) -> None:
                     target[at] = tables[256 * channel + source[at]]
 
 
-# The matrix that changes hue and saturation, by way of the YIQ colour space. It is rounded to
+# The code below builds the matrix that changes hue and saturation by way of YIQ. It rounds to
 # float32 at each step. Factors such as 1.5 put many pixels on a tie, and those roundings then
 # decide whether the result is DALI's.
 
@@ -173,7 +171,7 @@ _Y, _I, _Q = (
     tuple(np.array(row, np.float32))
     for row in [(0.299, 0.587, 0.114), (0.596, -0.274, -0.321), (0.211, -0.523, 0.311)]
 )
-# The inverse, with the last bits that reproduce DALI's results.
+# This is the inverse, with the last bits that reproduce DALI's results.
 _RED, _GREEN, _BLUE = (
     tuple(np.array(row, np.float32))
     for row in [
@@ -198,7 +196,7 @@ def _row(channel: Any, cos: Any, sin: Any, saturation: Any, value: Any, gain: An
 
 @brief_jit
 def twist_matrix(cos: float, sin: float, saturation: float, value: float, gain: float) -> Any:
-    """Nine numbers, row by row. `value` and `gain` are both factors, applied at different steps."""
+    """Return the matrix row by row. `value` and `gain` are factors applied at different steps."""
     single = np.float32
     rest = single(cos), single(sin), single(saturation), single(value), single(gain)
     return _row(_RED, *rest) + _row(_GREEN, *rest) + _row(_BLUE, *rest)

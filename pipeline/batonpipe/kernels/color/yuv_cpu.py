@@ -10,14 +10,14 @@ from batonpipe_executor.api.data import Array
 from ..common.jit import jit
 
 LIMITED, FULL = (16, 9539, 13075, -6660, -3209, 16525), (0, 8192, 11485, -5850, -2819, 14516)
-"""BT.601: black, and in 8192ths the gain of Y, of V for red and green, of U for green and blue."""
+"""These are BT.601's black level and, in 8192ths, the gains of Y, V to R and G, U to G and B."""
 
 
 @jit
 def to_rgb(
     y: Array, u: Array, v: Array, gains: tuple[int, ...], target: Array, room: Array
 ) -> None:
-    """The planes' rows may be longer than the picture, whose sides are even.
+    """Convert a picture whose sides are even. The planes' rows may be longer than it is wide.
 
     `target` has a row of bytes for each of the picture's. `room` is three rows of int16,
     each one longer than the picture is wide.

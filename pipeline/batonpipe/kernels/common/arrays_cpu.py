@@ -15,7 +15,7 @@ from .simd import pointer_to
 
 @jit
 def round_floats(source: int, target: int, count: int, least: int, most: int, like: Any) -> None:
-    """From float32 to an integer type within int32."""
+    """Round float32 values to an integer type no wider than int32."""
     values, results = pointer_to(source, np.float32(0)), pointer_to(target, like)
     low, high = np.float32(least), np.float32(most)
     for at in range(count):
@@ -27,7 +27,7 @@ def round_floats(source: int, target: int, count: int, least: int, most: int, li
 
 @jit
 def transpose_three(source: int, target: int, count: int, to_planes: bool, like: Any) -> None:
-    """Between pixels of three channels and three planes. A fixed number lets it vectorise."""
+    """Convert between three-channel pixels and three planes. The fixed count lets it vectorise."""
     values, results = pointer_to(source, like), pointer_to(target, like)
     if to_planes:
         for at in range(count):
@@ -43,13 +43,13 @@ def transpose_three(source: int, target: int, count: int, to_planes: bool, like:
 def add_up(
     source: int, centre: int, target: int, scratch: int, extents: Any, squares: bool, like: Any
 ) -> None:
-    """Sums, or sums of squared distances from `centre`. `scratch` has two rows of float64."""
+    """Add up values, or squared distances from `centre`. `scratch` has two rows of float64."""
     outer, reduced, inner, lanes = extents
     width, length = lanes * inner, reduced * inner
     values, totals = pointer_to(source, like), pointer_to(target, 0.0)
     centres = pointer_to(centre, np.float32(0))
     row, tiled = pointer_to(scratch, 0.0), pointer_to(scratch + 8 * width, 0.0)
-    if inner == 1 and reduced == 3 and not squares:  # The channels of a pixel.
+    if inner == 1 and reduced == 3 and not squares:  # This adds up the channels of each pixel.
         for at in range(outer):
             totals[at] = 0.0 + values[3 * at] + values[3 * at + 1] + values[3 * at + 2]
         return
@@ -81,7 +81,7 @@ def add_up(
 
 @jit
 def standardize_rows(jobs: Any, terms: Any) -> None:
-    """Each float32 row by its own statistics. A job is source, target, rows and their length."""
+    """Normalise each float32 row by its own statistics. A job is (source, target, rows, length)."""
     for n in range(len(jobs)):
         ddof, epsilon, scale, shift = terms[n, 0], terms[n, 1], terms[n, 2], np.float32(terms[n, 3])
         length = jobs[n, 3]
@@ -120,7 +120,7 @@ def standardize(
     shift: Any,
     like: Any,
 ) -> None:
-    """(value - mean) * factor + shift, in float32. `scratch` has two rows of that type."""
+    """Write `(value - mean) * factor + shift` in float32. `scratch` has two rows of that type."""
     outer, reduced, inner, lanes = extents
     width, length, real = lanes * inner, reduced * inner, np.float32(0)
     values, results = pointer_to(source, like), pointer_to(target, real)

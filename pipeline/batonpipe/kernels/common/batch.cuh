@@ -1,4 +1,4 @@
-// What all kernels share. Each launch covers a batch: blockIdx.x picks a row of the job table, and
+// All kernels include this. A launch covers a batch: blockIdx.x picks a row of the job table, and
 // the blocks along y share that job.
 //
 // SOURCE and TARGET are the element types. Compiled without fused multiply-add, sums and products
@@ -29,7 +29,7 @@ __device__ inline float widen(Half value) {
     u32 size = value.bits & 0x7FFFu, sign = (value.bits & 0x8000u) << 16;
     if (size >= 0x7C00u) return __uint_as_float(sign | 0x7F800000u | size << 13);
     if (size >= 0x0400u) return __uint_as_float(sign | ((size << 13) + 0x38000000u));
-    // A subnormal, reached through normal floats only: CuPy compiles with flush-to-zero.
+    // A subnormal is reached through normal floats only, as CuPy compiles with flush-to-zero.
     return __uint_as_float(sign | __float_as_uint(float(size) / 16777216.0f));
 }
 __device__ inline float widen(Brain value) { return __uint_as_float(u32(value.bits) << 16); }

@@ -16,7 +16,7 @@ _FLOAT32 = struct.Struct("f")
 
 
 def saturate(values: Array, dtype: DType) -> Array:
-    """A host array in another type. NaN becomes 0 in an integer type."""
+    """Convert a host array to another type. NaN becomes 0 in an integer type."""
     source = values.dtype
     if dtype.kind == "V":  # bfloat16
         with np.errstate(all="ignore"):
@@ -27,7 +27,7 @@ def saturate(values: Array, dtype: DType) -> Array:
         return values.astype(dtype, copy=False)
     if dtype.kind == "f":
         with np.errstate(over="ignore"):
-            # Through float32, as the device kernel goes.
+            # The conversion goes through float32, as in the device kernel.
             return (values.astype(np.float32) if dtype.itemsize == 2 else values).astype(dtype)
     limits = np.iinfo(dtype)
     if source.kind != "f":
@@ -44,7 +44,7 @@ def saturate(values: Array, dtype: DType) -> Array:
 
 
 def contiguous(array: Array, xp: Any = np) -> Array:
-    """An array as kernels read it: the same one if it is aligned and has no gaps."""
+    """Return the array if it is aligned and has no gaps, as kernels need, or else a copy."""
     if xp is not np:
         return array if array.flags.c_contiguous else xp.ascontiguousarray(array)
     if array.flags.c_contiguous and array.flags.aligned:
@@ -55,7 +55,7 @@ def contiguous(array: Array, xp: Any = np) -> Array:
 
 
 def copy_into(target: Array, source: Array) -> None:
-    """`target[...] = source` for equal shapes, without NumPy's slow loop over very short rows."""
+    """Copy between equal shapes, without NumPy's slow loop over very short rows."""
     is_short = source.size >= LARGE and source.shape[-1] <= 4 and source.ndim > 1
     if is_short and any(a.strides[-2] != a.shape[-1] * a.strides[-1] for a in (source, target)):
         for channel in range(source.shape[-1]):
@@ -65,7 +65,7 @@ def copy_into(target: Array, source: Array) -> None:
 
 
 def saturate_into(target: Array, source: Array) -> None:
-    """`target[...] = saturate(source, target.dtype)`, in one pass for the common types."""
+    """Write `saturate(source, target.dtype)` to `target`, in one pass for the common types."""
     dtype = target.dtype
     if source.dtype == dtype or (source.dtype.kind != "f" and _holds(dtype, source.dtype)):
         copy_into(target, source)
@@ -91,7 +91,7 @@ def _is_within_int32(dtype: DType) -> bool:
 
 
 def single(value: float) -> float:
-    """The nearest float32. DALI's arguments have that type, which decides how ties round."""
+    """Return the nearest float32. DALI's arguments have that type, which decides how ties round."""
     return _FLOAT32.unpack(_FLOAT32.pack(value))[0]  # type: ignore[no-any-return]
 
 
@@ -106,7 +106,7 @@ def address(array: Array, renderer: Renderer) -> int:
 def place(
     items: Sequence[Any], into: Sequence[Array], renderer: Renderer
 ) -> list[tuple[Any, Array, tuple[int, int]]]:
-    """Each item that is not empty, its contiguous source, and where source and target lie.
+    """Return each non-empty item, its contiguous source, and the source and target addresses.
 
     A source may be a copy, so hold the list until the kernel has been called.
     """

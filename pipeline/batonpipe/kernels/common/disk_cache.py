@@ -28,6 +28,8 @@ import numpy as np
 from numba.core.serialize import dumps
 
 _PACKAGES = ("batonpipe", "batonpipe_executor")
+_TOOLS = sys.version, numba.__version__, llvmlite.__version__, np.__version__
+_CHECKSUM_BYTES = hashlib.sha256().digest_size
 _log = logging.getLogger("batonpipe")
 
 
@@ -38,13 +40,13 @@ _IMPORT = re.compile(r"\n *(?:from ([\w.]+) )?import (\((?:#.*+|[^)#])*+\)|(?:\\
 
 @functools.cache
 def source_digest(module: str) -> str:
-    """A digest of the names and the source of the module and of all that it depends on."""
+    """Return a digest of the names and the source of the module and of all that it depends on."""
     digests = [(name, _file_digest(name)) for name in sorted(dependencies(module))]
     return hashlib.sha256(repr(digests).encode()).hexdigest()
 
 
 def dependencies(module: str) -> set[str]:
-    """The module, and those of its own package and of ours that its imports lead to."""
+    """Return the module, and those of its own package and of ours that its imports lead to."""
     found, pending = {module}, [module]
     while pending:
         fresh = _imports(pending.pop()) - found
@@ -64,7 +66,7 @@ def _imports(module: str) -> frozenset[str]:
 
 
 def _imported_names(source: str, package: str) -> Iterator[str]:
-    """The modules that the import statements name, including those inside functions."""
+    """Yield the modules that the import statements name, including those inside functions."""
     for origin, listed in _IMPORT.findall("\n" + source.replace("\r\n", "\n")):
         entries = re.sub(r"#.*|[()\\]", " ", listed).split(",")
         for name in (entry.split()[0] for entry in entries if entry.strip()):
@@ -84,7 +86,7 @@ def _imported_names(source: str, package: str) -> Iterator[str]:
 
 @functools.cache
 def _find(module: str) -> Path | None:
-    """The source file of a module, which need not have been imported."""
+    """Return the source file of a module, which need not have been imported."""
     top, *rest = module.split(".")
     # Plain strings are used because this runs some hundred times, and `Path` is slow to build.
     for folder in getattr(sys.modules.get(top), "__path__", ()):
@@ -106,10 +108,6 @@ def _file_digest(module: str) -> str:
     return "" if path is None else hashlib.sha256(_read(path)).hexdigest()
 
 
-_TOOLS = sys.version, numba.__version__, llvmlite.__version__, np.__version__
-_CHECKSUM_BYTES = hashlib.sha256().digest_size
-
-
 class KernelFiles:
     """The files of one kernel. It takes the place of numba's `IndexDataCacheFile`.
 
@@ -120,7 +118,7 @@ class KernelFiles:
         self._folder, self._prefix = folder, prefix
 
     def load(self, key: Any) -> Any:
-        """What was saved under the key, or None if the file is missing or damaged."""
+        """Return what was saved under the key, or None if the file is missing or damaged."""
         path = self._path(key)
         try:
             content = path.read_bytes()
@@ -161,7 +159,7 @@ def attach(kernel: Any, options: Mapping[str, Any]) -> None:
     try:
         kernel.enable_caching()
         cache = kernel._cache
-        # Numba's stamp stands in for the sources where those are inside an archive or executable.
+        # Numba's stamp replaces the sources where those are inside an archive or executable.
         sources = source_digest(function.__module__), cache._cache_file._source_stamp
     except (RuntimeError, OSError):  # No folder can be written, or a source cannot be read.
         kernel._cache = uncached
@@ -170,8 +168,8 @@ def attach(kernel: Any, options: Mapping[str, Any]) -> None:
         _log.warning("Kernels are not cached: numba %s is too new for that.", numba.__version__)
         kernel._cache = uncached
         return
-    place = function.__qualname__, function.__code__.co_firstlineno
-    version = _short_digest((sources, place, sorted(options.items()), _TOOLS))
+    location = function.__qualname__, function.__code__.co_firstlineno
+    version = _short_digest((sources, location, sorted(options.items()), _TOOLS))
     name = f"{Path(function.__code__.co_filename).stem}.{function.__name__.strip('<>')}"
     cache._cache_file = KernelFiles(Path(cache.cache_path), f"{name}-{version}")
     # The public loader first imports all that numba can compile, which takes up to a second.
@@ -193,13 +191,13 @@ def attach(kernel: Any, options: Mapping[str, Any]) -> None:
 
 
 def is_empty(kernel: Any) -> bool:
-    """Whether the kernel uses the cache, and no process has stored this version of it there."""
+    """Return whether the kernel uses the cache, and no process has stored this version there."""
     files = getattr(getattr(kernel, "_cache", None), "_cache_file", None)
     return isinstance(files, KernelFiles) and not files.paths()
 
 
 def _checksum(path: Path, body: bytes) -> bytes:
-    """It covers the name too, so that a sound file under another's name counts as damaged."""
+    """Hash the name too, so that an intact file under another's name counts as damaged."""
     return hashlib.sha256(path.name.encode() + body).digest()
 
 

@@ -29,7 +29,7 @@ class KernelError(Exception):
 
 
 def inner_jit(function: Callable[..., Any]) -> Any:
-    """For a function that only kernels call. It is stored as a part of them."""
+    """Compile a function that only kernels call. It is cached as a part of them."""
     return numba.njit(function, no_cpython_wrapper=True, **_OPTIONS)
 
 
@@ -90,12 +90,12 @@ class CFunction:
 
     @property
     def was_never_stored(self) -> bool:
-        """Whether there is a folder to cache it in, and no earlier process has done so."""
+        """Return whether there is a folder to cache it in, and no earlier process has done so."""
         return disk_cache.is_empty(self._kernel)
 
 
 def brief_jit(function: Callable[..., Any]) -> Any:
-    """For a call of a few microseconds, which is less than it takes to get the GIL back."""
+    """Compile a kernel that keeps the GIL, as it takes less time than getting the GIL back."""
     return jit(function, nogil=False)
 
 

@@ -28,13 +28,13 @@ _MOST_BLOCKS = 65535
 
 
 def kernel(file: str, name: str, source: DType, target: DType) -> Kernel:
-    """`file` is relative to the folder `kernels`, as in "color/color.cu"."""
+    """Name a CUDA kernel. `file` is relative to the folder `kernels`, as in "color/color.cu"."""
     types = ("SOURCE", C_TYPES[source.name]), ("TARGET", C_TYPES[target.name])
     return Kernel(Path(__file__).parents[1] / file, name, types)
 
 
 def launch(gpu: DeviceSpace, chosen: Kernel, most_items: int, *tables: Array) -> None:
-    """The first table has a row per job, and the largest job has `most_items` items."""
+    """Launch a kernel. The first table has a row per job, each of up to `most_items` items."""
     if most_items >= 2**31:
         raise ValueError(f"a sample of {most_items:,} values is more than the GPU kernels index.")
     if not most_items:

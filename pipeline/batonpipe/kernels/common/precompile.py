@@ -1,4 +1,4 @@
-"""With an empty kernel cache, compiles half of the recipe's kernels in a second process.
+"""With an empty kernel cache, compiles the resampler in a second process to start sooner.
 
 Numba compiles under the GIL, so a thread would gain nothing. The result arrives through the cache.
 """
@@ -13,7 +13,7 @@ from collections.abc import Callable
 from batonpipe_executor.locks import start_thread
 
 _SCRIPT = "from {0.__module__} import {0.__name__}; {0.__name__}{1}"
-_PATIENCE_SECONDS = 60
+_TIMEOUT_SECONDS = 60
 _started: dict[tuple[str, ...], threading.Thread] = {}
 
 
@@ -43,5 +43,5 @@ def _run(script: str) -> None:
             env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
             stdin=subprocess.DEVNULL,
             capture_output=True,
-            timeout=_PATIENCE_SECONDS,
+            timeout=_TIMEOUT_SECONDS,
         )

@@ -39,9 +39,8 @@ def _pointer(builder: Any, address: Any, index: Any, element: Any, pointee: Any)
 
 
 def _shuffle(builder: Any, left: Any, right: Any, order: list[int]) -> Any:
-    return builder.shuffle_vector(
-        left, right, ir.Constant(ir.VectorType(_INDEX, len(order)), order)
-    )
+    mask = ir.Constant(ir.VectorType(_INDEX, len(order)), order)
+    return builder.shuffle_vector(left, right, mask)
 
 
 def _splat(builder: Any, value: Any, lanes: int) -> Any:
@@ -50,7 +49,7 @@ def _splat(builder: Any, value: Any, lanes: int) -> Any:
 
 
 def vectors_of(lanes: int) -> tuple[Any, Any]:
-    """The functions `zeros()` and `load(address, index, like)` for vectors of this length."""
+    """Return the functions `zeros()` and `load(address, index, like)` for this vector length."""
     vector, floats = Vector(lanes), ir.VectorType(_FLOAT, lanes)
 
     def zeros(_: Any) -> Any:
@@ -73,7 +72,7 @@ def vectors_of(lanes: int) -> tuple[Any, Any]:
 
 @intrinsic
 def add_scaled(_: Any, total: Any, values: Any, weight: Any) -> Any:
-    """total + values * weight, rounded after each of the two."""
+    """Return `total + values * weight`, rounded after each of the two operations."""
 
     def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
         return builder.fadd(args[0], builder.fmul(args[1], _splat(builder, args[2], total.lanes)))
@@ -83,7 +82,7 @@ def add_scaled(_: Any, total: Any, values: Any, weight: Any) -> Any:
 
 @intrinsic
 def add_product(_: Any, total: Any, left: Any, right: Any) -> Any:
-    """total + left * right, rounded after each of the two."""
+    """Return `total + left * right`, rounded after each of the two operations."""
 
     def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
         return builder.fadd(args[0], builder.fmul(args[1], args[2]))
@@ -93,7 +92,7 @@ def add_product(_: Any, total: Any, left: Any, right: Any) -> Any:
 
 @intrinsic
 def sum_lanes(_: Any, values: Any) -> Any:
-    """Added to 0 one after another."""
+    """Add the lanes to 0, one after another."""
 
     def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
         total = _FLOAT(0.0)
@@ -114,7 +113,7 @@ def store(_: Any, address: Any, index: Any, values: Any) -> Any:
 
 @intrinsic
 def transpose(_: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
-    """The columns of four rows of four."""
+    """Return the columns of four rows of four."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         columns = []
@@ -129,7 +128,7 @@ def transpose(_: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
 
 @intrinsic
 def pointer_to(_: Any, address: Any, like: Any) -> Any:
-    """A typed pointer. Indexing it checks nothing, which lets loops over it vectorise."""
+    """Return a typed pointer. Indexing it checks nothing, which lets loops over it vectorise."""
     pointer = types.CPointer(like)
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
@@ -139,7 +138,7 @@ def pointer_to(_: Any, address: Any, like: Any) -> Any:
 
 
 def records_of(dtype: Any) -> Any:
-    """The function `record(address, index)` for a table of this structured type."""
+    """Return the function `record(address, index)` for a table of this structured type."""
     kind = numba.from_dtype(dtype)
 
     def record(_: Any, address: Any, index: Any) -> Any:
@@ -154,7 +153,7 @@ def records_of(dtype: Any) -> Any:
 
 @intrinsic
 def take_number(_: Any, address: Any) -> Any:
-    """Add one to the int64 there, atomically, and return what it was."""
+    """Add one to the int64 at the address, atomically, and return what it was."""
 
     def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
         word = args[0].type
@@ -166,7 +165,7 @@ def take_number(_: Any, address: Any) -> Any:
 
 @intrinsic
 def same_bits(_: Any, value: Any) -> Any:
-    """A float32 as the int32 with its bits, or an integer's low 32 bits as a float32."""
+    """Reinterpret a float32 as an int32, or an integer's low 32 bits as a float32."""
     given, result = (types.float32, types.int32)[:: 1 if value == types.float32 else -1]
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
@@ -177,7 +176,7 @@ def same_bits(_: Any, value: Any) -> Any:
 
 @intrinsic
 def load_big_endian(_: Any, address: Any) -> Any:
-    """The int64 at any address, on a little-endian processor."""
+    """Load a big-endian int64 from any address, on a little-endian processor."""
 
     def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
         pointer = builder.inttoptr(args[0], args[0].type.as_pointer())
@@ -239,7 +238,7 @@ def _to_bytes(builder: Any, number: Any, lanes: int = 0) -> Any:
 
 @intrinsic
 def narrow(_: Any, value: Any, like: Any) -> Any:
-    """A float as another float or as a uint8, in a way that lets the loop around it vectorise."""
+    """Convert a float to another float or to a uint8, in a way that lets the loop vectorise."""
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
         if like != types.uint8:
@@ -260,7 +259,7 @@ def store_bytes(_: Any, address: Any, values: Any) -> Any:
 
 @intrinsic
 def to_even(_: Any, values: Any) -> Any:
-    """A vector rounded to whole numbers, with ties to the even one."""
+    """Round a vector to whole numbers, with ties to the even one."""
 
     def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
         kind, name = ir.FunctionType(args[0].type, [args[0].type]), f"llvm.rint.v{values.lanes}f32"

@@ -1,4 +1,4 @@
-"""The descriptor tables that kernels read. `resample.cu` declares the same structs."""
+"""The job tables that several families share. `resample.cu` and `copy.cu` mirror them."""
 
 import enum
 
@@ -9,7 +9,7 @@ MOST_CHANNELS = 4
 """A longer last axis is handled as a row, not as the channels of a pixel."""
 USUAL_SCRATCH = 1 << 17
 LANES, BLOCK = 16, 64
-"""The floats of a cache line, and of the registers in which the host adds up at a time."""
+"""A cache line holds `LANES` floats, and the host adds up `BLOCK` at a time in registers."""
 
 
 NEAREST, NEAREST_ROW, TRIANGLE, CUBIC, LANCZOS, GAUSSIAN = range(6)
@@ -87,6 +87,6 @@ class Rule(enum.IntEnum):
 
     EQUALIZE = 0
     STRETCH = 1
-    """Linearly, the darkest level to 0 and the brightest to 255."""
+    """Levels are mapped linearly, the darkest to 0 and the brightest to 255."""
     CONTRAST = 2
-    """By a gain about the mean grey, of one channel or three."""
+    """Levels are scaled by a gain about the mean grey of one channel or three."""

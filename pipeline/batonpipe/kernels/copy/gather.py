@@ -1,4 +1,4 @@
-"""Fetches each output element from its place in a source of any type and number of axes."""
+"""Fetches each output element from its position in a source of any type and number of axes."""
 
 import enum
 import functools
@@ -65,7 +65,7 @@ class Arrangement(NamedTuple):
         return Arrangement(shape, axes, starts, steps, self.border, channel_axis, *self[6:])
 
     def split_window(self) -> tuple[Shape, Shape, "Arrangement"]:
-        """The starts and shape of the source's part that is read, and what remains to do to it."""
+        """Return the starts and shape of the source's part that is read, and what remains to do."""
         return _split_window(self)
 
 
@@ -119,7 +119,7 @@ def gather_on_host(source: Array, how: Arrangement, target: Array) -> None:
 
 
 def _normalize_volume(source: Array, mean: Array, scale: Array, target: Array) -> None:
-    """In place and a slab at a time, which stays in the cache from one step to the next."""
+    """Normalise in place a slab at a time, which stays in the cache from one step to the next."""
     mean, scale = (np.broadcast_to(each, target.shape) for each in (mean, scale))
     step = max(1, _SLAB // target[0, 0].size)
     for outer in range(len(target)):
@@ -132,7 +132,7 @@ def _normalize_volume(source: Array, mean: Array, scale: Array, target: Array) -
 
 
 def _fill_values(values: Sequence[float], dtype: DType) -> Array:
-    """DALI drops the fraction of a fill value where it would round a pixel."""
+    """Return fill values as float32. DALI drops their fraction where it would round a pixel."""
     floats = np.array(values, np.float32)
     return np.trunc(floats) if dtype.kind in "iu" else floats
 
@@ -175,10 +175,7 @@ def gather_on_device(work: Sequence[tuple[Array, Arrangement, Array]], gpu: Devi
             for values in filter(None, (how.mean, how.scale)):
                 affine += values * (channels // len(values))
         target_type = group[0][2].dtype
-        tables = (
-            np.array(jobs, GATHER_JOB),
-            np.array(affine, "f4"),
-            _fill_values(fills, target_type),
-        )
+        table = np.array(jobs, GATHER_JOB)
+        constants = np.array(affine, "f4"), _fill_values(fills, target_type)
         kernel = launch.kernel("copy/copy.cu", "gather", source_type, target_type)
-        launch.launch(gpu, kernel, int(tables[0]["count"].max()), *tables)
+        launch.launch(gpu, kernel, int(table["count"].max()), table, *constants)

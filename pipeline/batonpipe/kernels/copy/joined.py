@@ -55,19 +55,18 @@ def copied(array: Array) -> Joined:
 
 
 def gathered(view: Array) -> Any:
-    """The view, or a copy where the engine would be slow to pack it.
+    """Return the view, or a lazy copy where the engine would be slow to pack it.
 
     That is on the device, where it takes a launch per sample, and for short rows on the host.
     """
-    if isinstance(view, np.ndarray) and (
-        view.size < LARGE or view.shape[-1] > 4 or view.flags.c_contiguous
-    ):
+    is_on_host = isinstance(view, np.ndarray)
+    if is_on_host and (view.size < LARGE or view.shape[-1] > 4 or view.flags.c_contiguous):
         return view
     return copied(view)
 
 
 def walk(shape: Shape, strides: Shape) -> tuple[Any, ...]:
-    """A row of `WALK`, in which axes that continue one another are one. Strides count elements."""
+    """Return a row of `WALK`, merging axes that continue one another. Strides count elements."""
     extents, steps = [1], [0]
     for extent, stride in zip(shape, strides, strict=True):
         if extent != 1:

@@ -58,7 +58,7 @@ class View(LazyArray):
 def arrange(
     data: Any, how: Arrangement, dtype: DType | None = None, truncates: bool = False
 ) -> Any:
-    """An array or lazy array, rearranged. What can be folded into `data` is folded.
+    """Rearrange an array or lazy array, and fold as much of that as possible into `data`.
 
     Floats become integers by rounding or, as in DALI's crop and slice, by truncating.
     """
@@ -76,7 +76,7 @@ def arrange(
 
 
 def _render_directly(view: View, target: Array) -> bool:
-    """What a resampling pass is too much for: a cast, HWC to CHW and back, or moving a volume."""
+    """Render a cast, HWC to CHW or back, or a volume without resampling. Say if it was one."""
     source, how = view.source, view.how
     if not isinstance(source, np.ndarray):
         return False
@@ -99,7 +99,7 @@ def _render_directly(view: View, target: Array) -> bool:
 
 
 def _render_volume(view: View, target: Array) -> bool:
-    """What keeps the order of the axes, and moves rows or pixels whole or normalises long rows."""
+    """Render a view in axis order that moves whole rows or pixels, or normalises long rows."""
     source, how, ndim = view.source, view.how, len(view.shape)
     if how.axes != tuple(range(ndim)) or target.size < LARGE:
         return False
@@ -146,18 +146,15 @@ def _narrow(data: Any, how: Arrangement) -> tuple[Any, Arrangement]:
 
 
 def as_pass(view: View, target: Array) -> Pass | None:
-    """The view as the tail of a resampling pass, if it has a form that the kernel writes."""
+    """Return the view as the tail of a resampling pass, or None if the kernel cannot write it."""
     image, how = view.source, view.how
     is_target = view.dtype in TARGET_TYPES or view.dtype.kind == "V"  # That is bfloat16.
     if how.border is not Border.NONE or how.truncates or not is_target:
         return None
     if not isinstance(image, Resampled):
         is_image = len(how.shape) in (3, 4) and image.dtype in SOURCE_TYPES
-        if (
-            not is_image
-            or math.prod(how.shape) < _SMALLEST_PASS
-            or max(image.shape) > _LONGEST_AXIS
-        ):
+        is_small = math.prod(how.shape) < _SMALLEST_PASS
+        if not is_image or is_small or max(image.shape) > _LONGEST_AXIS:
             return None
         # Copying is resampling with one tap.
         has_channels = image.shape[-1] <= MOST_CHANNELS or len(how.shape) == 4
@@ -171,7 +168,7 @@ def as_pass(view: View, target: Array) -> Pass | None:
 
 @functools.lru_cache(maxsize=256)
 def _placement(how: Arrangement, axis: int) -> tuple[Any, ...] | None:
-    """The fields of a `Pass` from `strides` on, for a resize along `axis` and the next."""
+    """Return the fields of a `Pass` from `strides` on, for a resize along `axis` and the next."""
     ndim = len(how.shape)
     trailing = ndim - axis - 2
     if axis > 1 or trailing > 1:

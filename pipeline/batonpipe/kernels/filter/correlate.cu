@@ -14,7 +14,7 @@ struct CorrelateJob {
     i64 taps_z, taps_y, taps_x, anchor_z, anchor_y, anchor_x;
 };
 
-// The index that stands in for this one, or -1 for the fill value.
+// Returns the index that the border maps this one to, or -1 for the fill value.
 __device__ inline i64 fold(i64 index, i64 extent, i64 border) {
     if (u64(index) < u64(extent)) return index;
     if (border == CONSTANT) return -1;

@@ -32,7 +32,7 @@ _CONSTANT, _EDGE, _REFLECT, _WRAP = map(
 
 @inner_jit
 def _fold(index: int, extent: int, border: int) -> int:
-    """The index that stands in for this one, or -1 for the fill value."""
+    """Return the index that the border maps this one to, or -1 for the fill value."""
     if 0 <= index < extent:
         return index
     if border == _CONSTANT:
@@ -70,7 +70,7 @@ def _stage(job: Any, row: int, fill: Any, origins: Any, slot: int, spare: int) -
 
 
 @inner_jit
-def _sum(job: Any, places: Any, weights: Any, scale: Any, start: int, spare: int) -> None:
+def _sum(job: Any, addresses: Any, weights: Any, scale: Any, start: int, spare: int) -> None:
     """Write the output row that begins at element `start`."""
     taps, length = job.taps_z * job.taps_y * job.taps_x, job.out_width * job.channels
     addend, rounds, size = job.addend, job.rounds_to_even, 4 if job.writes_floats else 1
@@ -78,7 +78,7 @@ def _sum(job: Any, places: Any, weights: Any, scale: Any, start: int, spare: int
     for i in range(0, length, BLOCK):
         block = _zero_block()
         for tap in range(taps):
-            block = add_scaled(block, _load_block(places[tap], i, _FLOAT), weights[tap])
+            block = add_scaled(block, _load_block(addresses[tap], i, _FLOAT), weights[tap])
         before = _load_block(addend, start + i, _FLOAT) if addend else _zero_block()
         block = add_scaled(before, block, scale)
         block = to_even(block) if rounds else block
@@ -100,7 +100,7 @@ def correlate(jobs: Any, all_weights: int, room: int) -> None:
         taps, padded = taps_z * taps_y * taps_x, job.out_width + taps_x - 1
         pitch = 4 * ((padded * channels + BLOCK + LANES - 1) & -LANES)
         spare = ring + taps_z * taps_y * pitch
-        places = pointer_to(spare + pitch, _INDEX)
+        addresses = pointer_to(spare + pitch, _INDEX)
         origins = pointer_to(spare + pitch + 8 * taps, _INDEX)
         for pad in range((padded - job.width) * channels):
             x = pad // channels - job.anchor_x
@@ -125,11 +125,11 @@ def correlate(jobs: Any, all_weights: int, room: int) -> None:
                 sheet, dy, dx = 0, 0, 0
                 for tap in range(taps):
                     slot = oldest + dy - (taps_y if oldest + dy >= taps_y else 0)
-                    places[tap] = ring + (sheet + slot) * pitch + 4 * dx * channels
+                    addresses[tap] = ring + (sheet + slot) * pitch + 4 * dx * channels
                     dx += 1
                     if dx == taps_x:
                         dx, dy = 0, dy + 1
                         if dy == taps_y:
                             dy, sheet = 0, sheet + taps_y
-                _sum(job, places, pointer_to(first + 8, _FLOAT), scale, written, spare)
+                _sum(job, addresses, pointer_to(first + 8, _FLOAT), scale, written, spare)
                 written += job.out_width * channels

@@ -26,10 +26,10 @@ _NONE, _SOURCE, _TARGET, _TEMPORARY = range(4)
 
 
 class FilterPass(NamedTuple):
-    """`target = correlation * scale + addend`, where source, target and addend number buffers."""
+    """One pass of `target = correlation * scale + addend`. Buffers are given by number."""
 
     geometry: Shape
-    """The job's fields from `count` on."""
+    """These are the job's fields from `count` on."""
     weights: Sequence[float]
     source: int = _SOURCE
     target: int = _TARGET
@@ -63,9 +63,8 @@ class Correlated(LazyArray):
             free += need if gpu else 0
             for number, (geometry, own, read, written, added) in enumerate(item.passes):
                 buffers = at[read], at[written], at[added], floats[read], floats[written]
-                stages.setdefault(number if gpu else 0, []).append(
-                    (*buffers, len(weights), *geometry)
-                )
+                job = (*buffers, len(weights), *geometry)
+                stages.setdefault(number if gpu else 0, []).append(job)
                 weights += own
         with np.errstate(over="ignore"):
             table = np.array(weights, np.float32)
@@ -82,7 +81,7 @@ class Correlated(LazyArray):
 
 
 def _room(channels: int, *fields: int) -> int:
-    """The bytes that `correlate_cpu.py` needs for a job's rows and its lists of places."""
+    """Return the bytes that `correlate_cpu.py` needs for a job's rows and its address lists."""
     out_width, taps_z, taps_y, taps_x = fields[7:11]
     row = (out_width + taps_x - 1) * channels + BLOCK + LANES
     return 4 * (row * (taps_z * taps_y + 1) + LANES) + 8 * taps_x * (taps_z * taps_y + channels)
@@ -96,7 +95,7 @@ def _finished(data: Array, shape: Shape, passes: Sequence[FilterPass], dtype: DT
 def separable(
     data: Array, axes: range, terms: Sequence[tuple[float, Sequence[Sequence[float]]]], dtype: DType
 ) -> Any:
-    """The sum of up to three terms, each a scale and a window of odd length for each of `axes`.
+    """Return the sum of up to three terms, each a scale and an odd-length window for each axis.
 
     The data is mirrored around its outermost values. Inner axes go first, as in DALI.
     """
@@ -113,16 +112,8 @@ def separable(
             else:
                 planes, channels, extents = 1, after, (1, before, shape[axis])
                 reach = (1, 1, taps, 0, 0, taps // 2)
-            geometry = (
-                count,
-                planes,
-                planes,
-                channels,
-                Border.REFLECT_101,
-                0,
-                *extents * 2,
-                *reach,
-            )
+            counts = count, planes, planes, channels
+            geometry = (*counts, Border.REFLECT_101, 0, *extents * 2, *reach)
             if axis > axes.start:
                 passes.append(FilterPass(geometry, (1.0, 0.0, *window), read, _TEMPORARY + step))
                 read = _TEMPORARY + step
@@ -142,9 +133,9 @@ def filtered(
     border: Border,
     dtype: DType,
 ) -> Any:
-    """There is a filter and a fill for each index along the data's first axis, or one for all.
+    """Correlate with a filter and a fill for each index along the first axis, or one for all.
 
-    Without a border, only the places where the filter lies inside are computed.
+    Without a border, only the positions where the filter lies inside are computed.
     """
     # DALI's filter is alone in rounding ties to even.
     shape, geometry = _geometry(data.shape, axes, filters.shape, anchor, border, dtype.kind != "f")
@@ -158,14 +149,12 @@ def filtered(
 def _geometry(
     shape: Shape, axes: range, filters: Shape, anchor: Shape, border: Border, rounds: bool
 ) -> tuple[Shape, Shape]:
-    """The output's shape, and the pass's geometry."""
+    """Return the output's shape, and the pass's geometry."""
     before, extents, after = shape[: axes.start], shape[axes.start : axes.stop], shape[axes.stop :]
     kept, taps, ones, zeros = extents, filters[1:], (1,) * (3 - len(axes)), (0,) * (3 - len(axes))
     if border is Border.NONE:
-        kept, anchor = (
-            tuple(n - k + 1 for n, k in zip(extents, taps, strict=True)),
-            (0,) * len(taps),
-        )
+        kept = tuple(n - k + 1 for n, k in zip(extents, taps, strict=True))
+        anchor = (0,) * len(taps)
     shape, planes = (*before, *kept, *after), math.prod(before)
     counts = math.prod(shape), planes, planes // max(filters[0], 1), math.prod(after)
     sizes = (*ones, *extents, *ones, *kept, *ones, *taps, *zeros, *anchor)

@@ -9,9 +9,11 @@ from batonpipe_executor.api.data import Array
 from ..common.jit import brief_jit, inner_jit, jit
 from ..common.simd import pointer_to
 
+_ODD, _OTHER_ODD = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xBF58476D1CE4E5B9)
+
 
 def _tables() -> Array:
-    """Row n has what each byte adds to the sum when n further bytes follow it."""
+    """Return tables whose row n has what each byte adds to the sum when n more bytes follow."""
     rows = [np.arange(256, dtype=np.uint32)]
     for _ in range(8):
         rows[0] = (rows[0] >> 1) ^ (rows[0] & 1) * np.uint32(0x82F63B78)
@@ -24,8 +26,8 @@ _TABLES = _tables()
 
 
 @inner_jit
-def _is_sound(address: Any, length: Any) -> Any:
-    """Whether these bytes have the masked checksum that follows them."""
+def _is_intact(address: Any, length: Any) -> Any:
+    """Return whether these bytes have the masked checksum that follows them."""
     words, data = pointer_to(address, np.int64(0)), pointer_to(address, np.uint8(0))
     crc: Any = 2**32 - 1
     for step in range(length >> 4):
@@ -43,35 +45,32 @@ def _is_sound(address: Any, length: Any) -> Any:
 
 @jit
 def verify_record(record: Any) -> int:
-    """0 if the length in the first 12 bytes is damaged, 2 if all data after them is sound too."""
+    """Return 0 if the length in the first 12 bytes is damaged, 1 if the data is, and else 2."""
     address = np.int64(record.ctypes.data)
-    if len(record) < 12 or not _is_sound(address, np.int64(8)):
+    if len(record) < 12 or not _is_intact(address, np.int64(8)):
         return 0
-    return 2 if len(record) >= 16 and _is_sound(address + 12, len(record) - 16) else 1
-
-
-_ODD, _OTHER_ODD = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xBF58476D1CE4E5B9)
+    return 2 if len(record) >= 16 and _is_intact(address + 12, len(record) - 16) else 1
 
 
 @inner_jit
 def _absorb(lane: Any, word: Any) -> Any:
-    """One to one in each argument, so a change to a single word always shows."""
+    """Mix a word into a lane, one to one in each, so a change to a single word always shows."""
     lane += word * _ODD
     return ((lane << np.uint64(29)) | (lane >> np.uint64(35))) * _OTHER_ODD
 
 
-def digests(places: Array) -> list[bytes]:
-    """For the files at these addresses and lengths, the length and 256 bits of each."""
-    found = np.empty((len(places), 5), np.uint64)
-    (_digest_many if len(places) > 1 else _digest_one)(places, found)
+def digests(spans: Array) -> list[bytes]:
+    """Return a key for each (address, length) of a file: its length and a digest of 256 bits."""
+    found = np.empty((len(spans), 5), np.uint64)
+    (_digest_many if len(spans) > 1 else _digest_one)(spans, found)
     keys: list[bytes] = found.view("V40").ravel().tolist()
     return keys
 
 
 @brief_jit
-def _digest_one(places: Any, found: Any) -> None:
-    for number in range(len(places)):
-        address, length = places[number, 0], places[number, 1]
+def _digest_one(spans: Any, found: Any) -> None:
+    for number in range(len(spans)):
+        address, length = spans[number, 0], spans[number, 1]
         words, tail = pointer_to(address, np.uint64(0)), pointer_to(address, np.uint8(0))
         a = b = c = d = _ODD  # Four lanes keep the multiplier busy.
         for at in range(0, length // 32 * 4, 4):
@@ -84,5 +83,5 @@ def _digest_one(places: Any, found: Any) -> None:
 
 
 @jit
-def _digest_many(places: Any, found: Any) -> None:
-    _digest_one(places, found)
+def _digest_many(spans: Any, found: Any) -> None:
+    _digest_one(spans, found)

@@ -21,7 +21,7 @@ _MONOTONIC = getattr(time, "CLOCK_MONOTONIC", 0)
 
 
 def read_files(
-    paths: bytes, limit: int, places: Array, allocate: Callable[[int], Array]
+    paths: bytes, limit: int, spans: Array, allocate: Callable[[int], Array]
 ) -> tuple[list[Array], float]:
     """Read the files, whose paths each end in a NUL, and set their addresses and lengths.
 
@@ -30,9 +30,9 @@ def read_files(
     """
     blocks: list[Array] = []
     names, seconds, needed = np.frombuffer(paths, np.uint8), 0.0, 0
-    while rest := len(places) - len(blocks):
+    while rest := len(spans) - len(blocks):
         block = allocate(max(_USUAL_BYTES * rest, needed * min(rest, 4)))
-        done, used, needed, nanoseconds = _read_all(libc(), names, limit, places[-rest:], block)
+        done, used, needed, nanoseconds = _read_all(libc(), names, limit, spans[-rest:], block)
         block.flags.writeable = False
         blocks += [block] * done
         names, seconds = names[used:], seconds + nanoseconds * 1e-9
@@ -47,18 +47,18 @@ def libc() -> Array:
 
 @inner_jit
 def now(clock: int, scratch: int) -> Any:
-    """Nanoseconds. `scratch` is the address of 16 bytes."""
+    """Return the monotonic clock in nanoseconds. `scratch` is the address of 16 bytes."""
     call_c_int(clock, _MONOTONIC, scratch, 0)
     words = pointer_to(scratch, np.int64(0))
     return words[0] * 10**9 + words[1]
 
 
 @jit
-def _read_all(api: Any, names: Any, limit: int, places: Any, block: Any) -> Any:
+def _read_all(api: Any, names: Any, limit: int, spans: Any, block: Any) -> Any:
     """Return the files and bytes of names that are done, the room that the next needs, and time."""
     base = np.int64(block.ctypes.data)
     began, filled, name, done = now(api[CLOCK], base), 16, 0, 0
-    while done < len(places):
+    while done < len(spans):
         descriptor = call_c_int(api[OPEN], np.int64(names.ctypes.data) + name, _FLAGS, 0)
         if descriptor >= 0:
             size = call_c_long(api[_SEEK], descriptor, 0, os.SEEK_END)  # A pipe has none.
@@ -66,7 +66,7 @@ def _read_all(api: Any, names: Any, limit: int, places: Any, block: Any) -> Any:
             if 0 < size <= limit and fits:
                 call_c_long(api[_SEEK], descriptor, 0, os.SEEK_SET)
                 if call_c_long(api[_READ], descriptor, base + filled, size) == size:
-                    places[done, 0], places[done, 1] = base + filled, size
+                    spans[done, 0], spans[done, 1] = base + filled, size
                     filled += size
             call_c_int(api[_CLOSE], descriptor, 0, 0)
             if size <= limit and not fits:

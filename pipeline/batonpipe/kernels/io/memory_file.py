@@ -45,4 +45,4 @@ def _tell(file: int) -> Any:
 
 
 CALLBACKS = CFunction(_length), CFunction(_seek), CFunction(_read), None, CFunction(_tell)
-"""In the order of SF_VIRTUAL_IO. Nothing writes."""
+"""These are in the order of SF_VIRTUAL_IO, without the callback that writes."""

@@ -30,9 +30,9 @@ extern "C" __global__ void gaussian(const GaussianJob* jobs, const float* table)
     const GaussianJob job = jobs[blockIdx.x];
     for (u32 item = first_item(); item < job.count; item += item_stride()) {
         const u64 word = word_at(job.key, item);
-        const u32 place = __float_as_uint(float(u32(word >> 32) | 1u)) - (127u << 23);
-        const u32 step = place >> 17;
-        const float fraction = float(place & 0x1FFFFu) / 131072.0f;
+        const u32 bits = __float_as_uint(float(u32(word >> 32) | 1u)) - (127u << 23);
+        const u32 step = bits >> 17;
+        const float fraction = float(bits & 0x1FFFFu) / 131072.0f;
         const float size = table[step] + (table[step + 1] - table[step]) * fraction;
         const double normal = word & 1 ? -size : size;
         job.target[item] = stored(double(job.source[item]) + (job.mean + job.stddev * normal));

@@ -1,4 +1,4 @@
-"""Lazy noise. Each value's share is a hash of its sample's key and its index.
+"""Lazy noise. Each value's noise is a hash of its sample's key and its index.
 
 Stored runs continue with these values, so no step here or in the two kernels may change.
 """
@@ -27,7 +27,7 @@ _SPECKLE = Program("noise/noise", "speckle", SPECKLE_JOB)
 
 @functools.cache
 def _quantiles() -> Array:
-    """The normal values whose tails hold n / 2**33, for 64 steps of n in each octave up to 2**32.
+    """Return the normal values whose tails hold n / 2**33, for 64 n in each octave up to 2**32.
 
     Interpolating in these needs no logarithm or cosine, which the two devices round differently.
     """
@@ -42,9 +42,8 @@ def _noisy(data: Array, program: Program, *fields: Any, constants: Array = None)
     is_wide = data.dtype.itemsize > 2 and data.dtype != np.float32
     source = converted(data, np.dtype(np.float64) if is_wide else working_type(data.dtype))
     fields = (math.prod(data.shape), *fields)
-    return converted(
-        Mapped(data.shape, source.dtype, source, program, fields, constants), data.dtype
-    )
+    noisy = Mapped(data.shape, source.dtype, source, program, fields, constants)
+    return converted(noisy, data.dtype)
 
 
 def with_gaussian_noise(data: Array, key: int, mean: float, stddev: float) -> Any:
@@ -58,9 +57,9 @@ def with_shot_noise(data: Array, key: int, factor: float) -> Any:
 def speckled(
     data: Array, key: int, values: Array, chances: tuple[float, float], axis: int | None
 ) -> Mapped:
-    """`values` are salt and pepper, and `chances` those of salt and of either.
+    """Add salt and pepper, which are `values`. `chances` are those of salt and of either.
 
-    The values along `axis` share their fate.
+    The values along `axis` are all replaced or all kept.
     """
     bits, shape = as_bits(data.dtype), data.shape
     channels, inner = (1, 1) if axis is None else (shape[axis], math.prod(shape[axis + 1 :]))

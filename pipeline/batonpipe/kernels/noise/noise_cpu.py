@@ -13,15 +13,18 @@ from ..common.simd import narrow, pointer_to, same_bits
 _QUARTER_TURN, _ITS_REST = 1.5707963267341256, 6.077100506506192e-11  # Thrice the first is exact.
 
 
-_STEP, _FIRST, _SECOND = map(
-    np.uint64, (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB)
-)
+_STEP = np.uint64(0x9E3779B97F4A7C15)
+_FIRST, _SECOND = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
 _1, _11, _27, _30, _31, _32 = map(np.uint64, (1, 11, 27, 30, 31, 32))
+_ROOT_OF_HALF = int(np.float64(math.sqrt(0.5)).view(np.int64))
+_LOG_2 = math.log(2)
+_ATANH = tuple(1 / n for n in range(21, 0, -2))
+_SINE = tuple((-1) ** (n // 2) / math.factorial(n) for n in range(21, 0, -2))
 
 
 @inner_jit
 def word_at(key: Any, index: Any) -> Any:
-    """A word of the SplitMix64 sequence that starts at `key`."""
+    """Return a word of the SplitMix64 sequence that starts at `key`."""
     word = key + np.uint64(index + 1) * _STEP
     word = (word ^ (word >> _30)) * _FIRST
     word = (word ^ (word >> _27)) * _SECOND
@@ -43,8 +46,8 @@ def gaussian(jobs: Any, quantiles: Any, like: Any, _: Any) -> None:
         for i in range(job.count):
             word = word_at(key, i)
             # A float's exponent and leading bits are the step, and its other bits the fraction.
-            place = same_bits(np.float32(np.int64(word >> _32 | _1))) - (127 << 23)
-            step, fraction = place >> 17, np.float32(place & 0x1FFFF) * np.float32(2.0**-17)
+            bits = same_bits(np.float32(np.int64(word >> _32 | _1))) - (127 << 23)
+            step, fraction = bits >> 17, np.float32(bits & 0x1FFFF) * np.float32(2.0**-17)
             size = table[step] + (table[step + 1] - table[step]) * fraction
             normal = np.float64(-size if word & _1 else size)
             target[i] = narrow(source[i] + (mean + stddev * normal), like)
@@ -63,7 +66,7 @@ def _poisson(rate: float, word: Any) -> Any:
             events += 1
             term *= rate / events
         return events
-    # Hörmann's transformed rejection with squeeze.
+    # This is Hörmann's transformed rejection with squeeze.
     b = 0.931 + 2.53 * math.sqrt(rate)
     a, drawn = -0.059 + 0.02483 * b, 0
     while True:
@@ -111,19 +114,13 @@ def speckle(jobs: Any, _: Any, like: Any, __: Any) -> None:
                     )
 
 
-# `Random.normal` for large float32 arrays, in one pass without temporaries. Its logarithm and
+# The code below is `Random.normal` for large float32 arrays, in one pass. Its logarithm and
 # cosine are series, which vectorise. Like NumPy's, they are good to the last bit or two of a
 # float64, which float32 does not keep.
 
 
-_ROOT_OF_HALF = int(np.float64(math.sqrt(0.5)).view(np.int64))
-_LOG_2 = math.log(2)
-_ATANH = tuple(1 / n for n in range(21, 0, -2))
-_SINE = tuple((-1) ** (n // 2) / math.factorial(n) for n in range(21, 0, -2))
-
-
 def normal_floats(rng: Random, shape: Shape, mean: float, stddev: float) -> Array:
-    """`mean + stddev * rng.normal(shape)`, for numbers from which nothing has been drawn."""
+    """Return `mean + stddev * rng.normal(shape)`, for a generator that has drawn nothing yet."""
     keys, drawn = reserve(rng, 2 * math.prod(shape))
     assert not drawn
     values = np.empty(keys.shape + shape, np.float32)

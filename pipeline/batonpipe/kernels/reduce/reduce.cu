@@ -39,12 +39,12 @@ template <typename T> __device__ inline T start_of(const TotalJob& job) {
 __device__ inline bool is_exact(const TotalJob& job) { return job.ending <= WRAPPED; }
 
 template <typename T> __device__ inline void fill_lane(const TotalJob& job, u32 item) {
-    const u32 width = job.lanes * job.inner, inner = job.inner, place = item % width;
+    const u32 width = job.lanes * job.inner, inner = job.inner, position = item % width;
     const i64 outer = item / width, length = job.reduced * inner;
     const SOURCE* values = job.source + outer * length;
-    const T centre = job.centre ? job.centre[(outer * inner + place % inner) * job.centre_step] : 0;
+    const T centre = job.centre ? job.centre[(outer * inner + position % inner) * job.centre_step] : 0;
     T total = start_of<T>(job);
-    for (i64 at = place; at < length; at += width) {
+    for (i64 at = position; at < length; at += width) {
         T value = T(widen(values[at]));
         if (job.mode == SQUARES) value = (value - centre) * (value - centre);
         total = merge(total, value, job.mode);

@@ -26,7 +26,7 @@ _FLOAT32 = np.dtype(np.float32)
 
 @dataclass(frozen=True, eq=False)
 class Statistics:
-    """Those of `population` along `axes`. What is given has a float32 on the host per result."""
+    """The statistics of `population` along `axes`. Given ones are float32 arrays on the host."""
 
     population: Any
     axes: Shape
@@ -74,14 +74,14 @@ class Standardized(LazyArray):
         if rows := [pair for pair in work if pair[0].is_by_rows()]:
             _by_rows(rows)
             work = [pair for pair in work if not pair[0].is_by_rows()]
-        # A sample at a time, so that the second and third pass find it in the cache.
+        # Samples go one at a time, so that the second and third pass find each in the cache.
         for statistics, pairs in itertools.groupby(work, lambda pair: pair[0].statistics):
             mean, factor = _find([statistics], renderer)[statistics]
             for item, target in pairs:
                 item.on_host(mean, factor, target)
 
     def is_by_rows(self) -> bool:
-        """Whether each row of floats has statistics of its own, as the bands of a sound have."""
+        """Return whether each row of floats has statistics of its own, as a sound's bands have."""
         how = self.statistics
         is_plain = how.mean is None and how.factor is None and how.population is self.source
         is_last = self.axes == (len(self.shape) - 1,)
@@ -125,7 +125,7 @@ def _by_rows(work: Sequence[tuple[Standardized, Array]]) -> None:
 def _find(
     wanted: Sequence[Statistics], renderer: Renderer
 ) -> dict[Statistics, tuple[Array, Array]]:
-    """The means and the factors."""
+    """Return the means and the factors for each of the statistics."""
     pairs = list(zip(wanted, renderer.compute([each.population for each in wanted]), strict=True))
     means = renderer.compute([each.mean_of(values) for each, values in pairs])
     factors = renderer.compute(
@@ -138,7 +138,7 @@ def _on_device(
     work: Sequence[tuple[Standardized, Array]], gpu: DeviceSpace, renderer: Renderer
 ) -> None:
     found = _find(list(dict.fromkeys(item.statistics for item, _ in work)), renderer)
-    places = iter(addresses_on_device([a for i, _ in work for a in found[i.statistics]], gpu))
+    addresses = iter(addresses_on_device([a for i, _ in work for a in found[i.statistics]], gpu))
     jobs: dict[DType, list[tuple[Any, ...]]] = {}
     alive = []
     for item, target in work:
@@ -146,7 +146,14 @@ def _on_device(
         alive.append(contiguous(source, gpu.xp))
         strides = tuple(math.prod(kept[axis + 1 :]) * (n > 1) for axis, n in enumerate(kept))
         ends = gpu.device.address(alive[-1]), gpu.device.address(target)
-        job = *ends, next(places), next(places), source.size, item.shift, walk(item.shape, strides)
+        job = (
+            *ends,
+            next(addresses),
+            next(addresses),
+            source.size,
+            item.shift,
+            walk(item.shape, strides),
+        )
         jobs.setdefault(source.dtype, []).append(job)
     for source_type, rows in jobs.items():
         table = np.array(rows, STANDARD_JOB)

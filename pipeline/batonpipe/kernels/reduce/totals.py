@@ -35,7 +35,7 @@ class Reduction(enum.IntEnum):
 
 
 class Ending(enum.IntEnum):
-    """WRAPPED divides as integers, after the sum has overflowed as the output's type would."""
+    """What follows the sum. WRAPPED lets it overflow in the output's type, and divides integers."""
 
     AS_IT_IS = 0
     WRAPPED = 1
@@ -62,7 +62,7 @@ class Grouping(NamedTuple):
 
 @functools.lru_cache(maxsize=256)
 def group(shape: Shape, axes: Shape) -> Grouping:
-    """`axes` are in ascending order."""
+    """Return the grouping that reduces `axes`, which must be in ascending order."""
     long = [axis for axis in axes if shape[axis] != 1] or [len(shape)]
     kept = [axis for axis in range(long[0], len(shape)) if axis not in axes]
     reduced, inner = (math.prod(shape[axis] for axis in part) for part in (axes, kept))
@@ -123,9 +123,8 @@ class Total(LazyArray):
             # Along contiguous rows, NumPy adds in an order that depends on their length alone.
             rows = values.transpose(0, 2, 1).astype(exact if is_exact else np.float64, order="C")
             if self.centre is not None:
-                rows -= self.centre.reshape(
-                    (1, 1, 1) if self.centre.size == 1 else (outer, inner, 1)
-                )
+                shape = (1, 1, 1) if self.centre.size == 1 else (outer, inner, 1)
+                rows -= self.centre.reshape(shape)
             return np.add.reduce(np.square(rows, out=rows) if squares else rows, 2)
 
         from ..common.arrays_cpu import add_up
@@ -157,7 +156,7 @@ class Total(LazyArray):
 
 @functools.cache
 def _start(dtype: DType, mode: Reduction) -> Any:
-    """What the extreme of no values is."""
+    """Return the minimum or maximum of no values."""
     if dtype.kind == "b":
         return np.bool_(mode is Reduction.LEAST)
     limits: Any = np.finfo(dtype) if dtype.kind == "f" else np.iinfo(dtype)
@@ -165,11 +164,11 @@ def _start(dtype: DType, mode: Reduction) -> Any:
 
 
 def addresses_on_device(arrays: Sequence[Array], gpu: DeviceSpace) -> list[int]:
-    """Of contiguous float32 arrays. Those of the host go over in one copy."""
+    """Return the addresses of contiguous float32 arrays, and upload the host's in one copy."""
     hosts = [array.ravel() for array in arrays if isinstance(array, np.ndarray)]
     start = gpu.device.address(gpu.adopt(np.concatenate(hosts))) if hosts else 0
-    places = itertools.accumulate((array.nbytes for array in hosts), initial=start)
-    return [next(places) if isinstance(a, np.ndarray) else gpu.device.address(a) for a in arrays]
+    addresses = itertools.accumulate((array.nbytes for array in hosts), initial=start)
+    return [next(addresses) if isinstance(a, np.ndarray) else gpu.device.address(a) for a in arrays]
 
 
 def _on_device(items: Sequence[Total], into: Sequence[Array], gpu: DeviceSpace) -> None:

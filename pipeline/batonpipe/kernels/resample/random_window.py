@@ -7,10 +7,10 @@ from collections.abc import Iterator
 def choose_window(
     height: int, width: int, limits: tuple[float, ...], attempts: int, draws: Iterator[float]
 ) -> tuple[int, int, int, int]:
-    """Top, left, height and width. It takes up to `2 * attempts + 2` uniform draws."""
+    """Return top, left, height and width, from up to `2 * attempts + 2` uniform draws."""
     least, most, narrowest, widest = limits
     area = height * width
-    # The largest window with a permitted ratio.
+    # Start from the largest window with a permitted ratio.
     rows = min(height, max(1, int(width / narrowest)))
     columns = min(width, max(1, int(height * widest)))
     if rows * columns >= least * area:

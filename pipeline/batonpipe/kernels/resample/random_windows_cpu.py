@@ -13,7 +13,7 @@ _choose = inner_jit(choose_window)
 
 
 def random_windows(within: Array, limits: tuple[float, ...], attempts: int, keys: Keys) -> Array:
-    """A window in each of these. The limits must be moderate, or integers would overflow."""
+    """Draw a window in each of these. The limits must be moderate, or integers would overflow."""
     windows = np.empty((len(keys), 4), np.int64)
     _choose_all(within, limits, attempts, Random(keys).uniform(2 * max(attempts, 0) + 2), windows)
     return windows

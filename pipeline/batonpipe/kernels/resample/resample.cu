@@ -19,11 +19,11 @@ struct ResampleJob {
     float low, high;
 };
 
-// A byte as a float without the conversion unit, which has an eighth of the adder's rate.
+// Converts a byte without the conversion unit, which has an eighth of the adder's rate.
 __device__ inline float as_float(u8 value) { return __uint_as_float(0x4B000000u | value) - 8388608.0f; }
 template <typename Type> __device__ inline float as_float(Type value) { return float(widen(value)); }
 
-// Some channels of one output pixel. They share the weights, and stay in registers.
+// Computes some channels of one output pixel. They share the weights, and stay in registers.
 template <int COUNT>
 __device__ inline void resample_channels(const ResampleJob& job, const SOURCE* corner, TARGET* target,
                                          const float* row_weights, int row_taps,
@@ -32,7 +32,7 @@ __device__ inline void resample_channels(const ResampleJob& job, const SOURCE* c
     const int channels = job.channels;
     float values[COUNT], blended[COUNT];
     for (int c = 0; c < COUNT; ++c) values[c] = -0.0f;
-    // Rows first and in this order, because the CPU kernel adds them so.
+    // Rows are added first and in this order, as in the CPU kernel.
     for (int column = 0; column < column_taps; ++column, corner += channels) {
         const SOURCE* pixel = corner;
         for (int c = 0; c < COUNT; ++c) blended[c] = -0.0f;

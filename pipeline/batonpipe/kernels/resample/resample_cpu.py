@@ -57,7 +57,7 @@ def _blend_rows(
 def filter_row(
     line: int, pitch: int, row: int, channels: int, count: int, taps: int, firsts: Any, weights: Any
 ) -> None:
-    """Four pixels of four channels at a time. `pitch` parts the line's planes, or is 0."""
+    """Filter four pixels of four channels at a time. `pitch` parts the line's planes, or is 0."""
     like = np.float32(0)
     # Interleaved vectors spill into the next pixel's first channels, so those are written last.
     for channel in range((channels - 1) // 4 * 4, -1, -4):
@@ -84,7 +84,7 @@ def filter_row(
 
 @inner_jit
 def _half_bits(value: Any) -> Any:
-    """The nearest float16, ties to even. Not every processor has an instruction for this."""
+    """Return the nearest float16's bits, ties to even. Not every processor can convert to it."""
     size = np.int32(same_bits(value) & 0x7FFFFFFF)
     bits = np.int32((size - 0x38000000 + 0xFFF + ((size >> 13) & 1)) >> 13)
     if size < 0x38800000:  # Subnormal: adding a half lets the float unit do the rounding.
@@ -148,11 +148,9 @@ def resampler(source: DType, target: DType) -> CFunction:
 @functools.cache
 def uncompiled(source_name: str, target_name: str) -> CFunction:
     is_half, is_brain = target_name == "float16", target_name == "bfloat16"
-    # Numba lacks those two, so they are written as bits.
-    source, target = (
-        np.dtype(source_name),
-        np.dtype("uint16" if is_half or is_brain else target_name),
-    )
+    # Numba lacks float16 and bfloat16, so they are written as bits.
+    source = np.dtype(source_name)
+    target = np.dtype("uint16" if is_half or is_brain else target_name)
     source_size, target_size = source.itemsize, target.itemsize
     is_integer, source_like, target_like = "int" in target_name, source.type(0), target.type(0)
     limits = np.iinfo(target if is_integer else np.uint8)
@@ -167,10 +165,8 @@ def uncompiled(source_name: str, target_name: str) -> CFunction:
             if needed:
                 return needed
             channels, count, length = job.channels, across.count, (row - line) // 12
-            y_firsts, x_firsts = (
-                pointer_to(y_tables[0], np.int32(0)),
-                pointer_to(x_tables[0], np.int32(0)),
-            )
+            y_firsts = pointer_to(y_tables[0], np.int32(0))
+            x_firsts = pointer_to(x_tables[0], np.int32(0))
             one, other = x_firsts[0], x_firsts[count - 1]
             left = (one if one < other else other) * channels
             right = (one + other + across.taps) * channels - left
@@ -217,7 +213,7 @@ def uncompiled(source_name: str, target_name: str) -> CFunction:
 
 @inner_jit
 def _set_up(call: Any, job: Any, down: Any, across: Any) -> Any:
-    """Divide the scratch and fill its tables. Returns the bytes needed if it is short, and places.
+    """Divide the scratch and fill its tables. Return the bytes needed, or 0, and the addresses.
 
     The line of finished values is followed by their means and scales, and then the blended row.
     """
@@ -247,8 +243,6 @@ def _set_up(call: Any, job: Any, down: Any, across: Any) -> Any:
         for channel in range(channels):
             for x in range(count):
                 at = channel * pitch + x if pitch else x * channels + channel
-                floats[length + at], floats[2 * length + at] = (
-                    affine[channel],
-                    affine[channels + channel],
-                )
+                floats[length + at] = affine[channel]
+                floats[2 * length + at] = affine[channels + channel]
     return needed, line, row, (y_firsts, y_weights), (x_firsts, x_weights)

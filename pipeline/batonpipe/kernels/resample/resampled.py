@@ -27,10 +27,10 @@ class Axis(NamedTuple):
     start: int = 0
 
     def reach(self, count: int, extent: int) -> tuple[int, int]:
-        """The start and length of the source's part that `count` output pixels can depend on."""
+        """Return the start and length of the source that `count` output pixels can depend on."""
         edge = self.origin + self.start * self.scale
         ends = edge, edge + count * self.scale
-        drift = (self.start + count) * extent * 2**-23  # of a running sum in float32
+        drift = (self.start + count) * extent * 2**-23  # A running sum in float32 drifts this far.
         margin = self.radius + 2 + drift
         low = min(max(math.floor(min(ends) - margin), 0), extent - 1)
         return low, max(min(math.ceil(max(ends) + margin), extent) - low, 1)
@@ -41,7 +41,7 @@ class Croppable(LazyArray):
     """A lazy array of which a window costs less than the whole."""
 
     def window(self, starts: Shape, shape: Shape) -> "Croppable | None":
-        """The part that is in bounds here, or None if it cannot be had on its own."""
+        """Return a window that lies in bounds, or None if it cannot be computed on its own."""
         raise NotImplementedError
 
 
@@ -73,7 +73,7 @@ class Pass(NamedTuple):
     image: Resampled
     target: Array
     strides: tuple[int, int, int] | None = None
-    """Of the target's planes, rows and (0 if interleaved) channels; None keeps the order."""
+    """These step the target's planes, rows and channels (0 if interleaved). None means HWC."""
     steps: tuple[int, int] = (1, 1)
     mean: tuple[float, ...] | None = None
     scale: tuple[float, ...] | None = None
@@ -91,7 +91,7 @@ def run_passes(passes: Sequence[Pass], renderer: Renderer) -> None:
 
 
 def _needed_part(image: Resampled) -> tuple[Any, tuple[int, int]]:
-    """The source, cut down to what the filters reach if that saves computing it."""
+    """Return the source and its offset, cut to what the filters reach if that saves work."""
     source, axis = image.source, image.axis
     if not isinstance(source, Croppable):
         return source, (0, 0)
@@ -115,9 +115,8 @@ def _run_group(
     affine: list[float] = []
     for each, source, shifts in group:
         image = each.image
-        placement, (down, across, limits), own = describe_pass(
-            each, shifts, source.shape[image.axis : image.axis + 2]
-        )
+        extents = source.shape[image.axis : image.axis + 2]
+        placement, (down, across, limits), own = describe_pass(each, shifts, extents)
         planes, channels = placement[-2:]
         source = with_contiguous_rows(source, image.axis, planes, channels, renderer.space.xp)
         alive.append(source)  # It may be a copy, and the table holds only its address.
@@ -136,13 +135,10 @@ def _run_group(
 
 
 def _is_unscaled(each: Pass) -> bool:
-    """Whether it is a window of a colour image, as planes of floats or else as it is."""
+    """Return whether the pass only cuts a colour image, into float planes or as it is."""
     image, source = each.image, each.image.source
-    if (
-        image.axis
-        or image.shape[2:] != (3,)
-        or not image.down[:4] == image.across[:4] == Axis()[:4]
-    ):
+    only_copies = image.down[:4] == image.across[:4] == Axis()[:4]
+    if image.axis or image.shape[2:] != (3,) or not only_copies:
         return False
     ends = image.down.start + image.shape[0], image.across.start + image.shape[1]
     if ends[0] > source.shape[0] or ends[1] > source.shape[1]:  # The resampler repeats the edge.
@@ -161,11 +157,8 @@ def run_tables(
 
         threads = np.where(jobs["channels"] > MOST_CHANNELS, jobs["channels"], 1)
         most = int((jobs["planes"] * axes["count"][::2] * axes["count"][1::2] * threads).max())
-        kernel, taps = (
-            launch.kernel("resample/resample.cu", "resample", source, target),
-            tap_tables(axes),
-        )
-        launch.launch(renderer.gpu, kernel, most, jobs, axes, affine, *taps)
+        kernel = launch.kernel("resample/resample.cu", "resample", source, target)
+        launch.launch(renderer.gpu, kernel, most, jobs, axes, affine, *tap_tables(axes))
     else:
         from .resample_cpu import resample
 
@@ -175,7 +168,7 @@ def run_tables(
 def describe_pass(
     each: Pass, shifts: Shape, extents: Shape
 ) -> tuple[Shape, Any, tuple[float, ...]]:
-    """The job's strides, planes and channels; its two axes and its limits; its means and scales."""
+    """Return a pass's strides, planes and channels; its axes and limits; its means and scales."""
     image, axis = each.image, each.image.axis
     planes, channels = math.prod(image.shape[:axis]), math.prod(image.shape[axis + 2 :])
     height, width = image.shape[axis : axis + 2]
@@ -189,7 +182,7 @@ def describe_pass(
 
 
 def reaches(axes: Array, extents: Array) -> tuple[Array, Array]:
-    """`Axis.reach` for a table of axes."""
+    """Compute `Axis.reach` for a table of axes."""
     count, scale = axes["count"], axes["scale"]
     start = np.minimum(axes["start"], axes["start"] + axes["step"] * (count - 1))
     edge = axes["origin"] + start * scale

@@ -14,7 +14,7 @@ from ..common.tables import CUBIC, GAUSSIAN, NEAREST_ROW, TRIANGLE
 
 @inner_jit
 def _weight(kind: int, distance: float) -> float:
-    """The filter at a distance given as a fraction of its radius."""
+    """Return the filter's weight at a distance given as a fraction of its radius."""
     if distance > 1:  # Only the Gaussian has not reached 0 by then, and it fades out quickly.
         return math.exp(-4) * max(1 - 32 * (distance - 1), 0) if kind == GAUSSIAN else 0.0
     if kind == TRIANGLE:
@@ -46,7 +46,7 @@ def _nearest(axis: Any, firsts: Any, weights: Any) -> None:
 
 @inner_jit
 def _reach(axis: Any) -> Any:
-    """The radius. DALI's Gaussian goes by way of its sigma, which moves that in the last bit."""
+    """Return the radius. DALI's Gaussian goes by way of its sigma, which moves the last bit."""
     if axis.filter != GAUSSIAN:
         return np.float64(axis.radius)
     sigma = np.float32(np.float64(np.float32(axis.radius)) / math.sqrt(8))
@@ -88,7 +88,7 @@ def count_taps(axis: Any) -> tuple[int, int]:
 
 @inner_jit
 def fill_axis(axis: Any, firsts: Any, weights: Any, row: Any) -> None:
-    """For each output pixel, the first source pixel and the weights from there on.
+    """Write each output pixel's first source pixel, and the weights from there on.
 
     The axis is padded with weightless pixels to a multiple of four. `row` is room for `taps`.
     """
@@ -104,7 +104,7 @@ def fill_axis(axis: Any, firsts: Any, weights: Any, row: Any) -> None:
 
 @jit
 def _fill_tables(axes: Any, firsts: int, weights: int, row: int) -> tuple[int, int, int]:
-    """With addresses of 0, it only places the axes and counts the entries of the three tables."""
+    """Fill the three tables and return their lengths. With addresses of 0, only lay them out."""
     pixels = values = taps = 0
     for index in range(len(axes)):
         axis = axes[index]
@@ -122,7 +122,7 @@ def _fill_tables(axes: Any, firsts: int, weights: int, row: int) -> tuple[int, i
 
 
 def tap_tables(axes: Array) -> tuple[Array, Array]:
-    """`firsts` and `weights` for all the axes, which are told their places in them."""
+    """Return `firsts` and `weights` for all the axes, and give each axis its offsets in them."""
     tables = list(map(np.empty, _fill_tables(axes, 0, 0, 0), ("i4", "f4", "f8")))
     _fill_tables(axes, *(table.ctypes.data for table in tables))
     return tables[0], tables[1]

@@ -40,7 +40,7 @@ def _move(source: Any, target: Any, count: int, step: int) -> None:
 
 @jit
 def copy_all(jobs: Any, axes: Any, affine: Any) -> None:
-    """Jobs with planar targets write float32, and the others the bytes as they are."""
+    """Run the jobs. Those with planar targets write float32, and the others copy the bytes."""
     for number in range(len(jobs)):
         job, down, across = jobs[number], axes[2 * number], axes[2 * number + 1]
         own = pointer_to(np.int64(affine.ctypes.data) + 4 * job.affine, np.float32(0))
@@ -55,12 +55,12 @@ def copy_all(jobs: Any, axes: Any, affine: Any) -> None:
                 _move(source, target, across.count, across.step)
 
 
-# The CPU kernels that only move the pixels of rows: mirroring, and resizing by nearest neighbour.
+# The kernels below only move the pixels of rows, to mirror or to resize by nearest neighbour.
 # NumPy takes such pixels one at a time, at a third of the speed.
 
 
 def take_pixels(source: Array, indices: Sequence[Array], target: Array) -> None:
-    """`target[...] = source[np.ix_(*indices)]`, where the last indexed axis has no gaps.
+    """Set `target[...] = source[np.ix_(*indices)]`, where the last indexed axis has no gaps.
 
     Any axes after that one are the pixel's.
     """
@@ -73,8 +73,8 @@ def take_pixels(source: Array, indices: Sequence[Array], target: Array) -> None:
         _mirror(rows + columns[0] * pixel, len(columns), target.ctypes.data, pixel, word)
         return
     unit = next(size for size in (16, 4, 2, 1) if pixel % size == 0)
-    places = np.add.outer(columns * pixel, np.arange(0, pixel, unit)).ravel()
-    _pick(rows, places, unit, target.ctypes.data)
+    starts = np.add.outer(columns * pixel, np.arange(0, pixel, unit)).ravel()
+    _pick(rows, starts, unit, target.ctypes.data)
 
 
 @jit
@@ -88,20 +88,20 @@ def _mirror(lasts: Any, count: int, target: int, size: int, like: Any) -> None:
 @jit
 def _pick(rows: Any, offsets: Any, unit: int, target: int) -> None:
     """From the row at each address, copy `unit` bytes at each offset."""
-    count, places = len(offsets), pointer_to(offsets.ctypes.data, np.int64(0))
+    count, starts = len(offsets), pointer_to(offsets.ctypes.data, np.int64(0))
     for n in range(len(rows)):
         row, into = rows[n], target + n * count * unit
         if n and row == rows[n - 1]:
             copy_bytes(into, into - count * unit, count * unit)
         elif unit == 1:  # With a fixed size, a copy is one instruction.
             for x in range(count):
-                copy_bytes(into + x, row + places[x], 1)
+                copy_bytes(into + x, row + starts[x], 1)
         elif unit == 2:
             for x in range(count):
-                copy_bytes(into + 2 * x, row + places[x], 2)
+                copy_bytes(into + 2 * x, row + starts[x], 2)
         elif unit == 4:
             for x in range(count):
-                copy_bytes(into + 4 * x, row + places[x], 4)
+                copy_bytes(into + 4 * x, row + starts[x], 4)
         else:
             for x in range(count):
-                copy_bytes(into + 16 * x, row + places[x], 16)
+                copy_bytes(into + 16 * x, row + starts[x], 16)

@@ -26,7 +26,7 @@ _REAL = np.float32(0)
 
 
 def resample_volume(source: Array, target: Array, axes: Array) -> None:
-    """From slices of contiguous rows of pixels of channels. `axes` has depth, height and width."""
+    """Resize a DHWC volume whose rows are contiguous. `axes` has depth, height and width."""
     firsts, weights = tap_tables(axes)
     (_, height, width, channels), counts = source.shape, axes["count"].tolist()
     if source.dtype == target.dtype and (axes["filter"] <= NEAREST_ROW).all():
@@ -47,7 +47,7 @@ def resample_volume(source: Array, target: Array, axes: Array) -> None:
 
 @inner_jit
 def _read(row: int, source: int, length: int, kind: int) -> None:
-    """The last vector overlaps the one before it, so that none reads past the source's row."""
+    """Read a row as floats. The last vector overlaps the one before, so none reads past the end."""
     if kind == _FLOATS:
         copy_bytes(row, source, 4 * length)
         return
@@ -81,7 +81,7 @@ def _write(target: int, line: int, length: int, kind: int) -> None:
 
 @inner_jit
 def _blend(line: int, length: int, rows: Any, first: int, weights: Any, taps: int) -> None:
-    """`rows` is a ring: its address, the bytes from one row to the next, and their number."""
+    """Blend rows of the ring `rows`, which is an address, the bytes per row and a row count."""
     start, stride, count = rows
     for x in range(0, length, _WIDE):
         totals, row = _zeros(), first
@@ -93,14 +93,14 @@ def _blend(line: int, length: int, rows: Any, first: int, weights: Any, taps: in
 
 @inner_jit
 def _taps(axis: Any, tables: Any, index: int) -> Any:
-    """The first source pixels and the weights, from this output pixel on."""
+    """Return the first source pixels and the weights, from this output pixel on."""
     firsts = pointer_to(tables[0] + 4 * (axis.firsts + index), np.int32(0))
     return firsts, pointer_to(tables[1] + 4 * (axis.weights + index * axis.taps), _REAL)
 
 
 @inner_jit
 def _resize_slice(target: int, room: Any, down: Any, across: Any, tables: Any) -> None:
-    """One channel would leave three lanes of `filter_row` idle, so four rows stand in for four."""
+    """Resize a slice. With one channel, four rows go through `filter_row` as four channels."""
     channels, pitch, out_pitch, staged = room
     rows, length = staged + down.extent * pitch, across.extent * channels
     lefts, columns = _taps(across, tables, np.int64(0))
@@ -131,7 +131,7 @@ def _resample(source: Any, target: Any, room: Any, axes: Any, tables: Any) -> No
     (channels, pitch, out_pitch, staged), deep, down, across = room, axes[0], axes[1], axes[2]
     line, length = staged + (down.extent + 8) * pitch, across.count * channels
     ring, sheet = line + out_pitch, (down.count + 3) * out_pitch
-    held = -deep.taps  # The first slice that the ring has.
+    held = -deep.taps  # This is the first slice that the ring holds.
     for z in range(deep.count):
         fronts, weights = _taps(deep, tables, z)
         front = np.int64(fronts[0])

@@ -15,8 +15,10 @@ from ..common.convert import address, place, saturate
 from ..common.tables import MAX_AXES
 from .jobs import COLLAGE_JOB, GRID_JOB, PIECE
 
+_BYTE = np.dtype(np.uint8)
+
 Box: TypeAlias = tuple[slice, ...]
-"""For each axis, a start and a stop that lie in order and inside the array."""
+"""A box has a start and a stop for each axis, which lie in order and inside the array."""
 
 
 class Fill(NamedTuple):
@@ -28,7 +30,7 @@ class Fill(NamedTuple):
 
 @dataclass(slots=True, eq=False)
 class Collage(LazyArray):
-    """The pieces cover all of it. Their arrays have one type, and the shapes of their boxes."""
+    """An array that its pieces cover fully. Their arrays have one type and their boxes' shapes."""
 
     pieces: Sequence[tuple[Box, Any]]
 
@@ -55,7 +57,7 @@ def whole(shape: Shape) -> Box:
 
 
 def framed(data: Array, shape: Shape, starts: Shape, fill: Fill) -> Collage:
-    """`data` at `starts` on a larger canvas. Nothing is written twice."""
+    """Return `data` at `starts` on a larger canvas. Nothing is written twice."""
     box, pieces = list(whole(shape)), list[tuple[Box, Any]]()
     for axis, (start, length, size) in enumerate(zip(starts, data.shape, shape, strict=True)):
         for low, high in ((0, start), (start + length, size)) if length < size else ():
@@ -68,7 +70,7 @@ def framed(data: Array, shape: Shape, starts: Shape, fill: Fill) -> Collage:
 
 @functools.lru_cache(maxsize=256)
 def fill_values(values: tuple[float, ...], dtype: DType) -> Array:
-    """As in DALI, they lose their fractions in an integer type, and are true unless 0."""
+    """Convert fill values as DALI does: integers drop the fraction, and all but 0 are true."""
     # The cache cannot tell -0 from 0, so both become 0.
     floats = saturate(np.array(values, np.float64) + 0.0, np.dtype(np.float32))
     if dtype.kind == "b":
@@ -114,9 +116,6 @@ def _launch(items: Sequence[Collage], into: Sequence[Array], renderer: Renderer)
         launch.launch(renderer.gpu, kernel, int(jobs["count"].max()), jobs, *tables)
 
 
-_BYTE = np.dtype(np.uint8)
-
-
 @dataclass(slots=True, eq=False)
 class Gridded(LazyArray):
     """The grid lies along the axes `axis` and `axis + 1`. `grid` is the end of a `GRID_JOB`."""
@@ -138,9 +137,8 @@ class Gridded(LazyArray):
         jobs = np.array(rows, GRID_JOB)
         if renderer.gpu:
             most = int((jobs["planes"] * jobs["height"] * jobs["width"]).max())
-            launch.launch(
-                renderer.gpu, launch.kernel("warp/warp.cu", "mask_grid", _BYTE, _BYTE), most, jobs
-            )
+            kernel = launch.kernel("warp/warp.cu", "mask_grid", _BYTE, _BYTE)
+            launch.launch(renderer.gpu, kernel, most, jobs)
         else:
             from .grid_cpu import mask_grid
 

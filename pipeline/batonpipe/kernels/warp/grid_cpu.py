@@ -10,7 +10,7 @@ from ..common.simd import pointer_to
 
 @jit
 def mask_grid(jobs: Any, stays: Any) -> None:
-    """`stays` has room for the widest row."""
+    """Run the jobs. `stays` is scratch for the widest row."""
     for number in range(len(jobs)):
         job = jobs[number]
         width, size, cos, sin, ratio = job.width, job.pixel_bytes, job.cos, job.sin, job.ratio

@@ -40,7 +40,7 @@ class MappedPoints(LazyArray):
 
 
 def map_points(points: Batch, matrices: Array, frames: Array | None, dtype: DType) -> Batch:
-    """`matrices` has one for each sample or, given their numbers of `frames`, for each frame."""
+    """Map points by a matrix per sample or, given each sample's number of `frames`, per frame."""
     _, outputs, columns = matrices.shape
     if points.dense is not None:
         shape = (*points.dense.shape[:-1], outputs)
@@ -52,8 +52,8 @@ def map_points(points: Batch, matrices: Array, frames: Array | None, dtype: DTyp
         source, counts = np.concatenate(arrays, axis=None), np.array(sizes) // (columns - 1)
         ends = counts.cumsum()
         target = np.empty((ends[-1], outputs), dtype)
-        places = source.ctypes.data, target.ctypes.data
-        _run(*places, ends - counts, counts, matrices, source.dtype, dtype, None)
+        bases = source.ctypes.data, target.ctypes.data
+        _run(*bases, ends - counts, counts, matrices, source.dtype, dtype, None)
         edges = ends.tolist()
         parts = [target[start:end] for start, end in zip([0, *edges], edges, strict=False)]
         if arrays[0].ndim != 2:
@@ -78,7 +78,7 @@ def _run(
     target: DType,
     renderer: Renderer | None,
 ) -> None:
-    """A job for each matrix, which maps `counts` points from the one numbered `before`."""
+    """Run a job for each matrix, which maps `counts` points from the one numbered `before`."""
     _, outputs, columns = matrices.shape
     table = np.empty((len(counts), POINTS_JOB.itemsize // 8), np.int64)
     table[:, 0] = reads + before * ((columns - 1) * source.itemsize)

@@ -17,7 +17,7 @@ from ..common.simd import add_scaled, pointer_to, vectors_of
 from .jobs import TILE
 
 SCRATCH = 3 * 3 * TILE
-"""In 8-byte words. Each axis has lower offsets, upper offsets, and coordinates or fractions."""
+"""This counts 8-byte words. Each axis has lower offsets, upper offsets and fractions."""
 
 _UPPER, _AXIS = TILE, 3 * TILE
 _OUTSIDE = -(2**60)  # Any sum with this is negative.
@@ -71,7 +71,7 @@ def _locate(job: Any, row: int, tile: int, count: int, size: int, shift: Any, sc
     x, y = _start(m, 0, line, plane, tile), _start(m, 1, line, plane, tile)
     z, dx, dy, dz = _start(m, 2, line, plane, tile), m[0], m[4], m[8]
     xs, ys, zs = _fractions(scratch, 0), _fractions(scratch, 1), _fractions(scratch, 2)
-    for n in range(count):  # Running sums, as in DALI, so that ties fall the same way.
+    for n in range(count):  # The sums are running ones, as in DALI, so that ties fall the same way.
         xs[n], ys[n], zs[n] = x, y, z
         x, y, z = x + dx, y + dy, z + dz
     stride = size
@@ -101,7 +101,7 @@ def _at(source: int, fill: int, offset: int) -> int:
 
 @jit
 def pick(jobs: Any, fills: int, scratch: int, itemsize: int) -> None:
-    """Nearest neighbours, of any type."""
+    """Warp by nearest neighbour, for any type."""
     offsets = pointer_to(scratch, 0)
     for number in range(len(jobs)):
         job = jobs[number]
@@ -148,7 +148,7 @@ def _between(left: int, right: int, at: int, share: Any, like: Any) -> Any:
 
 @jit
 def blend_images(jobs: Any, fills: int, scratch: int, itemsize: int, like: Any) -> None:
-    """Bilinear, for uint8 and float32."""
+    """Warp bilinearly, for uint8 and float32."""
     offsets, qxs, qys = pointer_to(scratch, 0), _fractions(scratch, 0), _fractions(scratch, 1)
     for number in range(len(jobs)):
         job = jobs[number]
@@ -192,7 +192,7 @@ def blend_images(jobs: Any, fills: int, scratch: int, itemsize: int, like: Any) 
 
 @jit
 def blend_volumes(jobs: Any, fills: int, scratch: int) -> None:
-    """Trilinear, for float32."""
+    """Warp trilinearly, for float32."""
     offsets = pointer_to(scratch, 0)
     qxs, qys, qzs = _fractions(scratch, 0), _fractions(scratch, 1), _fractions(scratch, 2)
     for number in range(len(jobs)):

@@ -21,12 +21,12 @@ _LANES = 4
 
 @dataclass(slots=True, eq=False)
 class Warped(LazyArray):
-    """`source` has the same type, and `ndim` spatial axes before its channels."""
+    """A warp of `source`, which has the same type, and `ndim` spatial axes before its channels."""
 
     source: Any
     ndim: int
     matrices: Sequence[Sequence[float]]
-    """For each frame, the rows of the map from the target's coordinates to the source's."""
+    """Each frame has a flattened matrix that maps the target's coordinates to the source's."""
     is_linear: bool
     fill: float | None
 
@@ -47,7 +47,7 @@ def warp(
     fill: float | None,
     dtype: DType,
 ) -> Any:
-    """Blending is compiled for uint8 images and for float32, so other types go through that."""
+    """Return a lazy warp. Only uint8 images are blended as they are, and the rest as float32."""
     ndim = len(sizes)
     shape = (*data.shape[: -1 - ndim], *sizes, data.shape[-1])
     fill = None if fill is None else _representable(fill, data.dtype)
