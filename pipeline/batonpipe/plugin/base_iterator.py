@@ -20,13 +20,13 @@ from .trainers import LightningLoop, is_called_by_lightning, join_calling_loop
 __all__ = ["LastBatchPolicy"]
 
 
-class _Moment(NamedTuple):
+class _Snapshot(NamedTuple):
     checkpoints: list[Checkpoint | None]
     progress: Progress
 
 
 class _Step(NamedTuple):
-    """For each pipeline, an iteration and the outputs that the loop gets of it."""
+    """Each pipeline's iteration in one step, and the outputs of it that the loop gets."""
 
     iterations: tuple[IterationData, ...] = ()
     outputs: Sequence[Sequence[Any]] = ()
@@ -85,69 +85,71 @@ class BaseIterator:
         self._reader_name = reader_name
         self._mask_name = mask_name
         self._names = [*self.output_map, *filter(None, [mask_name])]
-        self._team = PipelineGroup(pipes)
+        self._group = PipelineGroup(pipes)
         self._epochs, self._size = _choose_epochs(
-            self._team, size, reader_name, last_batch_padded, self._policy
+            self._group, size, reader_name, last_batch_padded, self._policy
         )
         self._loop: LightningLoop | None = None
         self._locate()
         if mask_name is not None:  # Samples that are masked must come again in their own epoch.
             self._make_epochs_whole()
         is_started = any(pipe.is_restored_from_checkpoint for pipe in pipes)
-        self._is_new = not is_started and self._team.position.iteration == 0
-        """Whether nothing has said yet in which epoch it is to begin."""
+        self._is_new = not is_started and self._group.position.iteration == 0
+        """Nothing has said yet in which epoch the iterator is to begin."""
 
-    def _stand_at(self, progress: Progress, is_restored: bool = False) -> None:
+    def _set_position(self, progress: Progress, is_restored: bool = False) -> None:
         self._progress = progress
-        self._position = self._team.position
-        self._before = self._now()
-        """The moment before the last batch."""
+        self._position = self._group.position
+        self._before = self._snapshot()
+        """This is the state before the last batch."""
         self._is_restored = is_restored
         self._has_ended = self._repeats = self._is_new = False
         self._yielded = 0
-        """How many batches it has yielded since it came to stand here."""
+        """This counts the batches that were yielded since the position was last set."""
         self._latest: _Step = _Step()
         self._earlier: _Step = _Step()
 
     def _locate(self) -> None:
-        self._team.ahead = []
+        self._group.partial_step = []
         progress = self._epochs.locate()
         is_over = self._epochs.left(progress) == 0
-        self._stand_at(self._epochs.finish(progress) if is_over else progress)
+        self._set_position(self._epochs.finish(progress) if is_over else progress)
 
-    def _follow(self) -> None:
+    def _follow_pipelines(self) -> None:
         """Notice if the pipelines were moved behind the iterator's back."""
-        if self._team.position is not self._position:
+        if self._group.position is not self._position:
             self._locate()
 
-    def _now(self) -> _Moment:
-        return _Moment([position.checkpoint for position in self._team.positions], self._progress)
+    def _snapshot(self) -> _Snapshot:
+        return _Snapshot(
+            [position.checkpoint for position in self._group.positions], self._progress
+        )
 
     def _finish_epoch(self) -> None:
         latest = self._latest
-        self._stand_at(self._epochs.finish(self._progress))
+        self._set_position(self._epochs.finish(self._progress))
         self._latest = latest
 
     def _make_epochs_whole(self) -> None:
         """From now on, let each epoch hold the reader's own epoch, and nothing of another."""
         name = self._reader_name
         if name is not None and isinstance(self._epochs, CountedEpochs) and not self._progress.step:
-            self._epochs = ReaderEpochs(self._team, name, self._policy)
+            self._epochs = ReaderEpochs(self._group, name, self._policy)
             self._epochs.make_equal()
-            if self._team.position.cursors[name] != (self._progress.epoch, 0):
-                self._team.begin_epoch(name, self._progress.epoch)
+            if self._group.position.cursors[name] != (self._progress.epoch, 0):
+                self._group.begin_epoch(name, self._progress.epoch)
             self._progress = self._epochs.locate()
         self._epochs.make_equal()
-        self._position = self._team.position
+        self._position = self._group.position
 
     # Looping
 
     def __iter__(self) -> Self:
         """Go on with the epoch or, once it has yielded its last batch, with the next."""
-        self._follow()
+        self._follow_pipelines()
         was_held = self._holds_a_batch()
         self._loop, self._has_ended = join_calling_loop(), False
-        self._team.keep_steps(self._loop is not None and not self._loop.evaluates)
+        self._group.keep_steps(self._loop is not None and not self._loop.evaluates)
         self._policy = self._given_policy or LastBatchPolicy.FILL
         if self._loop is None:
             self._repeats = was_held
@@ -173,11 +175,10 @@ class BaseIterator:
             self._finish_epoch()  # Another loader of the trainer had ended that epoch.
         self._make_epochs_whole()
         if self._is_new and loop.epoch:
-            if self._team.first.state.obstacle_to_seeking():
-                self._team.begin_epoch(
-                    self._reader_name or self._team.first.state.primary_reader, loop.epoch
-                )
-                self._stand_at(Progress(loop.epoch))
+            if self._group.first.state.obstacle_to_seeking():
+                name = self._reader_name or self._group.first.state.primary_reader
+                self._group.begin_epoch(name, loop.epoch)
+                self._set_position(Progress(loop.epoch))
             else:
                 self.seek(loop.epoch)
 
@@ -186,7 +187,7 @@ class BaseIterator:
         self.reset()
         if self._given_policy is None and self._mask_name is None:
             self._policy = LastBatchPolicy.PARTIAL
-        state = self._team.first.state
+        state = self._group.first.state
         name = self._reader_name or state.primary_reader
         if name in state.datasets and self._epochs.is_one_epoch_of(state.cursors[name]):
             self._reader_name = name
@@ -195,39 +196,39 @@ class BaseIterator:
             return
         cursor = state.cursors[name]
         if self._reader_name is not None:
-            self._epochs = ReaderEpochs(self._team, name, self._policy)
+            self._epochs = ReaderEpochs(self._group, name, self._policy)
             self._epochs.make_equal()
         elif self._epochs.spans_one_epoch_of(cursor):
-            self._team.require_modes(name, "padded")
+            self._group.require_modes(name, "padded")
         elif cursor.ordering.shuffled or state.sources:
             return
         if not cursor.ordering.shuffled:
-            self._team.require_modes(name, "sticky")
-        _, offset = self._team.position.cursors[name]
+            self._group.require_modes(name, "sticky")
+        _, offset = self._group.position.cursors[name]
         if offset:  # An earlier loop has taken samples of this epoch.
-            self._team.begin_epoch(name, self._progress.epoch)
-        self._stand_at(Progress(self._progress.epoch))
+            self._group.begin_epoch(name, self._progress.epoch)
+        self._set_position(Progress(self._progress.epoch))
 
     def __next__(self) -> Any:
-        self._follow()
+        self._follow_pipelines()
         if self._repeats:
             self._repeats = False
             return self._convert(self._latest.outputs)
         if self._has_ended:
             raise StopIteration
-        before, iterations = self._now(), list[IterationData]()
+        before, iterations = self._snapshot(), list[IterationData]()
         while not iterations:  # A wholly bad batch counts as a step, and yields nothing.
             is_short = self._epochs.is_short(self._progress)
             try:
                 if self._is_over():
                     raise StopIteration
-                iterations = self._team.step()
+                iterations = self._group.step()
             except StopIteration:
                 self._finish_epoch()
                 self._has_ended = not self._auto_reset
                 raise
             self._progress = self._epochs.advance(self._progress)
-            self._position = self._team.position
+            self._position = self._group.position
             if is_short and self._is_cut_to_nothing(iterations):
                 iterations = []
         self._before, self._is_restored, self._is_new = before, False, False
@@ -237,12 +238,11 @@ class BaseIterator:
         return self._convert(self._latest.outputs)
 
     def _is_cut_to_nothing(self, iterations: list[IterationData]) -> bool:
-        """Whether the epoch's own samples in this batch were all bad, and nobody needs a filler."""
-        if self._policy is not LastBatchPolicy.PARTIAL or not self._team.first.may_drop_batches:
+        """Return whether the epoch's own samples here were all bad, and no filler is needed."""
+        if self._policy is not LastBatchPolicy.PARTIAL or not self._group.first.may_drop_batches:
             return False
-        return any(each.skipped for each in iterations) and not any(
-            self._epochs.real_rows(self._progress, iterations)
-        )
+        has_skipped = any(each.skipped for each in iterations)
+        return has_skipped and not any(self._epochs.real_rows(self._progress, iterations))
 
     def _shape(self, iterations: list[IterationData], is_short: bool) -> _Step:
         """Cut and mask the batches. `is_short` says that some samples may not be the epoch's."""
@@ -269,7 +269,7 @@ class BaseIterator:
 
     def reset(self) -> None:
         """Begin the next epoch, giving up the rest of this one, unless it has not begun."""
-        self._follow()
+        self._follow_pipelines()
         self._has_ended = False
         if self._progress.step:
             self._finish_epoch()
@@ -278,12 +278,12 @@ class BaseIterator:
         """Go to where a run from the start stands before this batch of this epoch."""
         epoch, step = options.at_least(0, "epoch", epoch), options.at_least(0, "step", step)
         progress = self._epochs.seek(epoch, step)
-        self._team.ahead = []
-        self._stand_at(progress)
+        self._group.partial_step = []
+        self._set_position(progress)
 
     def __len__(self) -> int:
-        """The batches of the whole current epoch, those already yielded included."""
-        self._follow()
+        """Return the number of batches in the current epoch, those already yielded included."""
+        self._follow_pipelines()
         left = self._epochs.left(self._progress)
         if left is None:
             raise TypeError("This iterator has no length. Give it reader_name or size.")
@@ -296,29 +296,29 @@ class BaseIterator:
 
     @property
     def size(self) -> int:
-        """As given or, with `reader_name`, the samples in the largest shard."""
+        """Return the size as given or, with `reader_name`, the samples in the largest shard."""
         return self._size
 
     @property
     def epoch(self) -> int:
-        """The epoch that the running loop, or else the next one, goes through."""
-        self._follow()
+        """Return the epoch that the running loop, or else the next one, goes through."""
+        self._follow_pipelines()
         return self._progress.epoch
 
     @property
     def last_iterations(self) -> tuple[IterationData, ...]:
-        """Each pipeline's iteration behind the batch that the loop was given last."""
+        """Return each pipeline's iteration behind the batch that the loop was given last."""
         return (self._earlier if self._holds_a_batch() else self._latest).iterations
 
     @property
     def last_iteration(self) -> IterationData | None:
-        """The first pipeline's iteration behind the batch that the loop was given last."""
+        """Return the first pipeline's iteration behind the batch that the loop was given last."""
         return self.last_iterations[0] if self.last_iterations else None
 
     def close(self) -> None:
-        for executor in self._team.executors:
-            executor.begin_closing()  # So that they wind down together.
-        for pipe in self._team.pipelines:
+        for executor in self._group.executors:
+            executor.begin_closing()  # This lets them wind down together.
+        for pipe in self._group.pipelines:
             pipe.close()
 
     def __enter__(self) -> Self:
@@ -329,28 +329,28 @@ class BaseIterator:
 
     # State
 
-    def _moment(self) -> tuple[list[Checkpoint], Progress]:
-        self._follow()
-        moment = self._before if self._repeats or self._holds_a_batch() else self._now()
-        self._team.pipelines[0].checkpoint()  # It raises if there are none.
-        return [each for each in moment.checkpoints if each], moment.progress
+    def _snapshot_to_save(self) -> tuple[list[Checkpoint], Progress]:
+        self._follow_pipelines()
+        snapshot = self._before if self._repeats or self._holds_a_batch() else self._snapshot()
+        self._group.pipelines[0].checkpoint()  # It raises if there are none.
+        return [each for each in snapshot.checkpoints if each], snapshot.progress
 
     def checkpoints(self) -> list[bytes]:
-        """For each pipeline, what its `checkpoint=` takes to continue after the last batch."""
-        return [checkpoint.to_bytes() for checkpoint in self._moment()[0]]
+        """Return what each pipeline's `checkpoint=` takes to continue after the last batch."""
+        return [checkpoint.to_bytes() for checkpoint in self._snapshot_to_save()[0]]
 
     def state_dict(self) -> dict[str, Any]:
-        """Where the loop stands, in plain values that `torch.save` and `json.dump` take."""
-        return write_state(IteratorState(*self._moment(), self._epochs.kind, self._size))
+        """Return the loop's position, in plain values that `torch.save` and `json.dump` take."""
+        return write_state(IteratorState(*self._snapshot_to_save(), self._epochs.kind, self._size))
 
     def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> list[str]:
         """Continue from any rank's state, as `Pipeline.restore` does. A refusal changes nothing."""
         checkpoints, progress, kind, size = read_state(state)
-        self._follow()
-        pipes = self._team.pipelines
+        self._follow_pipelines()
+        pipes = self._group.pipelines
         problems = []
         if len(checkpoints) != len(pipes):
-            if self._team.first.state.sources:
+            if self._group.first.state.sources:
                 counts = f"{len(checkpoints)} pipelines, and there are {len(pipes)} now"
                 problems.append(f"This state is of {counts}, but a source cannot be resharded")
             checkpoints = checkpoints[:1] * len(pipes)
@@ -362,7 +362,7 @@ class BaseIterator:
         if problems and strict:
             raise CheckpointMismatchError(f"{problems[0]}. Undo the change, or pass strict=False.")
         notes: list[str] = []
-        before = [executor.position.checkpoint for executor in self._team.executors]
+        before = [executor.position.checkpoint for executor in self._group.executors]
         for done, (pipe, checkpoint) in enumerate(zip(pipes, checkpoints, strict=True)):
             try:
                 notes += pipe.restore(checkpoint, strict)
@@ -370,31 +370,29 @@ class BaseIterator:
                 for other, own in zip(pipes[:done], before, strict=False):
                     if own is not None:
                         other.restore(own)
-                self._position = self._team.position
+                self._position = self._group.position
                 raise
-        self._team.ahead = []
+        self._group.partial_step = []
         if kind == ReaderEpochs.kind and isinstance(self._epochs, CountedEpochs):
             name = self._reader_name
-            if name is not None and self._team.first.state.cursors[name].pads:
-                self._epochs = ReaderEpochs(self._team, name, self._policy)
+            if name is not None and self._group.first.state.cursors[name].pads:
+                self._epochs = ReaderEpochs(self._group, name, self._policy)
         if progress is None or kind != self._epochs.kind:
             self._locate()
         else:
-            self._stand_at(progress, is_restored=True)
+            self._set_position(progress, is_restored=True)
         return notes + report(problems)
 
 
 def _cut(iteration: IterationData, count: int) -> IterationData:
-    """A rank with no sample left keeps one as padding, so that it takes the step too."""
+    """Keep `count` samples. A rank with none keeps one as padding, so that it takes the step."""
     outputs = tuple(first_samples(batch, max(count, 1)) for batch in iteration.outputs)
-    rows = range(len(outputs[0]))
-    return replace(
-        iteration, outputs=outputs, _indices=iteration._indices.select(rows, [not count])
-    )
+    indices = iteration._indices.select(range(len(outputs[0])), [not count])
+    return replace(iteration, outputs=outputs, _indices=indices)
 
 
 def _mask(iteration: IterationData, count: int) -> TensorListCPU:
-    """True for those of the first `count` samples that are no padding."""
+    """Return a mask that is True for those of the first `count` samples that are not padding."""
     flags = ~iteration._indices.padding
     flags[count:] = False
     return TensorListCPU(Output(Buffer(flags, [()] * len(flags)), "", None, lambda _: ""))
@@ -416,36 +414,36 @@ def _check_pipelines(pipes: list[Pipeline], names: list[str]) -> None:
 
 
 def _choose_epochs(
-    team: PipelineGroup, size: int, name: str | None, padded: bool, policy: LastBatchPolicy
+    group: PipelineGroup, size: int, name: str | None, padded: bool, policy: LastBatchPolicy
 ) -> tuple[Epochs, int]:
     fills, drops = policy is LastBatchPolicy.FILL, policy is LastBatchPolicy.DROP
     epochs: Epochs
     if name is not None:
         if size != -1 or padded:
             raise ValueError("reader_name settles size and last_batch_padded. Leave them out.")
-        metas = [pipe.reader_meta(name) | {"shard_id": 0} for pipe in team.pipelines]
+        metas = [pipe.reader_meta(name) | {"shard_id": 0} for pipe in group.pipelines]
         if metas.count(metas[0]) != len(metas):
             raise ValueError(f'The readers "{name}" must differ in nothing but shard_id.')
-        cursor = team.first.state.cursors[name]
+        cursor = group.first.state.cursors[name]
         shards, ordering = cursor.ordering.num_shards, cursor.ordering
         size = -(-cursor.size // shards)
         is_uneven = not isinstance(cursor, StridedCursor) and cursor.size % shards
         # One unshuffled shard runs on after a cut batch, as in DALI, which loses nothing there.
         runs_on = shards == 1 and not ordering.shuffled
         if not cursor.pads and (is_uneven if fills else runs_on):
-            epochs = CountedEpochs(team, size, False, drops, carries=fills)
+            epochs = CountedEpochs(group, size, False, drops, carries=fills)
         else:
-            epochs = ReaderEpochs(team, name, policy)
-        has_none = drops and cursor.size // shards < team.first.state.batch_size
+            epochs = ReaderEpochs(group, name, policy)
+        has_none = drops and cursor.size // shards < group.first.state.batch_size
     elif size != -1:
         size = options.at_least(1, "size", size)
-        epochs = CountedEpochs(team, size, True, drops, carries=fills and not padded)
-        has_none = drops and size < team.first.state.batch_size * len(team.pipelines)
+        epochs = CountedEpochs(group, size, True, drops, carries=fills and not padded)
+        has_none = drops and size < group.first.state.batch_size * len(group.pipelines)
     else:
         if padded or not fills:
             message = "last_batch_policy and last_batch_padded need reader_name or size."
             warnings.warn(f"{message} Batches come as the pipeline gives them.", stacklevel=4)
-        epochs, has_none = Epochs(team), False
+        epochs, has_none = Epochs(group), False
     if has_none:
         raise ValueError("An epoch has no full batch, so DROP leaves nothing. Use FILL or PARTIAL.")
     return epochs, size

@@ -19,7 +19,7 @@ class LastBatchPolicy(enum.Enum):
 
 
 class Progress(NamedTuple):
-    """`step` batches of `epoch` have been yielded. Where samples are counted, `taken` of those."""
+    """A position: `step` batches into `epoch` and, where samples are counted, `taken` of those."""
 
     epoch: int = 0
     step: int = 0
@@ -33,7 +33,8 @@ class PipelineGroup:
         self.pipelines = pipelines
         self.executors = [pipe._built() for pipe in pipelines]
         self.first = self.executors[0]
-        self.ahead: list[IterationData] = []
+        self.partial_step: list[IterationData] = []
+        """These are the iterations of a step that only the first pipelines have taken."""
         self._before: list[Position] = []
         if len(pipelines) > 1:
             self.keep_steps(True)
@@ -44,7 +45,7 @@ class PipelineGroup:
             executor.keeps_steps = must or len(self.executors) > 1
 
     def paired_with(self, name: str) -> list[str]:
-        """The keys of the readers that must end their epochs together with this one."""
+        """Return the keys of the readers that must end their epochs together with this one."""
         cursors = self.first.state.cursors
         return [key for key, cursor in cursors.items() if cursor.size == cursors[name].size]
 
@@ -58,21 +59,21 @@ class PipelineGroup:
 
     @property
     def positions(self) -> list[Position]:
-        """Where they stood after the last step that all have taken."""
-        return self._before if self.ahead else [each.position for each in self.executors]
+        """Return the pipelines' positions after the last step that all have taken."""
+        return self._before if self.partial_step else [each.position for each in self.executors]
 
     @property
     def position(self) -> Position:
         return self.positions[0]
 
     def step(self) -> list[IterationData]:
-        """Each pipeline's next iteration, or none at all if a wholly bad batch was dropped."""
+        """Return each pipeline's next iteration, or none if a wholly bad batch was dropped."""
         self._before = self.positions
-        while len(self.ahead) < len(self.pipelines):
-            if (iteration := self.pipelines[len(self.ahead)]._step()) is None:
+        while len(self.partial_step) < len(self.pipelines):
+            if (iteration := self.pipelines[len(self.partial_step)]._step()) is None:
                 return []
-            self.ahead.append(iteration)
-        iterations, self.ahead = self.ahead, []
+            self.partial_step.append(iteration)
+        iterations, self.partial_step = self.partial_step, []
         return iterations
 
     def skip(self, steps: int) -> None:
@@ -85,11 +86,11 @@ class PipelineGroup:
                     self.step()
             return
         for number, executor in enumerate(self.executors):
-            executor.skip(steps - (number < len(self.ahead)))
-        self.ahead = []
+            executor.skip(steps - (number < len(self.partial_step)))
+        self.partial_step = []
 
     def reset(self) -> None:
-        self.ahead = []
+        self.partial_step = []
         for executor in self.executors:
             executor.reset()
 
@@ -99,71 +100,69 @@ class Epochs:
 
     kind = "sources"
     whole_length = 0
-    """The batches of an epoch that begins with nothing left over, if that is known."""
+    """An epoch that begins with nothing left over has this many batches, or 0 if unknown."""
 
-    def __init__(self, team: PipelineGroup) -> None:
-        self.team = team
+    def __init__(self, group: PipelineGroup) -> None:
+        self.group = group
 
     def locate(self) -> Progress:
-        """Where the pipelines stand, if nothing else is known."""
-        source_position = self.team.first.position.sources
-        return (
-            Progress(source_position["epoch"], source_position["step"])
-            if source_position
-            else Progress(0, self._iteration)
-        )
+        """Work out the progress from the pipelines' positions alone."""
+        source_position = self.group.first.position.sources
+        if source_position:
+            return Progress(source_position["epoch"], source_position["step"])
+        return Progress(0, self._iteration)
 
     @property
     def _iteration(self) -> int:
-        return self.team.first.position.iteration
+        return self.group.first.position.iteration
 
     def left(self, progress: Progress) -> int | None:
-        """The batches that the epoch has yet to yield, if that is known."""
+        """Return how many batches the epoch has yet to yield, or None if that is unknown."""
         return None
 
     def make_equal(self) -> None:
         """From now on, let no epoch begin with what is left over from the one before."""
 
     def is_short(self, progress: Progress) -> bool:
-        """Whether the next batch may end in samples that do not belong to the epoch."""
+        """Return whether the next batch may end in samples that do not belong to the epoch."""
         return self.left(progress) == 1
 
     def spans_one_epoch_of(self, cursor: Cursor) -> bool:
-        """Whether an epoch takes as many steps as one of this reader, if that were padded."""
+        """Return whether an epoch takes as many steps as one of this reader, were that padded."""
         return False
 
     def is_one_epoch_of(self, cursor: Cursor) -> bool:
-        """Whether an epoch is given as so many samples as this reader's largest shard has."""
+        """Return whether an epoch's given size is that of this reader's largest shard."""
         return False
 
     def advance(self, progress: Progress) -> Progress:
         return progress._replace(step=progress.step + 1)
 
     def real_rows(self, progress: Progress, iterations: list[IterationData]) -> list[int | None]:
-        """How many samples of each of the last batches belong to the epoch. None leaves it out."""
+        """Return how many samples of each last batch belong to the epoch. None drops a batch."""
         return [len(iteration.outputs[0]) for iteration in iterations]
 
     def finish(self, progress: Progress) -> Progress:
         """Give up the rest of the epoch."""
-        team = self.team
-        state = team.first.state
+        group = self.group
+        state = group.first.state
         if any(source.has_epochs for source in state.sources.values()):
-            team.skip(2**62)
-        team.reset()
+            group.skip(2**62)
+        group.reset()
         now = self.locate()
         if now.epoch == progress.epoch and state.sources and not state.obstacle_to_seeking():
             return self.seek(progress.epoch + 1, 0)
         return now
 
     def seek(self, epoch: int, step: int) -> Progress:
-        for pipe in self.team.pipelines:
+        for pipe in self.group.pipelines:
             pipe.seek(epoch, step)
         return self.locate()
 
     def _jump(self, first: int, steps: int, epoch: int, step: int) -> None:
         if step >= steps:
             raise ValueError(f"Epoch {epoch} has no step {step}: it has {steps}, counted from 0.")
-        for executor in self.team.executors:
+        for executor in self.group.executors:
             executor.jump(first + step)
 
 
@@ -172,31 +171,31 @@ class ReaderEpochs(Epochs):
 
     kind = "reader"
 
-    def __init__(self, team: PipelineGroup, name: str, policy: LastBatchPolicy) -> None:
-        super().__init__(team)
+    def __init__(self, group: PipelineGroup, name: str, policy: LastBatchPolicy) -> None:
+        super().__init__(group)
         self._name = name
         self._drops = policy is LastBatchPolicy.DROP
-        self._cursor: Cursor = team.first.state.cursors[name]
-        self._stride = self._cursor.step_size(team.first.state.batch_size)
+        self._cursor: Cursor = group.first.state.cursors[name]
+        self._stride = self._cursor.step_size(group.first.state.batch_size)
         # Filling up from the next epoch and then cutting that off would lose those samples.
         if policy is not LastBatchPolicy.FILL:
             self.make_equal()
         # A source would not hold a sample back with the reader, and the two would be mispaired.
-        may_spread = self._cursor.ordering.num_shards > 1 and not team.first.state.sources
+        may_spread = self._cursor.ordering.num_shards > 1 and not group.first.state.sources
         if policy is LastBatchPolicy.PARTIAL and may_spread:
-            team.require_modes(name, "spread")
+            group.require_modes(name, "spread")
         self.whole_length = self._steps(0, 0, self._drops)
 
     def make_equal(self) -> None:
-        self.team.require_modes(self._name, "padded")
+        self.group.require_modes(self._name, "padded")
 
     def is_short(self, progress: Progress) -> bool:
-        held_back = self._cursor.held_back(*self._position, self.team.first.state.batch_size)
+        held_back = self._cursor.held_back(*self._position, self.group.first.state.batch_size)
         return self.left(progress) == 1 or held_back > 0
 
     @property
     def _position(self) -> tuple[int, int]:
-        return self.team.position.cursors[self._name]
+        return self.group.position.cursors[self._name]
 
     def _steps(self, epoch: int, offset: int, whole_only: bool) -> int:
         if whole_only:
@@ -218,12 +217,12 @@ class ReaderEpochs(Epochs):
     def finish(self, progress: Progress) -> Progress:
         epoch, offset = self._position
         if epoch == progress.epoch:
-            self.team.skip(self._steps(epoch, offset, whole_only=False))
-        self.team.reset()
+            self.group.skip(self._steps(epoch, offset, whole_only=False))
+        self.group.reset()
         return Progress(self._position[0])
 
     def seek(self, epoch: int, step: int) -> Progress:
-        size = self.team.first.state.batch_size
+        size = self.group.first.state.batch_size
         first, end = (self._cursor.first_iteration(each, size) for each in (epoch, epoch + 1))
         self._jump(first, self._steps(epoch, 0, True) if self._drops else end - first, epoch, step)
         return Progress(epoch, step)
@@ -238,14 +237,14 @@ class CountedEpochs(Epochs):
     kind = "count"
 
     def __init__(
-        self, team: PipelineGroup, size: int, together: bool, drops: bool, carries: bool
+        self, group: PipelineGroup, size: int, together: bool, drops: bool, carries: bool
     ) -> None:
-        super().__init__(team)
+        super().__init__(group)
         self._size = size
         self._together = together
         self._drops = drops
-        self._batch = team.first.state.batch_size
-        self._stride = self._batch * (len(team.pipelines) if together else 1)
+        self._batch = group.first.state.batch_size
+        self._stride = self._batch * (len(group.pipelines) if together else 1)
         self._carries = carries and size >= self._stride
         self.whole_length = self.left(Progress())
 
@@ -261,20 +260,17 @@ class CountedEpochs(Epochs):
 
     @property
     def _span(self) -> int:
-        """The samples from one epoch's start to the next one's."""
+        """Return the number of samples from one epoch's start to the next one's."""
         return self._size if self._carries else -(-self._size // self._stride) * self._stride
 
     def _at(self, epoch: int, step: int) -> Progress:
         return Progress(epoch, step, -(epoch * self._span) % self._stride + step * self._stride)
 
     def locate(self) -> Progress:
-        source_position = self.team.first.position.sources
+        source_position = self.group.first.position.sources
         if source_position and source_position["epoch"]:
-            return Progress(
-                source_position["epoch"],
-                source_position["step"],
-                source_position["step"] * self._stride,
-            )
+            step = source_position["step"]
+            return Progress(source_position["epoch"], step, step * self._stride)
         steps = source_position["step"] if source_position else self._iteration
         # On an epoch's edge this is the epoch before, whose end a source may have yet to report.
         epoch = max(0, steps - 1) * self._stride // self._span
@@ -297,25 +293,23 @@ class CountedEpochs(Epochs):
 
     def finish(self, progress: Progress) -> Progress:
         steps = max(0, -((progress.taken - self._size) // self._stride))
-        before = self.team.first.position.sources
-        self.team.skip(steps)
-        self.team.reset()
-        has_restarted = (
-            before and before["epoch"] != (self.team.first.position.sources or {})["epoch"]
-        )
+        before = self.group.first.position.sources
+        self.group.skip(steps)
+        self.group.reset()
+        after = self.group.first.position.sources or {}
+        has_restarted = before and before["epoch"] != after["epoch"]
         surplus = progress.taken + steps * self._stride - self._size
-        return Progress(
-            progress.epoch + 1, 0, surplus if self._carries and not has_restarted else 0
-        )
+        carried = surplus if self._carries and not has_restarted else 0
+        return Progress(progress.epoch + 1, 0, carried)
 
     def seek(self, epoch: int, step: int) -> Progress:
         first, steps = -(-epoch * self._span // self._stride), self.left(self._at(epoch, 0))
-        if not self.team.first.state.sources or step >= steps:
+        if not self.group.first.state.sources or step >= steps:
             self._jump(first, steps, epoch, step)
             return self._at(epoch, step)
         # A source may end its epochs where these end, or run on through all of them.
         super().seek(0, -(-self._size // self._stride))
-        if self.team.first.reset():
+        if self.group.first.reset():
             super().seek(epoch, step)
             return Progress(epoch, step, step * self._stride)
         super().seek(0, first + step)

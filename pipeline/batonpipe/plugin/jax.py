@@ -16,6 +16,9 @@ from .base_iterator import BaseIterator, LastBatchPolicy
 
 __all__ = ["DALIGenericIterator", "GenericIterator", "LastBatchPolicy", "data_iterator"]
 
+_copying: deque[tuple[TensorGPU, Any]] = deque()
+_lock = Lock()
+
 
 class GenericIterator(BaseIterator):
     """It takes the arguments of the PyTorch iterator, and two more.
@@ -106,12 +109,8 @@ def _import(batch: Any) -> Any:
     return array
 
 
-_copying: deque[tuple[TensorGPU, Any]] = deque()
-_lock = Lock()
-
-
 def _copy_on_device(tensor: TensorGPU) -> Any:
-    """JAX reads in streams that it does not name, so the batch is held until its copy is ready."""
+    """Copy a tensor, and hold it until the copy is ready, as JAX does not name its streams."""
     with _lock:
         while _copying and (_copying[0][1].is_deleted() or _copying[0][1].is_ready()):
             held, copy = _copying.popleft()
@@ -124,14 +123,14 @@ def _copy_on_device(tensor: TensorGPU) -> Any:
 
 
 def _split(sharding: Any) -> tuple[dict[Any, int], int]:
-    """Which part of the first axis each of this process's devices holds, and how many there are."""
+    """Return each local device's part of the first axis, and how many parts there are."""
     spec, count = getattr(sharding, "spec", ()), len(sharding.device_set)
     if any(axis is not None for axis in spec[1:]):
         raise ValueError(f"A batch can be split along its first axis only, not as {spec}.")
     shape = (count, *[1] * (len(spec) - 1))
     length = sharding.shard_shape(shape)[0]
-    places = sharding.addressable_devices_indices_map(shape)
-    return {device: (at[0].start or 0) // length for device, at in places.items()}, count // length
+    slices = sharding.addressable_devices_indices_map(shape)
+    return {device: (at[0].start or 0) // length for device, at in slices.items()}, count // length
 
 
 def data_iterator(
@@ -171,7 +170,7 @@ def data_iterator(
 
 
 def _shards(sharding: Any, devices: Any, given: dict[str, Any]) -> list[dict[str, Any]]:
-    """The arguments that set each of this process's pipelines apart."""
+    """Return the arguments that set each of this process's pipelines apart."""
     if sharding is None and devices is None:
         return [{}]
     parts, count = {d: n for n, d in enumerate(devices or ())}, len(devices or ())

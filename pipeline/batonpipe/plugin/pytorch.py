@@ -85,10 +85,8 @@ class RaggedIterator(GenericIterator):
         **more: Any,
     ) -> None:
         super().__init__(pipelines, output_map, size, reader_name, *args, **more)
-        tags, count = (
-            [self.DENSE_TAG, self.SPARSE_LIST_TAG, self.SPARSE_COO_TAG],
-            len(self.output_map),
-        )
+        tags = [self.DENSE_TAG, self.SPARSE_LIST_TAG, self.SPARSE_COO_TAG]
+        count = len(self.output_map)
         self._types = tags[:1] * count if output_types is None else list(output_types)
         if len(self._types) != count or not set(self._types) <= set(tags):
             raise ValueError(f"output_types needs one of {tags} for each of the {count} outputs.")
@@ -100,20 +98,20 @@ class RaggedIterator(GenericIterator):
         if self._types[index] == self.SPARSE_LIST_TAG:
             parts = values.split([int(np.prod(shape)) for shape in shapes])
             return [part.reshape(shape) for part, shape in zip(parts, shapes, strict=True)]
-        places = [np.argwhere(np.ones((1, *shape), bool)) for shape in shapes]
-        for number, each in enumerate(places):
+        positions = [np.argwhere(np.ones((1, *shape), bool)) for shape in shapes]
+        for number, each in enumerate(positions):
             each[:, 0] = number
-        indices = torch.from_numpy(np.concatenate(places).T).to(values.device)
+        indices = torch.from_numpy(np.concatenate(positions).T).to(values.device)
         size = (len(shapes), *map(max, zip(*shapes, strict=True)))
         return torch.sparse_coo_tensor(indices, values, size, check_invariants=False)
 
 
 def _tensor(tensor: TensorCPU | TensorGPU, copy: bool) -> Any:
-    """Host memory is the user's as it is. On the GPU, torch can only track memory of its own."""
+    """Share host memory with torch, but copy on the GPU, where it can only track its own."""
     if isinstance(tensor, TensorGPU):
         return torch.from_dlpack(tensor).clone()
-    is_brain = tensor.dtype is DALIDataType.BFLOAT16
-    result = torch.from_dlpack(tensor) if is_brain else torch.from_numpy(np.asarray(tensor))
+    is_bfloat16 = tensor.dtype is DALIDataType.BFLOAT16
+    result = torch.from_dlpack(tensor) if is_bfloat16 else torch.from_numpy(np.asarray(tensor))
     return result.clone() if copy else result
 
 

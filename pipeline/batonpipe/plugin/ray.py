@@ -30,9 +30,9 @@ T = TypeVar("T")
 _log = logging.getLogger("batonpipe")
 _starting = Lock()
 _own_nodes: set[str] = set()
-"""Of the local clusters that were started here. They have no other work to leave CPUs for."""
+"""These are the nodes of clusters started here, which have no other work to leave CPUs for."""
 _named: list[Any] = []
-"""Ray ends a named actor when its creator lets go of it, whoever else uses it."""
+"""This keeps named managers alive, as Ray ends one when its creator lets go of it."""
 _MOST_REPLACEMENTS = 3
 
 
@@ -66,7 +66,7 @@ class RayWorkers:
             raise ValueError(f"start_timeout must be above 0, not {start_timeout}.")
         if taken := {"max_concurrency", "max_restarts", "name"}.intersection(actor_options or {}):
             raise ValueError(f"batonpipe sets {min(taken)} itself. Leave it out of actor_options.")
-        self._patience = start_timeout
+        self._timeout = start_timeout
         self._holds: list[str] = []
         is_own = _connect()
         if name and is_own:
@@ -78,27 +78,27 @@ class RayWorkers:
         cpus = 0 if is_own else threads
         given = {"num_cpus": cpus, "scheduling_strategy": "SPREAD", **(actor_options or {})}
         ray.remote(worker.Worker).options(**given)  # Ray names a wrong option here and now.
-        # The roster stays on this node, so that the pool outlives the loss of any other.
+        # The manager stays on this node, so that the pool outlives the loss of any other.
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=True)
         shared = {"name": name, "namespace": "batonpipe", "get_if_exists": True} if name else {}
         # An actor that asks for no resource is placed by a random node, which may not know of this
-        # one yet. So the roster asks for one byte.
+        # one yet. So the manager asks for one byte.
         placement = {"num_cpus": 0, "memory": 1, "scheduling_strategy": here}
-        roster = ray.remote(PoolManager).options(**placement, **shared)
-        self._roster = roster.remote(size, threads, given)
+        manager = ray.remote(PoolManager).options(**placement, **shared)
+        self._manager = manager.remote(size, threads, given)
         if name:
-            _named.append(self._roster)
+            _named.append(self._manager)
 
     @property
     def mesh(self) -> Mesh:
-        """The workers that this pool or slice addresses. A plain number has the axis "worker"."""
-        return self._mesh or Mesh(worker=_get(self._roster.size.remote()))
+        """Return the workers that this pool or slice addresses. A number has the axis "worker"."""
+        return self._mesh or Mesh(worker=_get(self._manager.size.remote()))
 
     def __len__(self) -> int:
         return len(self.mesh)
 
     def slice(self, /, **selections: int | slice) -> Self:
-        """The same pool, with only the workers in this part of its mesh."""
+        """Return the same pool, with only the workers in this part of its mesh."""
         part = copy.copy(self)
         part._mesh, part._holds = self.mesh.slice(**selections), []
         return part
@@ -107,28 +107,28 @@ class RayWorkers:
         """Add or remove workers, also while pipelines run."""
         if self._mesh is not None:
             raise ValueError("A mesh or a slice has a fixed size. Resize a RayWorkers(n).")
-        _get(self._roster.resize.remote(options.at_least(1, "workers", workers)))
+        _get(self._manager.resize.remote(options.at_least(1, "workers", workers)))
 
     def call(self, function: Callable[[], T]) -> list[T]:
-        """The function's result on each worker, in the order of their ranks here."""
+        """Return the function's result on each worker, in the order of their ranks here."""
         with self:
             actors = sorted(self._living().items())
             return list(ray.get([actor.call.remote(rank, function) for rank, actor in actors]))
 
     def _living(self) -> dict[int, Any]:
-        """The actors by rank, with new ones in place of the dead."""
+        """Return the actors by rank, with new ones in place of the dead."""
         lost: list[int] = []
         for _ in range(_MOST_REPLACEMENTS + 1):
-            members = _get(self._roster.members.remote(tuple(lost)))
+            members = _get(self._manager.members.remote(tuple(lost)))
             ranked = {r: m for m in members if (r := self._rank_of(m.rank)) is not None}
-            asked = {member.serial: member.actor.host.remote() for member in ranked.values()}
-            deadline, lost = time.monotonic() + self._patience, []
-            for serial, answer in asked.items():
+            pings = {member.serial: member.actor.host.remote() for member in ranked.values()}
+            deadline, lost = time.monotonic() + self._timeout, []
+            for serial, ping in pings.items():
                 try:
-                    ray.get(answer, timeout=max(deadline - time.monotonic(), 0))
+                    ray.get(ping, timeout=max(deadline - time.monotonic(), 0))
                 except ray.exceptions.GetTimeoutError:
                     raise RuntimeError(
-                        f"A Ray worker has not answered within {self._patience:g} seconds. Check "
+                        f"A Ray worker has not answered within {self._timeout:g} seconds. Check "
                         "that the cluster has free CPUs, ask for fewer, or raise start_timeout."
                     ) from None
                 except ray.exceptions.RayActorError as error:
@@ -141,17 +141,17 @@ class RayWorkers:
     def close(self) -> None:
         """End the whole pool now, whoever uses it."""
         if ray.is_initialized():
-            ray.kill(self._roster)
+            ray.kill(self._manager)
 
     def __enter__(self) -> Self:
         self._holds.append(token := uuid.uuid4().hex)
-        _get(self._roster.join.remote(token))
+        _get(self._manager.join.remote(token))
         return self
 
     def __exit__(self, *_: object) -> None:
         token = self._holds.pop()
         if ray.is_initialized():
-            ray.wait([self._roster.leave.remote(token)])
+            ray.wait([self._manager.leave.remote(token)])
 
     def _rank_of(self, root_rank: int) -> int | None:
         if self._mesh is None:
@@ -164,9 +164,9 @@ class RayWorkers:
                 "This graph has no reader or per-sample CPU work for the workers. Leave out "
                 "workers=, or pass thread_safe=True to a python_function that may run there."
             )
-        workers = RayClient(self._roster, self._rank_of, spec.write(plan, state, settings))
+        workers = RayClient(self._manager, self._rank_of, spec.write(plan, state, settings))
         try:
-            workers.wait_for_start(self._patience)
+            workers.wait_for_start(self._timeout)
         except BaseException as error:
             workers.close()
             if isinstance(error, ConnectionError):
@@ -176,15 +176,15 @@ class RayWorkers:
 
 
 def worker_rank() -> int | None:
-    """In an operator, the worker's rank in the pool or slice that was asked; elsewhere None."""
+    """Return the running worker's rank in the pool or slice that was asked, or None elsewhere."""
     return getattr(worker.addressed, "rank", None)
 
 
 def _connect() -> bool:
-    """Whether the cluster is one that was started here."""
+    """Join or start a cluster, and return whether it was started here."""
     with _starting:
         if not ray.is_initialized():
-            # Not address="auto", which joins another script's own cluster and dies with it.
+            # address="auto" would join another script's own cluster, and die with it.
             try:
                 ray.init(include_dashboard=False, resources={})
             except ValueError:  # Ray takes resources only for a cluster that it starts.

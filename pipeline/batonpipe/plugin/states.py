@@ -32,7 +32,7 @@ class IteratorState(NamedTuple):
     progress: Progress | None = None
     """It is None where only the pipelines' checkpoints are known."""
     kind: str = ""
-    """The way in which the progress was counted."""
+    """This names the way in which the progress was counted."""
     size: int = -1
 
 
@@ -75,7 +75,7 @@ def _check_not_newer(version: int) -> None:
 
 
 def _check_version_1(state: Mapping[str, Any]) -> Mapping[str, Any]:
-    """Version 1 had each field under a key of its own, and a digest of them all."""
+    """Verify a state of version 1, which had a key for each field and a digest of them all."""
     _check_not_newer(state["version"])
     fields = [state[name] for name in (_KEY, "epochs", "size", *Progress._fields)]
     if state["sha256"] != hashlib.sha256(json.dumps(fields).encode()).hexdigest():

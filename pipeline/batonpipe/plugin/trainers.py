@@ -29,9 +29,9 @@ class LightningLoop:
         self.evaluates = loop not in (fit_loop, _private(fit_loop, "epoch_loop"))
         self.epoch: int = trainer.current_epoch
         self.limit: float = math.inf
-        """The steps after which `limit_train_batches` breaks off an epoch."""
+        """`limit_train_batches` breaks off an epoch after this many steps."""
         self.is_between_epochs = False
-        """Whether the last batch that the trainer knows of ended an epoch."""
+        """The last batch that the trainer knows of ended an epoch."""
         self._fetcher = weakref.ref(fetcher) if fetches_ahead else lambda: None
         if fetches_ahead:
             _private(fetcher, "batches")
@@ -45,7 +45,7 @@ class LightningLoop:
 
     @property
     def holds_a_batch(self) -> bool:
-        """Whether it has fetched one that it has not yet trained on."""
+        """Return whether the loop has fetched a batch that it has not yet trained on."""
         fetcher = self._fetcher()
         return fetcher is not None and bool(fetcher.batches)
 
@@ -55,7 +55,7 @@ def is_called_by_lightning() -> bool:
 
 
 def join_calling_loop() -> LightningLoop | None:
-    """The loop that is asking for batches, after loading the states that it withholds."""
+    """Return the loop that is asking for batches, after loading the states that it withholds."""
     fetcher = None
     for package, caller in _calling_loops():
         fetchers = _private(sys.modules[package], "fetchers")
@@ -70,7 +70,7 @@ def join_calling_loop() -> LightningLoop | None:
 
 
 def _calling_loops() -> Iterator[tuple[str, Any]]:
-    """For each caller that is a part of Lightning's loops, its package and its `self`."""
+    """Yield the package and the `self` of each caller that is a part of Lightning's loops."""
     for frame, _ in traceback.walk_stack(sys._getframe(1)):
         package = str(frame.f_globals.get("__name__")).rpartition(".")[0]
         if package.startswith(_LOOPS):

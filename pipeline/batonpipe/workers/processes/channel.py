@@ -17,7 +17,7 @@ _SHARED_FROM = 1 << 12
 
 
 def shared_file() -> int | None:
-    """A descriptor that a child can inherit. Windows has none, and sends arrays down the pipe."""
+    """Return a descriptor that a child can inherit. Windows has none, and uses only the pipe."""
     if hasattr(os, "memfd_create"):
         return os.memfd_create("batonpipe")
     if os.name != "posix":
@@ -27,7 +27,7 @@ def shared_file() -> int | None:
 
 
 class Channel:
-    """One end. The two ends take turns, so one area of memory serves both directions."""
+    """One end of a channel. The ends take turns, so one area of memory serves both directions."""
 
     def __init__(self, incoming: IO[bytes], outgoing: IO[bytes], shared: int | None) -> None:
         self._incoming = incoming
@@ -55,7 +55,7 @@ class Channel:
         self._outgoing.flush()
 
     def receive(self) -> Any:
-        """The next message, in memory of its own. `EOFError` means that the other end is gone."""
+        """Return the next message in memory of its own. `EOFError` means the other end is gone."""
         (length,) = _LENGTH.unpack(self._read(_LENGTH.size))
         sizes, body = pickle.loads(self._read(length))
         area = self._map(sum(sizes)) if sizes else None

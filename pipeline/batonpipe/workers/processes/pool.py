@@ -20,7 +20,7 @@ from batonpipe_executor.locks import Future, Lock, start_thread
 from .channel import Channel, shared_file
 
 _Job: TypeAlias = tuple[Future[Any], str, tuple[Any, ...]]
-# Or each worker's libraries would start a thread for every core.
+# Without these, each worker's libraries would start a thread for every core.
 _ONE_THREAD = {f"{name}_NUM_THREADS": "1" for name in ("OMP", "OPENBLAS", "MKL")}
 _pickling = Lock()
 

@@ -31,7 +31,7 @@ def serve(shared: int | None, parent: int) -> None:
                 host, result = pickle.loads(*arguments), None
             else:
                 result = getattr(host, method)(*arguments)
-            if isinstance(result, list):  # A function's items, with the errors of some.
+            if isinstance(result, list):  # A list of items may hold errors for some of them.
                 result = [_portable(r) if isinstance(r, Exception) else r for r in result]
             sys.stdout.flush()
             channel.send((True, result))
@@ -40,7 +40,7 @@ def serve(shared: int | None, parent: int) -> None:
 
 
 def _end_with(parent: int) -> None:
-    """A killed parent cannot end its workers, and one that is busy does not see the pipe close."""
+    """Exit with the parent. A killed one cannot end its workers, and a busy one misses the EOF."""
     first = os.getppid() if os.name == "nt" else parent  # There, a launcher may stand between.
     while os.getppid() == first:
         time.sleep(0.2)
@@ -48,7 +48,7 @@ def _end_with(parent: int) -> None:
 
 
 def _portable(error: Exception) -> Any:
-    """The error with its traceback as a note, or a plain one if it does not survive pickling."""
+    """Return the error with its traceback as a note, or a plain one if it cannot be pickled."""
     note = "In the worker:\n" + "".join(traceback.format_exception(error)).rstrip()
     try:
         copy = pickle.loads(cloudpickle.dumps(error))

@@ -11,7 +11,7 @@ _MOVES = {"transpose", "reshape", "permute_batch", "erase"}
 
 
 def keys_to_keep_local(graph: Graph, use_device: bool) -> set[str]:
-    """The keys of the steps that make wider numbers of decoded bytes, and of those after them."""
+    """Return the keys of the steps that widen decoded bytes, and of the cheap ones after them."""
     readers: dict[Node, list[Node]] = defaultdict(list)
     narrow, widened = set[Node](), set[Node]()
     for node in graph.nodes:
@@ -55,7 +55,7 @@ def _widens(node: Node) -> bool:
 
 
 def _crops_a_photo(node: Node) -> bool:
-    """Then the whole image would travel, which can be more than its crop is as floats."""
+    """Return whether it crops an unresized image, whose bytes can outweigh the crop's floats."""
     crops = any(name.startswith("crop") for name in (*node.constants, *node.varying))
     source = node.inputs[0].node
     while source.operator.kind is Kind.COPY:

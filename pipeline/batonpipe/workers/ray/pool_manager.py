@@ -44,7 +44,7 @@ class PoolManager:
         self.members()
 
     def members(self, lost: tuple[int, ...] = ()) -> list[Member]:
-        """The workers as they should be, with new ones for the serials in `lost`."""
+        """Return the workers as they should be, with new ones for the serials in `lost`."""
         size = self._size if self._users else 0
         for rank, member in list(self._members.items()):
             if rank >= size or member.serial in lost:

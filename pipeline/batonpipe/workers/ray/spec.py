@@ -34,12 +34,12 @@ class WorkerSpec(NamedTuple):
     stages: list[list[str]]
     folder: str
     datasets: Mapping[str, tuple[str, list[int]]]
-    """By reader, the fingerprint and some items that the trainer can read."""
+    """This has each reader's fingerprint, and some items that the trainer can read."""
 
 
 @functools.cache
 def versions() -> dict[str, str]:
-    """Of what decides the bytes. Between releases, only the code itself tells versions apart."""
+    """Return the versions that decide the bytes, with a digest of our code for unreleased ones."""
     sha = hashlib.sha256()
     for package in (batonpipe, batonpipe_executor):
         for path in sorted(Path(package.__path__[0]).rglob("*.py")):
@@ -52,16 +52,14 @@ def versions() -> dict[str, str]:
 
 
 def write(plan: Plan, state: PipelineState, settings: Settings) -> bytes:
-    graph, remote_stages = (
-        plan.graph,
-        {key for segment in plan.remote_segments.values() for key in segment.keys},
-    )
+    graph = plan.graph
+    remote_keys = {key for segment in plan.remote_segments.values() for key in segment.keys}
     datasets = {
         key: (state.identity["datasets"][key]["sha256"], _readable(dataset))
         for key, dataset in state.datasets.items()
-        if key in remote_stages
+        if key in remote_keys
     }
-    brief = WorkerSpec(
+    spec = WorkerSpec(
         sorted(graph.keys, key=lambda node: node.serial),
         [(port.node, port.output) for port in graph.outputs],
         settings,
@@ -72,9 +70,9 @@ def write(plan: Plan, state: PipelineState, settings: Settings) -> bytes:
         datasets,
     )
     pickler = _SpecPickler(file := io.BytesIO(), protocol=5)
-    pickler.local_nodes = {node for node, key in graph.keys.items() if key not in remote_stages}
+    pickler.local_nodes = {node for node, key in graph.keys.items() if key not in remote_keys}
     try:
-        pickler.dump(brief)
+        pickler.dump(spec)
     except Exception as error:
         raise TypeError(
             f"This graph cannot be sent to the workers: {error}. "
@@ -97,7 +95,7 @@ def _stages(plan: Plan) -> list[list[str]]:
 
 
 class _SpecPickler(Pickler):
-    """The user's objects that stay at home may be large, or impossible to pickle."""
+    """Leaves out the user's objects that run only locally, which may be large or unpicklable."""
 
     local_nodes: set[Node]
 
@@ -108,16 +106,20 @@ class _SpecPickler(Pickler):
             is_users = value.in_order or operator.may_block or operator.kind is Kind.SOURCE
             if is_users and operator.kind not in (Kind.READER, Kind.COPY):
                 make, (_, inputs, _, varying, plain) = reduced
-                traits = value.num_outputs, value.in_order, not value.mixes_samples
-                hollow = _Placeholder(
-                    operator.name, operator.kind, *traits, bool(operator.batch_form)
+                placeholder = _Placeholder(
+                    name=operator.name,
+                    kind=operator.kind,
+                    outputs=value.num_outputs,
+                    in_order=value.in_order,
+                    independent=not value.mixes_samples,
+                    has_batch_form=bool(operator.batch_form),
                 )
-                return make, (hollow, inputs, {}, varying, plain)
+                return make, (placeholder, inputs, {}, varying, plain)
         return reduced
 
 
 class _Placeholder(NamedTuple):
-    """In place of an operator that the worker never runs, what planning asks about it."""
+    """What the planner needs to know about an operator that the worker never runs."""
 
     name: str
     kind: Kind
@@ -145,21 +147,21 @@ class _Stateless:
 
 
 def read(data: bytes, threads: int) -> Runtime:
-    """On the worker. A `ValueError` says why it cannot serve this pipeline."""
-    brief: WorkerSpec = pickle.loads(data)
+    """Build a worker's runtime. A `ValueError` says why it cannot serve this pipeline."""
+    spec: WorkerSpec = pickle.loads(data)
     with contextlib.suppress(OSError):
-        os.chdir(brief.folder)  # Relative paths mean what they do for the trainer.
-    graph = Graph([Port(*pair) for pair in brief.outputs], brief.nodes)
-    settings = replace(brief.settings, threads=threads)
-    plan = Plan(graph, brief.use_device, settings.optimize, local_keys=brief.local_keys)
-    if _stages(plan) != brief.stages:
+        os.chdir(spec.folder)  # Relative paths mean what they do for the trainer.
+    graph = Graph([Port(*pair) for pair in spec.outputs], spec.nodes)
+    settings = replace(spec.settings, threads=threads)
+    plan = Plan(graph, spec.use_device, settings.optimize, local_keys=spec.local_keys)
+    if _stages(plan) != spec.stages:
         raise ValueError("it plans the graph in another way than the trainer does.")
     remedy = "Mount the data at the same path on every node, or read it from object storage."
     try:
         state = PipelineState(graph, settings)
     except RuntimeError as error:
         raise ValueError(f"it cannot see the data: {error} {remedy}") from error
-    for key, (fingerprint, items) in brief.datasets.items():
+    for key, (fingerprint, items) in spec.datasets.items():
         dataset = state.datasets[key]
         try:
             if dataset.fingerprint() != fingerprint:

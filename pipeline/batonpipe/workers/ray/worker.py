@@ -1,4 +1,4 @@
-"""The actor that runs legs of iterations. It remembers nothing that a result depends on."""
+"""The actor that runs remote segments. It remembers nothing that a result depends on."""
 
 import socket
 import threading
@@ -23,7 +23,7 @@ from batonpipe_executor.errors import explain
 from . import spec
 
 CONCURRENCY = 2
-"""One leg's reading and sending overlap another's decoding."""
+"""With two requests at a time, one's reading and sending overlap the other's decoding."""
 
 addressed = threading.local()
 """`rank` is the worker's rank in the pool or slice through which this thread's work came."""
