@@ -1,4 +1,4 @@
-"""The engine's `Device` on CuPy. Only this module and `codecs/nvjpeg.py` touch CUDA."""
+"""The engine's `Device` on CuPy. Only this module and `codecs/image/nvjpeg.py` touch CUDA."""
 
 import contextlib
 import functools
@@ -23,7 +23,7 @@ class NoGpuError(RuntimeError):
 
 
 def device_for(graph: Graph, device_id: int | None, fallback: bool) -> Device | None:
-    """The device that the graph's GPU part runs on, or None to run all of it on the CPU."""
+    """Return the device that the graph's GPU part runs on, or None to run all of it on the CPU."""
     needs_gpu = next((node for node in graph.nodes if node.device != "cpu"), None)
     if needs_gpu is None:
         return None
@@ -144,7 +144,8 @@ class CupyDevice:
         )
         if not lasts and torch is not None and torch.cuda.is_initialized():
             theirs = torch.cuda.current_stream(self.id)
-            lasts = theirs.cuda_stream == handle != theirs.stream_id  # Equal for an external one.
+            # The two numbers are equal for an external stream.
+            lasts = theirs.cuda_stream == handle != theirs.stream_id
         return _Stream(self._cuda, self.id, handle, own), lasts
 
     def seconds_between(self, start: Any, end: Any) -> float:

@@ -39,7 +39,7 @@ def _method(operation: str, reflected: bool = False) -> Callable[..., "DataNode"
 class DataNode:
     """A batch that exists once the pipeline runs. Arithmetic and comparisons make new nodes."""
 
-    __array_ufunc__ = None  # Makes `array * node` come to us instead of looping over the array.
+    __array_ufunc__ = None  # This makes NumPy leave `array * node` to us.
 
     def __init__(self, port: Port) -> None:
         self._port = port
@@ -50,11 +50,11 @@ class DataNode:
         return "cpu" if self._port.node.device == "cpu" else "gpu"
 
     def gpu(self) -> "DataNode":
-        """The same batch on the GPU."""
+        """Return the same batch on the GPU."""
         return self._on("gpu")
 
     def cpu(self) -> "DataNode":
-        """The same batch on the CPU."""
+        """Return the same batch on the CPU."""
         return self._on("cpu")
 
     def _on(self, device: str) -> "DataNode":
@@ -106,16 +106,16 @@ class DataNode:
         return f"DataNode(output {self._port.output} of {node}, on the {self.device})"
 
     def shape(self, *, dtype: Any = None, device: str = "cpu") -> "DataNode":
-        """Each sample's extents, as int64 or `dtype`. The samples stay on their device."""
+        """Return each sample's extents, as int64 or `dtype`. The samples stay on their device."""
         node: DataNode = hooks.shapes(self, dtype=dtype, device=device)
         return node
 
     def source_info(self, *, device: str = "cpu") -> "DataNode":
-        """The name of the file that each sample came from, as bytes."""
+        """Return the name of the file that each sample came from, as bytes."""
         return self.property("source_info", device=device)
 
     # This comes last, because it hides the decorator of the same name.
     def property(self, key: str, *, device: str = "cpu") -> "DataNode":
-        """Each sample's "source_info" or "layout", as bytes."""
+        """Return each sample's "source_info" or "layout", as bytes."""
         node: DataNode = hooks.get_property(self, key=key, device=device)
         return node

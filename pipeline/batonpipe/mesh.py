@@ -13,7 +13,7 @@ from . import options
 
 
 class Shard(NamedTuple):
-    """As readers take it: `fn.readers.file(..., **shard._asdict())`."""
+    """A shard as readers take it: `fn.readers.file(..., **shard._asdict())`."""
 
     shard_id: int
     num_shards: int
@@ -41,7 +41,7 @@ class Mesh:
 
     @classmethod
     def from_env(cls, /, **sizes: int) -> Self:
-        """The mesh of all processes that torchrun started, or of this one alone.
+        """Return the mesh of all processes that torchrun started, or of this one alone.
 
         One size may be -1, for what the others leave. Without sizes, there is one axis, "dp".
         """
@@ -57,7 +57,7 @@ class Mesh:
 
     @classmethod
     def from_device_mesh(cls, device_mesh: Any) -> Self:
-        """The same axes and ranks as a `DeviceMesh` of torch, or a slice of one."""
+        """Return a mesh with the axes and ranks of a `DeviceMesh` of torch, or a slice of one."""
         if not device_mesh.mesh_dim_names:
             raise ValueError("This DeviceMesh has no names. Create it with mesh_dim_names=.")
         return cls._of(device_mesh.mesh_dim_names, np.array(device_mesh.mesh.tolist()))
@@ -68,18 +68,18 @@ class Mesh:
 
     @property
     def ranks(self) -> tuple[int, ...]:
-        """The members' root ranks, in the order of their ranks here."""
+        """Return the members' root ranks, in the order of their ranks here."""
         return tuple(self._grid.ravel().tolist())
 
     def slice(self, /, **selections: int | slice) -> Self:
-        """The part with these places on the named axes. An integer keeps its axis, with size 1."""
+        """Return the part at these indices of the named axes. An integer keeps its axis."""
         grid = self._grid
         for name, selection in selections.items():
             (axis,) = self._axes(name)
-            size, places = grid.shape[axis], range(grid.shape[axis])
+            size, indices = grid.shape[axis], range(grid.shape[axis])
             ends = (selection.start, selection.stop) if type(selection) is slice else ()
             try:
-                chosen = places[selection] if ends else [places[operator.index(selection)]]  # type: ignore[arg-type]
+                chosen = indices[selection] if ends else [indices[operator.index(selection)]]  # type: ignore[arg-type]
             except IndexError:
                 chosen = []
             if not chosen or any(end is not None and abs(end) > size for end in ends):
@@ -90,27 +90,26 @@ class Mesh:
         return self._of(self._names, grid)
 
     def rank(self, root_rank: int | None = None) -> int:
-        """The process's rank within this mesh."""
+        """Return the process's rank within this mesh."""
         return self.shard(root_rank, over=self._names).shard_id
 
     def coordinates(self, root_rank: int | None = None) -> dict[str, int]:
-        """The process's place on each axis of this mesh."""
-        wanted = (
-            _own("RANK", "get_rank", 0 if len(self) == 1 else None)
-            if root_rank is None
-            else root_rank
-        )
-        found = np.argwhere(self._grid == operator.index(wanted))
+        """Return the process's index on each axis of this mesh."""
+        if root_rank is None:
+            root_rank = _own("RANK", "get_rank", 0 if len(self) == 1 else None)
+        found = np.argwhere(self._grid == operator.index(root_rank))
         if not len(found):
-            raise ValueError(f"Rank {wanted} is no member of {self!r}. Test with `rank in mesh`.")
+            raise ValueError(
+                f"Rank {root_rank} is no member of {self!r}. Test with `rank in mesh`."
+            )
         return dict(zip(self._names, found[0].tolist(), strict=True))
 
     def shard(self, root_rank: int | None = None, over: str | Sequence[str] = "dp") -> Shard:
-        """The process's shard when the data is split over these axes, and repeated on the rest."""
-        place, shard_id, num_shards = list(self.coordinates(root_rank).values()), 0, 1
+        """Return the process's shard of data that is split over these axes, and no others."""
+        position, shard_id, num_shards = list(self.coordinates(root_rank).values()), 0, 1
         for axis in self._axes(over):
             size = self._grid.shape[axis]
-            shard_id, num_shards = shard_id * size + place[axis], num_shards * size
+            shard_id, num_shards = shard_id * size + position[axis], num_shards * size
         return Shard(shard_id, num_shards)
 
     def _axes(self, names: str | Sequence[str]) -> list[int]:
@@ -149,7 +148,7 @@ def _size(name: str, size: int) -> int:
 
 
 def _own(variable: str, question: str, default: int | None) -> int:
-    """A fact about this process, from torch's process group or else the environment."""
+    """Return the rank or the world size, from torch's process group or else the environment."""
     group = sys.modules.get("torch.distributed")
     if group is not None and group.is_available() and group.is_initialized():
         return int(getattr(group, question)())

@@ -19,13 +19,20 @@ from batonpipe_executor.api.graph import COPY, Graph, Guard, Kind, Node, Operato
 from batonpipe_executor.api.operators import Mark
 from batonpipe_executor.io import envelope, urls
 
-from .frontend import operator as operators
 from .frontend.conditionals import branches  # noqa: F401 - stored pipelines name its operators
+from .frontend.operator import BUILT_IN, OperatorFunction
 
 FORMAT_VERSION = 1
 
 
 _PYTHON = "{}.{}".format(*sys.version_info)
+_HARMLESS_TEXTS = re.compile(
+    "account_name|addressing_style|cache_storage|(default_)?cache_type|endpoint_url|host|mode|"
+    "profile|project|(target_)?protocol|region(_name)?|signature_version|verify"
+)
+"""These options' text is known not to be secret. Drivers have too many names for secrets."""
+
+_URL_BYTES = re.compile(rb"[a-z][a-z0-9+.-]{1,15}://[!#-&(-~]+")
 
 
 def dump(settings: dict[str, Any], written: Sequence[Node], outputs: Sequence[Port]) -> bytes:
@@ -92,16 +99,16 @@ class _Unpickler(pickle.Unpickler):
             return super().find_class(module, name)
         except (ImportError, AttributeError):
             package, last = module.partition(".")[0], module.rpartition(".")[2]
-            homes = [
+            candidates = [
                 other
                 for other, loaded in list(sys.modules.items())
                 if package == other.partition(".")[0] in ("batonpipe", "batonpipe_executor")
                 and getattr(vars(loaded).get(name), "__module__", None) == other
             ]
-            homes = [each for each in homes if each.endswith(f".{last}")] or homes
-            if len(homes) != 1:
+            candidates = [each for each in candidates if each.endswith(f".{last}")] or candidates
+            if len(candidates) != 1:
                 raise
-            return super().find_class(homes[0], name)
+            return super().find_class(candidates[0], name)
 
 
 def _pairs(ports: Sequence[Port]) -> list[tuple[Node, int]]:
@@ -122,10 +129,10 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
                 plain["guard"] = (*value.guard.condition, value.guard.taken)
             operator = None if value.operator is COPY else value.operator
             return _node, (operator, _pairs(value.inputs), self.constants(value), varying, plain)
-        if isinstance(value, Operator | operators.OperatorFunction):
+        if isinstance(value, Operator | OperatorFunction):
             operator = value if isinstance(value, Operator) else value.operator
             key = operator.name, operator.kind.value
-            if key in operators.BUILT_IN and operators.BUILT_IN[key].operator is operator:
+            if key in BUILT_IN and BUILT_IN[key].operator is operator:
                 return _built_in, key
             return _declared, (operator.implementation, key[1], dict(operator.options))
         if isinstance(value, Mark):
@@ -141,7 +148,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 class _StoringPickler(Pickler):
-    """Unlike a pipeline's own workers, a file gets no credentials."""
+    """Leaves out credentials, which a pipeline's own workers get but a file must not."""
 
     withheld: frozenset[str] = frozenset()
 
@@ -164,14 +171,14 @@ def _node(function: Any, inputs: Any, constants: Any, varying: Any, plain: Any) 
     return Node(operator, tuple(Port(*pair) for pair in inputs), constants, ports, **plain)
 
 
-def _built_in(name: str, kind: str) -> operators.OperatorFunction:
-    if (name, kind) not in operators.BUILT_IN:
+def _built_in(name: str, kind: str) -> OperatorFunction:
+    if (name, kind) not in BUILT_IN:
         raise ValueError(f"The serialized pipeline uses {name}, which is new. Upgrade batonpipe.")
-    return operators.BUILT_IN[name, kind]
+    return BUILT_IN[name, kind]
 
 
-def _declared(implementation: Any, kind: str, options: Any) -> operators.OperatorFunction:
-    return operators.OperatorFunction(implementation, Kind(kind), options)
+def _declared(implementation: Any, kind: str, options: Any) -> OperatorFunction:
+    return OperatorFunction(implementation, Kind(kind), options)
 
 
 def _mark(name: str) -> Mark:
@@ -187,21 +194,12 @@ def _public(name: str) -> Any:
 
 
 def _public_names() -> dict[str, Any]:
-    """The members of `batonpipe`, which cannot be imported here because it imports this module."""
+    """Return the members of `batonpipe`, which imports this module and so cannot be imported."""
     return vars(sys.modules["batonpipe"])
 
 
-_HARMLESS_TEXTS = re.compile(
-    "account_name|addressing_style|cache_storage|(default_)?cache_type|endpoint_url|host|mode|"
-    "profile|project|(target_)?protocol|region(_name)?|signature_version|verify"
-)
-"""The options whose text is known to be no secret. Drivers have too many names for secrets."""
-
-_URL_BYTES = re.compile(rb"[a-z][a-z0-9+.-]{1,15}://[!#-&(-~]+")
-
-
 def split_options(options: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
-    """The `storage_options` that can be stored, and the names of the others."""
+    """Return the `storage_options` that can be stored, and the names of the others."""
     kept, withheld = dict[str, Any](), []
     for name, value in options.items():
         if isinstance(value, Mapping):
@@ -230,7 +228,7 @@ def merge_options(stored: Mapping[str, Any], given: Mapping[str, Any]) -> dict[s
 
 
 def refuse_signed_urls(pickled: bytes) -> None:
-    """A URL is of no use without its credential, so it is refused wherever in the graph it is."""
+    """Raise for a URL with a credential anywhere in the graph, as it is useless without that."""
     for found in _URL_BYTES.finditer(pickled) if b"://" in pickled else ():
         if urls.has_credential(url := found[0].decode()):
             raise ValueError(

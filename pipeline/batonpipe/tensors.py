@@ -17,12 +17,18 @@ from batonpipe_executor.errors import printable
 from . import hooks
 from .types import DALIDataType, to_dali_type
 
-_BFLOAT = 4
-
-
 __all__ = ["TensorCPU", "TensorGPU", "TensorListCPU", "TensorListGPU"]
 
-_NO_STREAM, _DEFAULT_STREAM, _DLPACK_CPU = -1, 1, (1, 0)  # As DLPack spells them.
+_NO_STREAM, _DEFAULT_STREAM, _DLPACK_CPU = -1, 1, (1, 0)  # DLPack spells them this way.
+_BFLOAT = 4  # This is DLPack's type code for bfloat16.
+_TYPE_CODE_AT = {b"dltensor": 20, b"dltensor_versioned": 52}
+
+_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
+    ("PyCapsule_GetName", ctypes.pythonapi)
+)
+_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
 
 
 class _Tensor:
@@ -46,7 +52,7 @@ class _Tensor:
         return self._layout
 
     def source_info(self) -> str:
-        """The sample's file as its reader lists it, relative to `file_root`, or ""."""
+        """Return the sample's file as its reader lists it, relative to `file_root`, or ""."""
         return self._source
 
     def __dlpack_device__(self) -> Any:
@@ -104,7 +110,7 @@ class TensorGPU(_Tensor):
         return self._device.id
 
     def data_ptr(self) -> int:
-        """This waits on the host, and so does reusing the memory. DLPack needs neither."""
+        """Return the address. Unlike with DLPack, the host waits now and before any reuse."""
         self._lend(_NO_STREAM)
         return self._device.address(self._array)
 
@@ -167,11 +173,11 @@ class _TensorList(Generic[_T]):
         return self._output.layout
 
     def is_dense_tensor(self) -> bool:
-        """Whether all samples have one shape."""
+        """Return whether all samples have one shape."""
         return self._output.buffer.is_dense
 
     def as_tensor(self) -> _T:
-        """A dense batch as one tensor with the samples along axis 0, without a copy."""
+        """Return a dense batch as one tensor with the samples along axis 0, without a copy."""
         if not self.is_dense_tensor():
             first, other = list(dict.fromkeys(self.shape()))[:2]
             raise RuntimeError(
@@ -218,11 +224,11 @@ class TensorListCPU(_TensorList[TensorCPU]):
     _tensor = TensorCPU
 
     def at(self, index: int) -> Array:
-        """One sample as a NumPy array, without a copy."""
+        """Return one sample as a NumPy array, without a copy."""
         return self._arrays[operator.index(index)]
 
     def as_array(self) -> Array:
-        """A dense batch as a NumPy array, without a copy."""
+        """Return a dense batch as a NumPy array, without a copy."""
         return self.as_tensor()._array
 
     def as_cpu(self) -> "TensorListCPU":
@@ -256,31 +262,22 @@ def _on_host(output: Output, flat: Array) -> Output:
 
 
 def shape_in_words(shapes: Sequence[Shape]) -> str:
-    """As a tuple prints, with "120..500" for an extent that differs among the samples."""
+    """Format shapes as one tuple, with "120..500" for an extent that differs among them."""
     spans = [sorted({min(extents), max(extents)}) for extents in zip(*shapes, strict=True)]
     words = ["..".join(map(str, span)) for span in spans]
     return f"({', '.join(words)}{',' * (len(words) == 1)})"
 
 
 def first_samples(batch: _TensorList[Any], count: int) -> Any:
-    """The batch cut to at most `count` samples, without a copy."""
+    """Return the batch cut to at most `count` samples, without a copy."""
     output = batch._output
     shapes = output.buffer.shapes[:count]
     flat = output.buffer.flat[: sum(map(math.prod, shapes))]
     return type(batch)(replace(output, buffer=replace(output.buffer, flat=flat, shapes=shapes)))
 
 
-_TYPE_CODE_AT = {b"dltensor": 20, b"dltensor_versioned": 52}
-
-_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
-    ("PyCapsule_GetName", ctypes.pythonapi)
-)
-_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
-
-
 def export(array: Array, **options: Any) -> Any:
+    """Return a DLPack capsule. A bfloat16 array goes as uint16, with its type code patched."""
     if array.dtype.kind != "V":
         return array.__dlpack__(**options)
     capsule = array.view(np.uint16).__dlpack__(**options)

@@ -38,7 +38,7 @@ class _Batch(NamedTuple):
 
 
 def _batches(pipe: Pipeline, limit: int) -> Iterator[_Batch]:
-    """Up to `limit` batches through the ends of epochs, or as many as a finite source has."""
+    """Yield up to `limit` batches across the ends of epochs, or as many as a finite source has."""
     ends = 0
     while limit > 0 and ends < 2:
         try:
@@ -89,7 +89,7 @@ def _difference(found: _Batch, expected: _Batch, atol: float) -> str | None:
 
 
 def _account(batch: _Batch) -> dict[str, Any]:
-    """What an iteration says about itself, apart from where its files lie."""
+    """Return what an iteration says about itself, apart from where its files lie."""
     iteration = batch.iteration
     return {
         "index": iteration.index,
@@ -178,24 +178,24 @@ def assert_survives_resharding(
     steps = options.at_least(0, "steps", steps)
     if len(shards) < 2:
         raise ValueError("shards needs at least two numbers of shards.")
-    seen: list[_Sighting] = []
+    seen: list[_SeenSample] = []
     checkpoint = start = None
     for stage, count in enumerate(shards):
         with ExitStack() as stack:
             ranks = _world(make, count, checkpoint, stack)
             start = start or ranks[-1].checkpoint()
             for pipe in ranks:
-                seen += _sightings(_batches(pipe, steps), count)
+                seen += _seen_samples(_batches(pipe, steps), count)
             if stage == len(shards) - 1:
                 last = max((each.item[0] for each in seen), default=0)
                 for pipe in ranks:
-                    seen += _sightings(_through(pipe, last), count)
+                    seen += _seen_samples(_through(pipe, last), count)
             checkpoint = ranks[-1].checkpoint()
 
-    expected: dict[tuple[int, int], list[_Sighting]] = {}
+    expected: dict[tuple[int, int], list[_SeenSample]] = {}
     with ExitStack() as stack:
         for pipe in _world(make, shards[0], start, stack):
-            for each in _sightings(_through(pipe, last), shards[0]):
+            for each in _seen_samples(_through(pipe, last), shards[0]):
                 if each.item[0] <= last:
                     expected.setdefault(each.item, []).append(each)
     counts: Counter[tuple[int, int]] = Counter()
@@ -213,31 +213,31 @@ def assert_survives_resharding(
             raise AssertionError(f"Epoch {epoch} has lost item {index} ({wanted[0].source}).")
 
 
-class _Sighting(NamedTuple):
+class _SeenSample(NamedTuple):
     """One sample that a run gave. It holds digests, since a whole epoch of them is kept."""
 
     item: tuple[int, int]
-    """The sample's epoch, and its index in the dataset."""
+    """This is the sample's epoch, and its index in the dataset."""
     source: str | None
     shards: int
     iteration: int
     name: str
     digests: tuple[bytes, ...]
 
-    def difference(self, other: "_Sighting") -> str | None:
+    def difference(self, other: "_SeenSample") -> str | None:
         for output, (ours, theirs) in enumerate(zip(self.digests, other.digests, strict=True)):
             if ours != theirs:
                 return f"output {output}, {self.name}"
         return None
 
 
-def _sightings(batches: Iterator[_Batch], shards: int) -> Iterator[_Sighting]:
+def _seen_samples(batches: Iterator[_Batch], shards: int) -> Iterator[_SeenSample]:
     for batch in batches:
         for row, record in enumerate(batch.iteration.samples):
             if not record.padding:
                 digests = tuple(_digest(samples[row]) for samples in batch.outputs)
                 item, index = (record.epoch, record.index), batch.iteration.index
-                yield _Sighting(item, record.source, shards, index, batch.name(row), digests)
+                yield _SeenSample(item, record.source, shards, index, batch.name(row), digests)
 
 
 def _digest(array: Array) -> bytes:

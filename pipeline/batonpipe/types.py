@@ -17,7 +17,7 @@ class _Enum(enum.IntEnum):
     __format__ = enum.Enum.__format__
 
     def __bool__(self) -> bool:
-        return True  # Or `dtype or FLOAT` would drop UINT8, whose value is 0.
+        return True  # Otherwise `dtype or FLOAT` would drop UINT8, whose value is 0.
 
 
 class DALIDataType(_Enum):
@@ -39,11 +39,11 @@ class DALIDataType(_Enum):
     INTERP_TYPE = 22
     """Nodes hold the members of these three enumerations as int32."""
     BFLOAT16 = 1000
-    """For outputs only. DALI lacks it."""
+    """This type is for outputs only, and DALI lacks it."""
 
     @property
     def dtype(self) -> DType:
-        """The NumPy type. Through this, NumPy accepts a member wherever it takes a dtype."""
+        """Return the NumPy type. Through this, NumPy accepts a member wherever it takes a dtype."""
         if self in (IMAGE_TYPE, DATA_TYPE, INTERP_TYPE):
             return np.dtype(np.int32)
         if self.name == "BFLOAT16":
@@ -90,7 +90,7 @@ def to_numpy_type(dali_type: DALIDataType) -> type[np.generic]:
 
 
 def to_dali_type(framework_type: Any) -> DALIDataType:
-    """The member for a NumPy or torch type."""
+    """Return the member for a NumPy or torch type."""
     name = str(framework_type)
     if "bfloat16" in name:
         return BFLOAT16
@@ -164,7 +164,7 @@ def Constant(
     device: str | None = None,
     **kwargs: Any,
 ) -> Any:
-    """A scalar for arithmetic or, given anything more, a node whose every sample is `value`.
+    """Return a scalar for arithmetic or, given more, a node whose every sample is `value`.
 
     Without `dtype`, 64-bit values become 32-bit ones.
     """

@@ -14,6 +14,8 @@ from batonpipe_executor.api.running import Recording, body_of
 
 _PORT = re.compile(r"(.*)\[(\d+)\]", re.DOTALL)
 _NODE_ARGUMENT = re.compile(r"<(.*\[\d+\])>( is \w+)?", re.DOTALL)
+_SHORT = reprlib.Repr()
+_SHORT.maxdict = _SHORT.maxlist = 8
 
 
 class Run:
@@ -22,24 +24,24 @@ class Run:
         self.body = body = body_of(recording)
         self.described: dict[str, Any] = body["graph"]["operators"]
         self.keys = [each["key"] for each in body["operators"] if each["key"] in self.described]
-        """In the order written, without the copies between devices."""
-        self.places = {key: place for place, key in enumerate(self.keys)}
+        """These are the operators in the order written, without the copies between devices."""
+        self.positions = {key: position for position, key in enumerate(self.keys)}
         self.operators = {each["key"]: each for each in body["operators"]}
         self.iterations = {each["index"]: each for each in body["iterations"]}
-        """The last delivery of each."""
+        """This maps each index to the last delivery of that iteration."""
         self.failure: dict[str, Any] | None = body["failure"]
         self.shard, self.shards = body["readers"][body["leader"]]["shard"]
         self.rank: int = self.shard if body["rank"] is None else body["rank"]
 
     @property
     def steps(self) -> int:
-        """How many batches the run had delivered."""
+        """Return how many batches the run had delivered."""
         if self.failure:
             return int(self.failure["index"])
         return int(self.body["iterations"][-1]["index"]) + 1 if self.iterations else 0
 
     def earlier(self) -> Iterator[Self]:
-        """The deliveries that were repeated after a restore or a seek, each repeat as a run."""
+        """Yield the deliveries that a restore or a seek made it repeat, each repeat as a run."""
         repeats: list[dict[int, Any]] = []
         for each in reversed(self.body["iterations"]):
             if all(each["index"] in repeat for repeat in repeats):
@@ -51,9 +53,9 @@ class Run:
             yield run
 
     def port(self, text: str) -> tuple[int, int]:
-        """An operator's place and output, from a name such as "resize[0]"."""
+        """Return an operator's position and output, from a name such as "resize[0]"."""
         found = _PORT.fullmatch(text)
-        return (self.places.get(found[1], -1), int(found[2])) if found else (-1, -1)
+        return (self.positions.get(found[1], -1), int(found[2])) if found else (-1, -1)
 
     def argument(self, text: str) -> Any:
         found = _NODE_ARGUMENT.fullmatch(text)
@@ -69,17 +71,17 @@ class Run:
         return None if number is None else dict(self.body["checkpoints"][number])
 
     def source(self, index: int, sample: int) -> str:
-        """The words for one sample of an iteration."""
+        """Describe one sample of an iteration."""
         name = self.iterations[index]["samples"][self.body["leader"]]["source"][sample]
         return f"sample {sample}" + (f" ({name})" if name else "")
 
     def fixed_at(self, port: str) -> dict[int, int]:
-        place, output = self.port(port)
-        return self.fixed.get((self.keys[place], output), {})
+        position, output = self.port(port)
+        return self.fixed.get((self.keys[position], output), {})
 
     @functools.cached_property
     def fixed(self) -> dict[tuple[str, int], dict[int, int]]:
-        """By key and output, the extents that at least two samples, and so all, agree on."""
+        """Map each (key, output) to the extents that are equal in all samples, of at least two."""
         seen: dict[tuple[str, int], list[Any]] = defaultdict(list)
         for index in self.iterations:
             for key in self.keys:
@@ -87,17 +89,13 @@ class Run:
                     present = [tuple(shape) for shape in shapes if shape is not None]
                     seen[key, output] += {*present} if len({*present}) > 1 else present[:2]
         return {
-            place: {
+            port: {
                 axis: extents[0]
                 for axis, extents in enumerate(zip(*shapes, strict=False))
                 if len(extents) > 1 and len(set(extents)) == 1
             }
-            for place, shapes in seen.items()
+            for port, shapes in seen.items()
         }
-
-
-# Compares one iteration of two runs: operator by operator, each by type, size, dtype and state.
-# Between ranks, whatever follows from their different samples is left out.
 
 
 class Difference(NamedTuple):
@@ -110,7 +108,11 @@ class Difference(NamedTuple):
 
 
 class Pair:
-    """Each check yields phrases about the operators `a` and `b`, which stand in the same place."""
+    """Compares an iteration of two runs, operator by operator: type, size, dtype and state.
+
+    Each check yields phrases about the operators `a` and `b`, which have the same position. Between
+    ranks, whatever follows from their different samples is left out.
+    """
 
     def __init__(self, one: Run, other: Run) -> None:
         self.one, self.other = one, other
@@ -133,16 +135,14 @@ class Pair:
                     return Difference(name, phrase, index, b or a, other.rank, where["location"])
         outputs = [run.body["graph"]["outputs"] for run in (one, other)]
         if list(map(one.port, outputs[0])) != list(map(other.port, outputs[1])):
-            return Difference(
-                "type", self._both("the outputs are", *outputs), index, None, other.rank
-            )
+            what = self._both("the outputs are", *outputs)
+            return Difference("type", what, index, None, other.rank)
         for output, sample in self._digests(index):
             key = other.keys[other.port(outputs[1][output])[0]]
             what = f"output {output} has other bytes in {other.name} than in {one.name}, from "
             what += f"{other.source(index, sample)} on"
-            return Difference(
-                "data", what, index, key, other.rank, other.operators[key]["location"]
-            )
+            location = other.operators[key]["location"]
+            return Difference("data", what, index, key, other.rank, location)
         return None
 
     def _both(self, subject: str, a: Any, b: Any) -> str:
@@ -189,18 +189,17 @@ class Pair:
         if shapes[0] is None or shapes[1] is None:
             return
         differs = _clash(self.one.fixed[a, output], self.other.fixed[b, output])
-        if len(shapes[0]) != len(shapes[1]) or (differs and self._may_act_apart(a, b)):
+        if len(shapes[0]) != len(shapes[1]) or (differs and self._may_differ(a, b)):
             yield self._both(f"output {output} has shapes such as", *shapes)
 
-    def _may_act_apart(self, a: str, b: str) -> bool:
-        """If not, other extents come from other data, however even they are within each rank."""
+    def _may_differ(self, a: str, b: str) -> bool:
+        """Return whether the operators themselves, and not just their data, may differ."""
         operator = self.one.operators[a]
         is_python = operator["kind"] == "source" or "python_function" in operator["type"]
         # One batch does not show that an extent is fixed: it may be padded to its longest sample.
         is_seen_twice = min(len(self.one.iterations), len(self.other.iterations)) > 1
-        inputs = zip(
-            self.one.described[a]["inputs"], self.other.described[b]["inputs"], strict=False
-        )
+        ours, theirs = self.one.described[a]["inputs"], self.other.described[b]["inputs"]
+        inputs = zip(ours, theirs, strict=False)
         follows = any(
             _clash(self.one.fixed_at(left), self.other.fixed_at(right)) for left, right in inputs
         )
@@ -291,10 +290,6 @@ class Pair:
             for sample, (left, right) in enumerate(zip(*pair, strict=False)):
                 if left != right and self.same_data:
                     yield output, sample
-
-
-_SHORT = reprlib.Repr()
-_SHORT.maxdict = _SHORT.maxlist = 8
 
 
 def _clash(ours: dict[int, int], theirs: dict[int, int]) -> bool:

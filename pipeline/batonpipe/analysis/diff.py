@@ -11,12 +11,12 @@ from .compare import Difference, Pair, Run
 
 class Verdict(NamedTuple):
     differences: list[Difference]
-    """The first divergence, if there is one, and then the faults of the job as a whole."""
+    """This has the first divergence, if there is one, and then the faults of the whole job."""
     compared: list[int]
     are_ranks: bool
     has_digests: bool
     remarks: list[str]
-    """What an agreement must not hide."""
+    """These caveats are shown even if the recordings agree."""
 
 
 def compare(recordings: Mapping[str, Recording]) -> Verdict:
@@ -50,7 +50,7 @@ def compare(recordings: Mapping[str, Recording]) -> Verdict:
 
 
 def _by_rank(runs: list[Run]) -> list[Run]:
-    """Where one process reads several shards, as with a pipeline per GPU, those are the ranks."""
+    """Sort by rank. Where one process reads several shards, those count as the ranks."""
     processes = {(run.rank, run.shards) for run in runs}
     if len({(run.rank, run.shards, run.shard) for run in runs}) > len(processes):
         for run in runs:
@@ -65,7 +65,7 @@ def _repeats(pairs: Sequence[Pair]) -> Iterator[Pair]:
 
 
 def _blame(pair: Pair, index: int, runs: Sequence[Run]) -> Difference | None:
-    """A difference names the second of a pair, unless most ranks side with that one."""
+    """Return the first difference, blamed on the second run unless most ranks agree with it."""
     found = pair.first_difference(index)
     if found is None or pair.one.rank == pair.other.rank:
         return found
@@ -79,9 +79,9 @@ def _blame(pair: Pair, index: int, runs: Sequence[Run]) -> Difference | None:
 
 
 def _reference(runs: Sequence[Run], run: Run) -> Run:
-    """An earlier run that should have the same data, or else the first."""
-    twins = (each for each in runs[: runs.index(run)] if Pair(each, run).same_data)
-    return next(twins, runs[0])
+    """Return an earlier run that should have the same data, or else the first."""
+    duplicates = (each for each in runs[: runs.index(run)] if Pair(each, run).same_data)
+    return next(duplicates, runs[0])
 
 
 def _failures(pairs: Sequence[Pair]) -> Iterator[Difference]:
@@ -90,9 +90,8 @@ def _failures(pairs: Sequence[Pair]) -> Iterator[Difference]:
             if not (failure := run.failure):
                 continue
             theirs = other.failure or failure
-            is_another = theirs["index"] == failure["index"] and (
-                theirs["message"] != failure["message"]
-            )
+            is_same_step = theirs["index"] == failure["index"]
+            is_another = is_same_step and theirs["message"] != failure["message"]
             if failure["index"] in other.iterations or run.rank != other.rank or is_another:
                 what = f"{run.name} failed here: {failure['message']}"
                 yield Difference("failure", what, failure["index"], failure["operator"], run.rank)
@@ -108,7 +107,7 @@ def _missing(runs: Sequence[Run]) -> Iterator[Difference]:
 
 
 def _unequal(runs: Sequence[Run]) -> Iterator[Difference]:
-    """Of a rank's recordings, such as those before and after a restart, the furthest counts."""
+    """Report unequal step counts. Of a rank's several recordings, the furthest counts."""
     ends = {run.rank: run for run in sorted(runs, key=lambda run: run.steps)}.values()
     fewest, most = min(ends, key=lambda run: run.steps), max(ends, key=lambda run: run.steps)
     if fewest.steps != most.steps:
@@ -117,22 +116,22 @@ def _unequal(runs: Sequence[Run]) -> Iterator[Difference]:
 
 
 def _overlaps(runs: Sequence[Run]) -> Iterator[Difference]:
-    """Ranks may share a shard, as under tensor parallelism, unless that leaves another unread."""
+    """Report items read twice. Ranks may share a shard, unless that leaves another unread."""
     first, read = runs[0], {run.shard for run in runs}
     is_whole = len({run.rank for run in runs}) >= max(run.body["world"] or 0 for run in runs)
     may_share = first.shards > 1 and (len(read) == first.shards or not is_whole)
     owners: dict[tuple[str, int, int], Run] = {}
     for index in sorted(set().union(*(run.iterations for run in runs))):
         for run in (run for run in runs if index in run.iterations):
-            leader = run.body["leader"]
-            if not leader:
+            reader = run.body["leader"]
+            if not reader:
                 continue
-            samples = run.iterations[index]["samples"][leader]
-            dataset = "{size} {sha256}".format_map(run.body["datasets"][leader])
+            samples = run.iterations[index]["samples"][reader]
+            dataset = "{size} {sha256}".format_map(run.body["datasets"][reader])
             for n, item in enumerate(zip(samples["epoch"], samples["index"], strict=True)):
                 owner = run if samples["padding"][n] else owners.setdefault((dataset, *item), run)
                 is_same_shard = (owner.shard, owner.shards) == (run.shard, run.shards)
-                is_meant = may_share if is_same_shard else run.body["readers"][leader]["repeats"]
+                is_meant = may_share if is_same_shard else run.body["readers"][reader]["repeats"]
                 if owner.rank != run.rank and not is_meant:
                     cause = (
                         f"Both read shard {run.shard} of {run.shards}: pass shard_id and num_shards"
@@ -141,4 +140,4 @@ def _overlaps(runs: Sequence[Run]) -> Iterator[Difference]:
                     )
                     what = f"ranks {owner.rank} and {run.rank} both read {samples['source'][n]} "
                     what += f"in epoch {item[0]}. {cause}"
-                    yield Difference("overlapping shards", what, index, leader, run.rank)
+                    yield Difference("overlapping shards", what, index, reader, run.rank)

@@ -13,21 +13,21 @@ _HARDLY_WAITS, _HARDLY_WORKS, _BUSY = 0.1, 0.1, 0.8
 
 @dataclass(frozen=True)
 class Stats:
-    """Of the recorded iterations after the first, which starts the clock."""
+    """The timing of the recorded iterations after the first, which starts the clock."""
 
     iterations: int
     seconds: float
     samples_per_second: float
     waited_seconds: float
-    """The part of `seconds` that the consumer spent asking for batches."""
+    """The consumer spent this part of `seconds` asking for batches."""
     thread_use: float
-    """The share of their time that the threads, or Ray's workers, had a task."""
+    """The threads, or Ray's workers, had a task for this share of their time."""
     operator_seconds: Mapping[str, float]
-    """By key and per iteration, added up over the threads."""
+    """This has each operator's seconds per iteration, added up over the threads."""
     device_seconds: Mapping[str, float]
-    """By key and per iteration, on the GPU."""
+    """This has each operator's seconds per iteration on the GPU."""
     bottleneck: str
-    """Either "consumer", "storage" or an operator's key."""
+    """This is "consumer", "storage" or an operator's key."""
     advice: str
 
     def __str__(self) -> str:
@@ -74,45 +74,37 @@ def measure(recording: Recording) -> Stats:
         for key in operators
         if (known := [s for i in timed if (s := i["operators"][key]["device_seconds"]) is not None])
     }
-    lanes, prefix = (
-        (body["workers"], "worker-") if body["workers"] else (body["threads"], "thread-")
-    )
-    turns: dict[str, list[Any]] = {}
-    for name, *times in (turn for each in timed for turn in each["turns"]):
+    lanes = body["workers"] or body["threads"]
+    prefix = "worker-" if body["workers"] else "thread-"
+    task_spans: dict[str, list[Any]] = {}
+    for name, *times in (span for each in timed for span in each["turns"]):
         if name.startswith(prefix if lanes else "consumer"):
-            turns.setdefault(name, []).append(times)
-    worked = sum(map(_covered, turns.values())) / (lanes or 1)
+            task_spans.setdefault(name, []).append(times)
+    worked = sum(map(_covered, task_spans.values())) / (lanes or 1)
     # A rare pause, as for validation, says nothing of the steps around it.
-    away = sorted(b["asked"] - a["delivered"] for a, b in itertools.pairwise(body["iterations"]))
-    usual = away[len(away) * 9 // 10]
-    steady = max(waited + sum(min(each, usual) for each in away), 1e-9)
+    gaps = sorted(b["asked"] - a["delivered"] for a, b in itertools.pairwise(body["iterations"]))
+    usual = gaps[len(gaps) * 9 // 10]
+    steady = max(waited + sum(min(each, usual) for each in gaps), 1e-9)
     use = worked / steady
     sources = [key for key, operator in operators.items() if operator["kind"] == "source"]
 
     if waited < _HARDLY_WAITS * steady:
-        found = (
-            "consumer",
-            (
-                "The consumer is the bottleneck: batches are ready when it asks, "
-                "so speed up the training step, not the pipeline."
-            ),
+        key = "consumer"
+        advice = (
+            "The consumer is the bottleneck: batches are ready when it asks, "
+            "so speed up the training step, not the pipeline."
         )
     elif sum(on_gpu.values()) * len(timed) > _BUSY * steady:
         key = max(on_gpu, key=on_gpu.__getitem__)
-        found = (
-            key,
-            (
-                f"The GPU is the bottleneck, above all {_named(operators[key])}: "
-                "make the images smaller earlier, or move work to the CPU."
-            ),
+        advice = (
+            f"The GPU is the bottleneck, above all {_named(operators[key])}: "
+            "make the images smaller earlier, or move work to the CPU."
         )
     elif sources and _covered(itertools.chain(*spans.values())) < _HARDLY_WORKS * waited:
-        found = (
-            sources[0],
-            (
-                f"Feeding {_named(operators[sources[0]])} is the bottleneck: the operators are "
-                "idle, so speed up iter_setup() or whatever calls feed_input()."
-            ),
+        key = sources[0]
+        advice = (
+            f"Feeding {_named(operators[key])} is the bottleneck: the operators are "
+            "idle, so speed up iter_setup() or whatever calls feed_input()."
         )
     else:
         # Busy threads are held back by what computes most, and idle ones by what they wait for.
@@ -126,15 +118,15 @@ def measure(recording: Recording) -> Stats:
         computing = sum(own[key] for key in own.keys() - slow) / (lanes or 1)
         if use >= _BUSY and computing > steady / 2 and body["threads"] and not body["workers"]:
             loads |= dict.fromkeys(slow, 0.0)
-        found = _remedy(operators[max(loads, key=loads.__getitem__)], use, body)
+        key, advice = _remedy(operators[max(loads, key=loads.__getitem__)], use, body)
     per_iteration = {key: total / len(timed) for key, total in own.items()}
     rate = sum(each["size"] for each in timed) / seconds
     share = min(1.0, worked / seconds)
-    return Stats(len(timed), seconds, rate, waited, share, per_iteration, on_gpu, *found)
+    return Stats(len(timed), seconds, rate, waited, share, per_iteration, on_gpu, key, advice)
 
 
 def _covered(spans: Iterable[list[float]]) -> float:
-    """For how long at least one of them was under way."""
+    """Return for how long at least one of the spans was under way."""
     total, reached = 0.0, float("-inf")
     for start, end, *_ in sorted(spans):
         total += max(0.0, end - max(start, reached))

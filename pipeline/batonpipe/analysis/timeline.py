@@ -12,7 +12,7 @@ _Slice = tuple[float, float, str, dict[str, Any]]
 
 
 def save(recordings: Sequence[Recording], path: PathLike) -> None:
-    """Each recording is a process, and all are on the wall clock."""
+    """Write a trace that has a process for each recording, all on the wall clock."""
     bodies = list(map(body_of, recordings))
     tracks = [dict(_tracks(body)) for body in bodies]
     starts = (
@@ -27,12 +27,12 @@ def save(recordings: Sequence[Recording], path: PathLike) -> None:
         events.append({"ph": "M", "name": "process_name", "pid": pid, "args": {"name": title}})
         lanes = [(name, lane) for name, slices in own.items() for lane in _lanes(slices)]
         for number, (name, lane) in enumerate(lanes):
-            place = {"pid": pid, "tid": 100_000 * pid + number}
-            events.append({"ph": "M", "name": "thread_name", **place, "args": {"name": name}})
+            ids = {"pid": pid, "tid": 100_000 * pid + number}
+            events.append({"ph": "M", "name": "thread_name", **ids, "args": {"name": name}})
             for start, end, label, details in lane:
                 begin, finish = (round((body["clock"] - zero + t) * 1e6) for t in (start, end))
                 times = {"ts": begin, "dur": finish - begin}
-                events.append({"ph": "X", "name": label, **place, **times, "args": details})
+                events.append({"ph": "X", "name": label, **ids, **times, "args": details})
     try:
         envelope.write_atomically(path, json.dumps({"traceEvents": events}).encode())
     except OSError as error:
@@ -63,7 +63,7 @@ def _tracks(body: dict[str, Any]) -> Iterator[tuple[str, list[_Slice]]]:
 
 
 def _lanes(slices: list[_Slice]) -> list[list[_Slice]]:
-    """Slices in one lane must not overlap."""
+    """Spread the slices over lanes, so that none overlap within a lane."""
     lanes: list[list[_Slice]] = []
     for each in sorted(slices, key=lambda each: each[:2]):
         lane = next((lane for lane in lanes if lane[-1][1] <= each[0]), None)

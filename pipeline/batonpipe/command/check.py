@@ -25,7 +25,6 @@ from ..pipeline import Pipeline
 from ..pipeline.arguments import check_threads
 from ..storage.files import Storage
 from . import targets
-from .targets import unbuilt_twin
 from .terminal import INTERRUPTED, BadInput, counted, table
 
 _log = logging.getLogger("batonpipe")
@@ -36,7 +35,7 @@ _ORDERING = {"weights", *(field.name for field in fields(Ordering))}
 
 
 class Bad(NamedTuple):
-    """`index` is the item's place in its dataset. A Python source's sample has no `file`."""
+    """A sample that failed. `index` counts in its dataset, and a Python source has no `file`."""
 
     file: str | None
     index: int  # type: ignore[assignment]
@@ -50,10 +49,10 @@ class _WhollyBadError(Exception):
 
 
 class Validation:
-    """Iterating runs it, and gives the number of samples that each batch has added."""
+    """One pass over the data. Iterating runs it, and yields each batch's count of new samples."""
 
     def __init__(self, pipe: Pipeline, limit: int | None) -> None:
-        self._pipe = unbuilt_twin(pipe, {"on_error": "skip", "max_skipped": None})
+        self._pipe = targets.unbuilt_copy(pipe, {"on_error": "skip", "max_skipped": None})
         _put_in_order(self._pipe)
         self._executor = self._pipe._built()
         sizes = [len(dataset) for dataset in self._executor.state.datasets.values()]
@@ -63,7 +62,7 @@ class Validation:
         self.total = min(filter(None, [max(sizes, default=None), limit]))
         self.checked = 0
         self.bad: dict[tuple[str, int], Bad] = {}
-        # A run gives up where a batch and its stand-ins are all bad, and names only the last file.
+        # A run would stop at a batch whose substitutes are bad too, and name only the last file.
         self._executor.on_finished = self._note
         _log.addFilter(_is_news)
 
@@ -92,11 +91,9 @@ class Validation:
             if row < count:
                 key = error.operator or ""
                 reader = next(iter(graph.readers_of(state.nodes[key])), state.primary_reader)
-                index = (
-                    int(iteration.indices_by_reader[reader].indices[row])
-                    if reader
-                    else self.checked + row
-                )
+                index = self.checked + row
+                if reader:
+                    index = int(iteration.indices_by_reader[reader].indices[row])
                 reason = explain(error.__cause__ or error).removesuffix(f" {SKIP_HINT}")
                 self.bad.setdefault((reader, index), Bad(error.source, index, key, reason))
         self.checked += count
@@ -171,57 +168,61 @@ def check(
             raise BadInput("--root, --filter and --decode are for folders and lists only.")
         else:
             pipe = targets.make(source, arguments, _batch_size())
-        sweep = Validation(pipe, limit)
+        validation = Validation(pipe, limit)
     stop: BaseException | None = None
     try:
-        with closing(sweep), targets.users_code():
+        with closing(validation), targets.users_code():
             bar = click.progressbar(
-                range(sweep.total),
-                label=f"Checking {counted(sweep.total, 'sample')}",
-                item_show_func=lambda _: f"{len(sweep.bad):,} bad",
+                range(validation.total),
+                label=f"Checking {counted(validation.total, 'sample')}",
+                item_show_func=lambda _: f"{len(validation.bad):,} bad",
                 width=24,
                 file=sys.stderr,
             )
             with bar:
-                for count in sweep:
+                for count in validation:
                     bar.update(count)
     except (BadInput, KeyboardInterrupt) as error:
         stop = error
-    _report(sweep, as_json, is_whole=stop is None)
+    _report(validation, as_json, is_whole=stop is None)
     if isinstance(stop, BadInput):
         raise BadInput(f"The check stopped early: {stop.message}")
-    raise SystemExit(INTERRUPTED if stop else 1 if sweep.bad else 0)
+    raise SystemExit(INTERRUPTED if stop else 1 if validation.bad else 0)
 
 
-def _report(sweep: Validation, as_json: bool, is_whole: bool) -> None:
-    bad = list(sweep.bad.values())
+def _report(validation: Validation, as_json: bool, is_whole: bool) -> None:
+    bad = list(validation.bad.values())
     if as_json:
-        found = {"checked": sweep.checked, "complete": is_whole, "bad": [b._asdict() for b in bad]}
+        found = {
+            "checked": validation.checked,
+            "complete": is_whole,
+            "bad": [b._asdict() for b in bad],
+        }
         click.echo(json.dumps(found, indent=2))
         return
     if bad:
         rows = [(each.file or f"sample {each.index}", each.operator, each.reason) for each in bad]
         click.echo(table(rows, ["file", "operator", "reason"]) + "\n")
-    samples = counted(sweep.checked, "sample")
+    samples = counted(validation.checked, "sample")
     click.echo(f"{len(bad):,} of {'' if is_whole else 'the first '}{samples} would fail.")
 
 
 def _batch_size() -> int:
-    """Enough for all threads, and no more: whole decoded images are large."""
+    """Return enough for all threads, and no more, since whole decoded images are large."""
     return max(16, 2 * check_threads(None))
 
 
 def _listed(source: str, root: str | None, filters: tuple[str, ...]) -> Any:
-    """The dataset that `fn.readers.file` would make."""
-    place, shown = urls.location(source), urls.shown(source)
-    if urls.is_url(place):
+    """Return the dataset that `fn.readers.file` would make."""
+    location, shown = urls.location(source), urls.shown(source)
+    if urls.is_url(location):
         with closing(Storage()) as storage:
-            is_list = not place.endswith("/") and storage.is_file(place)
-    elif os.path.exists(place):
-        is_list = not os.path.isdir(place)
+            is_list = not location.endswith("/") and storage.is_file(location)
+    elif os.path.exists(location):
+        is_list = not os.path.isdir(location)
     else:
         raise BadInput(f"{shown} is no folder, no file list, and not module:function.")
-    if is_list and place.endswith(".py"):
+    if is_list and location.endswith(".py"):
         raise BadInput(f"Name the function too, as in {shown}:function.")
     if is_list and shown.lower().endswith(".json"):  # Its URLs would be taken for files to fetch.
         raise BadInput(
@@ -230,7 +231,7 @@ def _listed(source: str, root: str | None, filters: tuple[str, ...]) -> Any:
         )
     if filters if is_list else root:
         raise BadInput("--root is for lists only, and --filter for folders.")
-    where = {"file_list": place, "file_root": root} if is_list else {"file_root": place}
+    where = {"file_list": location, "file_root": root} if is_list else {"file_root": location}
     return inspect.unwrap(FileReader)(**where, file_filters=filters or None)
 
 
@@ -238,7 +239,7 @@ def _decoding(files: Any, decode: str | None) -> Pipeline:
     if decode is None:
         names = [files.name(i).lower() for i in range(0, len(files), 1 + len(files) // 1000)]
         decode = "audio" if 2 * sum(n.endswith(_SOUNDS) for n in names) > len(names) else "image"
-    # Listing a large dataset takes long, so the reader is handed the one that is at hand.
+    # Listing a large dataset takes long, so the reader reuses this one.
     reader = replace(vars(FileReader)["operator"], implementation=lambda: files)
     content = DataNode(Port(Node(reader, ()), 0))
     with Pipeline(batch_size=_batch_size(), seed=0) as pipe:

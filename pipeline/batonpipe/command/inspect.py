@@ -11,10 +11,11 @@ import numpy as np
 
 from batonpipe_executor.api.operators import peek_state
 from batonpipe_executor.api.running import NO_READER, Checkpoint, contents
+from batonpipe_executor.errors import printable
 from batonpipe_executor.io import urls
 
 from . import saved
-from .terminal import BadInput, table, text
+from .terminal import BadInput, table
 
 _LONGEST_STATE = 120
 
@@ -79,7 +80,7 @@ def _facts(checkpoint: Checkpoint) -> dict[str, Any]:
 
 
 def _span(arguments: dict[str, str]) -> str:
-    """A checkpoint holds only the arguments that differ from their defaults."""
+    """Return what a reader's position counts. Arguments at their defaults are not stored."""
     is_shuffled = not arguments.keys().isdisjoint({"random_shuffle", "shuffle_after_epoch"})
     return "all shards" if is_shuffled and "stick_to_shard" not in arguments else "this shard"
 
@@ -114,7 +115,7 @@ def _paragraphs(facts: dict[str, Any]) -> list[str]:
         f"Next batch:  iteration {facts['iteration']:,}, in epoch {facts['epoch']:,}",
         f"Batch size:  {facts['batch_size']:,}",
         f"Bad samples: {facts['skipped']:,}",
-        f"Outputs:     {text(', '.join(map(str, facts['outputs'])))}",
+        f"Outputs:     {printable(', '.join(map(str, facts['outputs'])))}",
     ]
     if sources:
         lines.append(f"Sources:     before step {sources['step']:,} of epoch {sources['epoch']:,}")
@@ -133,7 +134,7 @@ def _paragraphs(facts: dict[str, Any]) -> list[str]:
         (readers, ["reader", "epoch", "position", "dataset size", "shard", "shuffle seed"]),
         (whole, ["fingerprint of", "SHA-256"]),
         (operators, ["operator", "fingerprint", "call"]),
-        ([(key, _brief(state)) for key, state in states.items()], ["operator", "state"]),
+        ([(key, _shortened(state)) for key, state in states.items()], ["operator", "state"]),
     ]
     last = [] if states else ["No operator keeps a state of its own."]
     return ["\n".join(lines), *(table(rows, headers) for rows, headers in tables if rows), *last]
@@ -154,21 +155,19 @@ def _call(operator: dict[str, Any]) -> str:
 
 
 def _in_order(operators: dict[str, Any]) -> list[str]:
-    """Producers first. The file has them sorted by name."""
+    """Return the keys with producers first. The file has them sorted by name."""
     needs = {}
     for key, each in operators.items():
         varying = [v[1:].rpartition(">")[0] for v in each["arguments"].values() if v[:1] == "<"]
         ports = [*map(str, each["inputs"]), *varying]
-        needs[key] = {port.rpartition("[")[0] for port in ports} & operators.keys()
+        needs[key] = sorted({port.rpartition("[")[0] for port in ports} & operators.keys())
     try:
-        return list(
-            graphlib.TopologicalSorter({k: sorted(v) for k, v in needs.items()}).static_order()
-        )
+        return list(graphlib.TopologicalSorter(needs).static_order())
     except graphlib.CycleError:
         return list(operators)
 
 
-def _brief(state: Any) -> str:
+def _shortened(state: Any) -> str:
     words = json.dumps(state, ensure_ascii=False)
     cut = f"{words[:_LONGEST_STATE]}... (--json has all)"
     return min(words, cut, key=len)

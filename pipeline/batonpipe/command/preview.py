@@ -6,9 +6,10 @@ from contextlib import closing
 import click
 
 from batonpipe_executor.api.running import contents
+from batonpipe_executor.errors import printable
 
 from . import saved, targets
-from .terminal import BadInput, counted, table, text
+from .terminal import BadInput, counted, table
 
 _BATCH_SIZE = 16
 
@@ -47,7 +48,7 @@ def preview(
     from PIL import Image
 
     from ..preview import cards, layout
-    from ..preview import text as lettering
+    from ..preview.text import TextWriter
 
     if Image.registered_extensions().get(os.path.splitext(output)[1].lower()) not in Image.SAVE:
         raise BadInput(f"{output} names no image format. End it in .png or .jpg.")
@@ -56,7 +57,7 @@ def preview(
     start = None if checkpoint is None else saved.load(checkpoint).checkpoints[0]
     batch_size = contents(start)["batch_size"] if start else _BATCH_SIZE
     with targets.users_code():
-        letters = lettering.TextWriter(font)
+        writer = TextWriter(font)
         with closing(targets.make(target, arguments, batch_size)) as pipe:
             if start:
                 pipe.restore(start, pipe._strict)
@@ -64,10 +65,11 @@ def preview(
             if (iteration := next(iter(pipe), None) or next(iter(pipe), None)) is None:
                 raise BadInput("The pipeline's source has no batch to give.")
             drawn = cards.of_iteration(pipe, iteration, samples, size, boxes)
-        sheet = layout.arrange(drawn.cards, letters, heading=drawn.heading())
+        sheet = layout.arrange(drawn.cards, writer, heading=drawn.heading())
     try:
         sheet.save(output)
     except (OSError, ValueError) as error:
         raise BadInput(f"{output} cannot be written: {error}.") from error
     click.echo(table(drawn.legend, ["output", "type", "shape", "values", "shown as"]))
-    click.echo(f"\nSaved {counted(len(drawn.cards), 'sample')} of {drawn.place} to {text(output)}.")
+    count = counted(len(drawn.cards), "sample")
+    click.echo(f"\nSaved {count} of {drawn.title} to {printable(output)}.")

@@ -8,17 +8,18 @@ from collections.abc import Sequence
 import click
 
 from batonpipe_executor.api.running import Recording, RecordingError
+from batonpipe_executor.errors import printable
 from batonpipe_executor.io.urls import is_url, join, shown
 
 from ..analysis import stats, timeline
 from ..analysis.compare import Difference
 from ..analysis.diff import Verdict, compare
 from ..storage.files import Storage
-from .terminal import BadInput, counted, text
+from .terminal import BadInput, counted
 
 
 def load_all(paths: Sequence[str]) -> dict[str, Recording]:
-    """By a name for people. A folder stands for the recordings in it."""
+    """Return the recordings by display name. A folder stands for the recordings in it."""
     found: dict[str, Recording] = {}
     try:
         for path in paths:
@@ -66,7 +67,7 @@ def diff(recordings: tuple[str, ...], as_json: bool) -> None:
     elif verdict.differences:
         click.echo("\n\n".join(map(_paragraph, verdict.differences)))
     else:
-        click.echo("\n".join([_agreement(verdict), *map(text, verdict.remarks)]))
+        click.echo("\n".join([_agreement(verdict), *map(printable, verdict.remarks)]))
     raise SystemExit(1 if verdict.differences else 0)
 
 
@@ -75,7 +76,7 @@ def _paragraph(found: Difference) -> str:
     if found.operator is not None:
         parts["operator"] = f'"{found.operator}"' + f" ({found.location})" * bool(found.location)
     where = ", ".join(f"{name} {value}" for name, value in parts.items() if value is not None)
-    return f"Differs at {text(where)}\n  {found.check}: {text(found.what).rstrip('.')}."
+    return f"Differs at {printable(where)}\n  {found.check}: {printable(found.what).rstrip('.')}."
 
 
 def _agreement(verdict: Verdict) -> str:
@@ -119,6 +120,6 @@ def report(recordings: tuple[str, ...], target: str | None, as_json: bool) -> No
         }
         return click.echo(json.dumps(plain, indent=2))
     for number, (name, each) in enumerate(found.items()):
-        click.echo("\n" * bool(number) + f"{text(name)}\n{each}")
+        click.echo("\n" * bool(number) + f"{printable(name)}\n{each}")
         if failure := loaded[name].failure:
-            click.echo(f"The run failed: {text(failure)}")
+            click.echo(f"The run failed: {printable(failure)}")

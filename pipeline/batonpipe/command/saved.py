@@ -17,7 +17,7 @@ from .terminal import BadInput
 
 
 class Saved(NamedTuple):
-    """`loop` is where an iterator stands, if the file is an iterator's state."""
+    """The checkpoints in a file and, if it is an iterator's state, that iterator's position."""
 
     checkpoints: list[Checkpoint]
     loop: dict[str, int] | None = None
@@ -52,7 +52,7 @@ def _load(path: str) -> Saved:
 
 
 def _within_json(value: Any) -> Iterator[Saved]:
-    """A script often stores a state as one entry among its own."""
+    """Yield the states at any depth, as a script often stores one among entries of its own."""
     if not isinstance(value, dict):
         for item in value if isinstance(value, list) else ():
             yield from _within_json(item)
@@ -80,11 +80,12 @@ def _is_checkpoint(value: Any) -> TypeGuard[str]:
 
 
 def _within_torchs(path: str) -> list[Checkpoint]:
-    """A `state_dict()` holds its checkpoints as strings, which can be read without unpickling."""
+    """Find the checkpoints in a file from `torch.save`. As strings, they need no unpickling."""
     found = []
     with zipfile.ZipFile(path) as archive:
         for member in archive.infolist():
-            if member.filename.endswith("/data.pkl") and not member.flag_bits & 1:  # Encrypted.
+            # The lowest flag marks an encrypted member.
+            if member.filename.endswith("/data.pkl") and not member.flag_bits & 1:
                 if member.file_size > MAX_BYTES:
                     raise envelope.TooLargeError(member.file_size)
                 for _, value, _ in pickletools.genops(archive.read(member)):

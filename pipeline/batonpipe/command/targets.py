@@ -34,7 +34,7 @@ def is_target(word: str) -> bool:
 
 @contextmanager
 def users_code() -> Iterator[None]:
-    """What it prints stays out of the result, and what it raises becomes one line."""
+    """Keep what the user's code prints out of the result, and turn its errors into one line."""
     try:
         with redirect_stdout(sys.stderr):
             yield
@@ -57,7 +57,7 @@ def problem(error: Exception) -> str:
 
 
 def _line_of(error: BaseException) -> str:
-    """The innermost line that is neither ours, nor Python's, nor an installed package's."""
+    """Return the innermost line that is neither ours, nor Python's, nor an installed package's."""
     others = {"batonpipe", "batonpipe_executor", *sys.stdlib_module_names}
     lines = [
         f" ({os.path.basename(frame.f_code.co_filename)}:{number})"
@@ -69,7 +69,7 @@ def _line_of(error: BaseException) -> str:
 
 
 def make(target: str, words: Sequence[str], batch_size: int) -> Pipeline:
-    """`batch_size` applies where neither the words nor the function's author give one."""
+    """Make the pipeline. `batch_size` applies if neither the words nor the function give one."""
     found = _find(target)
     pairs = [(match[1], match[2]) for word in words if (match := _NAMED.fullmatch(word))]
     given = [word for word in words if not _NAMED.fullmatch(word)]
@@ -98,32 +98,32 @@ def make(target: str, words: Sequence[str], batch_size: int) -> Pipeline:
 
 
 def with_settings(pipe: Pipeline, settings: Mapping[str, Any]) -> Pipeline:
-    """The pipeline, or another with its graph if any of its arguments is to change."""
+    """Return the pipeline, or another with its graph if any of its arguments is to change."""
     if not settings:
         return pipe
-    twin = unbuilt_twin(pipe, settings)
-    twin._start_from = twin._start_from or pipe._start_from
-    return twin
+    copy = unbuilt_copy(pipe, settings)
+    copy._start_from = copy._start_from or pipe._start_from
+    return copy
 
 
-def unbuilt_twin(pipe: Pipeline, settings: Mapping[str, Any]) -> Pipeline:
+def unbuilt_copy(pipe: Pipeline, settings: Mapping[str, Any]) -> Pipeline:
     if getattr(pipe.iter_setup, "__func__", None) is not Pipeline.iter_setup:
         raise BadInput(
             "This pipeline feeds itself in iter_setup(), so it can only run as it was made. "
             "Give its external_source a source."
         )
     pipe._ports()
-    twin = Pipeline(**{**pipe._arguments_to_store(), "strict": pipe._strict, **settings})
-    twin._written, twin._outputs = pipe._written, pipe._outputs
+    copy = Pipeline(**{**pipe._arguments_to_store(), "strict": pipe._strict, **settings})
+    copy._written, copy._outputs = pipe._written, pipe._outputs
     pipe.close()
-    return twin
+    return copy
 
 
 def _find(target: str) -> Any:
     if not (match := _TARGET.fullmatch(target)):
         raise BadInput(f"{target} is neither module:function nor file.py:function.")
-    place, name = match.groups()
-    found: Any = _import_file(Path(place)) if place.endswith(".py") else _import(place)
+    module, name = match.groups()
+    found: Any = _import_file(Path(module)) if module.endswith(".py") else _import(module)
     for part in name.split("."):
         if not hasattr(found, part):
             own = [
@@ -133,13 +133,13 @@ def _find(target: str) -> Any:
                 and getattr(value, "__module__", "") == getattr(found, "__name__", None)
                 and callable(value)
             ]
-            raise BadInput(f"{place} has no {name}. Its functions: {', '.join(own) or 'none'}.")
+            raise BadInput(f"{module} has no {name}. Its functions: {', '.join(own) or 'none'}.")
         found = getattr(found, part)
     return found
 
 
 def _import(name: str) -> ModuleType:
-    sys.path.insert(0, os.getcwd())  # As under `python -m`.
+    sys.path.insert(0, os.getcwd())  # `python -m` does the same.
     try:
         return importlib.import_module(name)
     except ModuleNotFoundError as error:
@@ -151,7 +151,7 @@ def _import(name: str) -> ModuleType:
 def _import_file(path: Path) -> ModuleType:
     if not path.is_file():
         raise BadInput(f"There is no file {path}. Check the path.")
-    sys.path.insert(0, str(path.resolve().parent))  # As for a script, whose neighbours it imports.
+    sys.path.insert(0, str(path.resolve().parent))  # A script can import its neighbours.
     # Worker processes import it by its own name, but that must not replace another module.
     name = path.stem
     while name in sys.modules:
@@ -170,7 +170,7 @@ def _arguments(
     named: Mapping[str, str],
     batch_size: int,
 ) -> tuple[list[Any], dict[str, Any], dict[str, Any]]:
-    """The function's positional and keyword arguments, and the pipeline's."""
+    """Return the function's positional and keyword arguments, and the pipeline's."""
     signature = inspect.signature(function)
     own = signature.parameters
     names = [name for name, each in own.items() if each.kind < each.VAR_POSITIONAL]
@@ -183,7 +183,7 @@ def _arguments(
     kwargs = {name: value for name, value in values.items() if name not in settings}
     try:
         bound = signature.bind_partial(*args, **kwargs).arguments
-        if "batch_size" in own:  # By name, it reaches the pipeline too.
+        if "batch_size" in own:  # Passed by name, it reaches the pipeline too.
             default = own["batch_size"].default
             fallback = default if isinstance(default, int) else batch_size
             kept = names.index("batch_size") if "batch_size" in names else len(args)
@@ -197,7 +197,7 @@ def _arguments(
 
 
 def _value(word: str, parameter: inspect.Parameter | None) -> Any:
-    """A Python literal, or else the word. The annotation decides for a folder named 2024."""
+    """Parse a Python literal, or keep the word. The annotation decides for a folder named 2024."""
     wanted = parameter.annotation if parameter else None
     if wanted in (str, "str"):
         return word

@@ -15,29 +15,24 @@ from tabulate import tabulate
 from batonpipe_executor.errors import printable
 
 INTERRUPTED = 130
-"""The exit status after Ctrl-C. click's own, 1, would read as a finding."""
-
-
-def text(value: object) -> str:
-    """One line that cannot move the cursor, change colours or reorder what follows."""
-    return printable(value)
+"""This is the exit status after Ctrl-C, as click's own, 1, would read as a finding."""
 
 
 def table(rows: Iterable[Sequence[object]], headers: Sequence[str]) -> str:
-    """Cells are never parsed. None is an empty one, and columns of numbers align to the right."""
-    given = [list(row) for row in rows]
+    """Format a table without parsing its cells. None is empty, and numbers align to the right."""
+    given, titles = [list(row) for row in rows], list(map(printable, headers))
     if not given:
-        return tabulate([], list(map(text, headers))) or ""
+        return tabulate([], titles) or ""
     cells = [["" if cell is None else _cell(cell) for cell in row] for row in given]
     sides = [
         "right" if all(isinstance(cell, numbers.Real | None) for cell in column) else "left"
         for column in zip(*given, strict=True)
     ]
-    return str(tabulate(cells, list(map(text, headers)), disable_numparse=True, colalign=sides))
+    return str(tabulate(cells, titles, disable_numparse=True, colalign=sides))
 
 
 def _cell(value: object) -> str:
-    return f"{value:,}" if type(value) is int else text(value)
+    return f"{value:,}" if type(value) is int else printable(value)
 
 
 def counted(count: int, noun: str) -> str:
@@ -50,11 +45,11 @@ class BadInput(click.ClickException):
     exit_code = 2
 
     def format_message(self) -> str:
-        return text(self.message)
+        return printable(self.message)
 
 
 class Group(click.Group):
-    """Holds click's own complaints, the library's log and warnings to the same rules."""
+    """Prints click's own errors, the library's log and warnings as single escaped lines."""
 
     def make_context(self, *args: Any, **kwargs: Any) -> click.Context:
         for stream in (sys.stdout, sys.stderr):
@@ -99,4 +94,4 @@ class _Handler(logging.Handler):
 
 def _warn(message: object) -> None:
     words = str(message).replace("\n- ", " ")  # A restore lists its notes.
-    click.echo(f"Warning: {text(words)}", err=True)
+    click.echo(f"Warning: {printable(words)}", err=True)

@@ -37,7 +37,7 @@ OPERATOR_HINTS = {
     "io.file.read": "dont_use_mmap use_o_direct",
     "external_source": "use_copy_kernel",
 }
-"""By the start of an operator's name, the arguments that tune DALI and have no effect here."""
+"""These arguments tune DALI and have no effect here. Each key is a prefix of operator names."""
 
 PIPELINE_HINTS = """bytes_per_sample concurrency default_cuda_stream_priority enable_memory_stats
     exec_async exec_dynamic experimental_exec_dynamic max_streams py_callback_pickler
@@ -70,7 +70,7 @@ OLD_NAMES = {
     "video_reader": "readers.video",
     "video_reader_resize": "readers.video_resize",
 }
-"""DALI's earlier names for operators. Each is published once batonpipe has the operator."""
+"""These are DALI's earlier names for operators. Each is published if the operator exists."""
 
 _CAPITALS = {"bbox": "BBox", "tfrecord": "TFRecord"} | {
     word: word.upper() for word in ("coco", "mfcc", "rms", "roi", "ssd")
@@ -82,7 +82,7 @@ _FLOATS = float, np.floating
 
 
 def class_name(operator: str) -> str:
-    """The name in `ops` for a name in `fn`: "readers.coco" gives "readers.COCO"."""
+    """Return the name in `ops` for a name in `fn`: "readers.coco" gives "readers.COCO"."""
     *groups, leaf = operator.split(".")
     words = [_CAPITALS.get(word, word.capitalize()) for word in leaf.split("_")]
     return ".".join([*groups, "".join(words)])
@@ -95,7 +95,7 @@ def hints_of(operator: str) -> list[str]:
 
 
 def translate(operator: str, known: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
-    """The given arguments without hints, and under the names that the operator knows."""
+    """Return the given arguments without hints, and under the names that the operator knows."""
     hints = hints_of(operator)
     translated: dict[str, Any] = {}
     for spelling, value in given.items():
@@ -109,7 +109,7 @@ def translate(operator: str, known: Mapping[str, Any], given: Mapping[str, Any])
 
 
 def truncated(operator: str, name: str, convert: Converter, value: Any) -> Any:
-    """DALI cuts off the fractions of an integer argument, as in `fill_value=[123.7, 116.3]`."""
+    """Cut the fractions off an integer argument such as `fill_value=[123.7]`, as DALI does."""
     if convert is not converter(int) and getattr(convert, "items_of", None) is not int:
         return value
     is_list = isinstance(value, list | tuple)

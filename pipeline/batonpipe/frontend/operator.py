@@ -19,17 +19,17 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 class Options(TypedDict, total=False):
     name: str
-    """The type's name in traces, errors and checkpoints. By default the function's own."""
+    """This names the type in traces, errors and checkpoints. By default it is the function's."""
     devices: Sequence[str]
-    """Where it can run, of "cpu", "gpu", and "mixed" (on the CPU, with outputs on the GPU)."""
+    """It can run on these of "cpu", "gpu" and "mixed" (on the CPU, with outputs on the GPU)."""
     exclusive: Sequence[str]
-    """Rules such as "crop | crop_h crop_w": arguments of only one alternative may be given."""
+    """In a rule such as "crop | crop_h crop_w", arguments of only one alternative may be given."""
     outputs: Callable[[Mapping[str, Any]], int]
-    """The number of outputs for the given arguments, where the return annotation cannot say."""
+    """This gives the number of outputs for the arguments, where the return annotation cannot."""
     batch_form: Callable[..., Any]
-    """The same per-sample function for whole batches, used where that is faster."""
+    """This does the same as the per-sample function for a whole batch, and is used if faster."""
     independent: bool
-    """Of a batch operator: no sample's result depends on the others, so it can be resharded."""
+    """No sample's result in this batch operator depends on the others, so it can be resharded."""
 
 
 class OperatorFunction:
@@ -43,9 +43,9 @@ class OperatorFunction:
             )
         if "independent" in options and kind is not Kind.PER_BATCH:
             raise TypeError("independent= is an option of @per_batch alone.")
-        traits = {name: value for name, value in options.items() if name != "exclusive"}
-        traits["is_built_in"] = is_built_in
-        self.operator = describe_operator(implementation, kind, options=options, **traits)
+        declared = {name: value for name, value in options.items() if name != "exclusive"}
+        declared["is_built_in"] = is_built_in
+        self.operator = describe_operator(implementation, kind, options=options, **declared)
         functools.update_wrapper(self, implementation, updated=())
         self.__signature__ = _signature(self.operator)
         if is_built_in:
@@ -60,9 +60,9 @@ class OperatorFunction:
         **arguments: Any,
     ) -> Any:
         operator = self.operator
-        if any(map(is_one, inputs)):
+        if any(map(_is_input_list, inputs)):
             common = arguments | {"device": device, "preserve": preserve}
-            return call(self, operator, inputs, name, common)
+            return _call_for_each_set(self, operator, inputs, name, common)
         with scope.blaming(operator.name):
             if name is not None and not (isinstance(name, str) and name):
                 raise TypeError(f"name must be a non-empty string, not {name!r}.")
@@ -151,7 +151,7 @@ class OperatorFunction:
 
 
 BUILT_IN: dict[tuple[str, str], OperatorFunction] = {}
-"""By name and kind, which is how serialized pipelines refer to them."""
+"""Built-in operators are keyed by name and kind, as serialized pipelines refer to them."""
 
 
 def front_of(operator: Any) -> Callable[[F], F]:
@@ -171,7 +171,7 @@ def unknown_argument(name: str, known: Collection[str]) -> TypeError:
 
 
 def as_node(value: Any) -> DataNode:
-    """A node as it is, and anything else as a constant."""
+    """Return a node as it is, and anything else as a constant."""
     if isinstance(value, DataNode):
         return value
     if _is_list_of_nodes(value):
@@ -189,7 +189,7 @@ def _is_list_of_nodes(value: Any) -> bool:
 
 
 def as_seed(value: Any) -> int | None:
-    """None for a seed that is left open, which DALI also spells -1."""
+    """Return the seed, or None if it is left open, which DALI also spells -1."""
     seed: int | None = None if value is None else converter(int)(value)
     return None if seed == -1 else seed
 
@@ -240,28 +240,28 @@ reader = _decorator(Kind.READER, "Make a reader of a class that follows the `Dat
 source = _decorator(Kind.SOURCE, "Make an operator of a function that returns a `Source`.")
 
 
-def is_one(value: Any) -> bool:
-    """Whether an input is a list of inputs. A list of numbers is a constant."""
+def _is_input_list(value: Any) -> bool:
+    """Return whether an input is a list of inputs. A list of numbers is a constant."""
     return isinstance(value, list) and bool(value) and all(isinstance(v, DataNode) for v in value)
 
 
-def call(
+def _call_for_each_set(
     function: Callable[..., Any],
     operator: Operator,
     inputs: Sequence[Any],
     name: str | None,
     arguments: dict[str, Any],
 ) -> Any:
-    """For each output, a list with a node per set. Inputs that are no lists go to every set."""
+    """Call once per set of inputs, and return a list for each output. Single inputs go to all."""
     with scope.blaming(operator.name):
-        count, *others = lengths = sorted({len(value) for value in inputs if is_one(value)})
+        count, *others = lengths = sorted({len(value) for value in inputs if _is_input_list(value)})
         if others:
             raise ValueError(f"its lists of inputs have the lengths {lengths}. Make them equal.")
         if count > 1 and operator.is_random and arguments.get("seed") in (None, -1):
             arguments = arguments | {"seed": _common_seed(operator, name)}
     results = [
         function(
-            *[value[index] if is_one(value) else value for value in inputs],
+            *[value[index] if _is_input_list(value) else value for value in inputs],
             name=None if index else name,
             **arguments,
         )
@@ -275,7 +275,7 @@ def call(
 
 
 def _common_seed(operator: Operator, name: str | None) -> int:
-    """All sets draw the same values, so that an image and its mask get the same crop."""
+    """Return one seed for all sets, so that an image and its mask get the same crop."""
     if not scope.scopes.stack:
         raise ValueError(
             "its sets of inputs share random values, which takes a pipeline's seed. "

@@ -13,11 +13,18 @@ from batonpipe_executor.api.graph import Operator
 
 from ..data_node import DataNode
 from . import dali_compat, scope
-from .dali_compat import OLD_NAMES
 from .operator import unknown_argument
 
 OPERATORS: dict[str, Any] = {}
-"""The functions in `fn`, by their current names."""
+"""This holds the functions in `fn`, by their current names."""
+
+POSITIONAL = {
+    "external_source": ("source", "num_outputs"),
+    "python_function": ("function", "num_outputs", "device", "batch_processing"),
+    "readers.dataset": ("dataset", "num_outputs"),
+    "readers.tfrecord": ("path", "index_path", "features"),
+}
+"""A constructor also takes these arguments by position."""
 
 
 def discover() -> dict[str, Any]:
@@ -32,19 +39,20 @@ def discover() -> dict[str, Any]:
 
 
 def old_names() -> dict[str, str]:
-    return {old: new for old, new in OLD_NAMES.items() if new in OPERATORS and old not in OPERATORS}
+    pairs = dali_compat.OLD_NAMES.items()
+    return {old: new for old, new in pairs if new in OPERATORS and old not in OPERATORS}
 
 
 def publish(root: str, members: Mapping[str, Any], spell: Callable[[str], str] = str) -> None:
     """Put the members into the module `root`. Their old names work too, but are not listed."""
     _prepare(sys.modules[root])
     for name, member in members.items():
-        _place(root, spell(name), member, is_listed=True)
+        _add_member(root, spell(name), member, is_listed=True)
     for old, new in old_names().items():
-        _place(root, spell(old), members[new], is_listed=False)
+        _add_member(root, spell(old), members[new], is_listed=False)
 
 
-def _place(root: str, path: str, member: Any, is_listed: bool) -> None:
+def _add_member(root: str, path: str, member: Any, is_listed: bool) -> None:
     module = sys.modules[root]
     name, _, rest = path.partition(".")
     if is_listed and name not in module.__all__:
@@ -55,7 +63,7 @@ def _place(root: str, path: str, member: Any, is_listed: bool) -> None:
     inner = f"{root}.{name}"
     if name not in vars(module):
         sys.modules[inner] = vars(module)[name] = _prepare(ModuleType(inner))
-    _place(inner, rest, member, is_listed)
+    _add_member(inner, rest, member, is_listed)
 
 
 def _prepare(module: ModuleType) -> ModuleType:
@@ -69,15 +77,6 @@ def _lacks(namespace: str, name: str) -> Any:
         f"batonpipe has no operator {namespace}.{name}. docs/reference.md lists those it has, "
         "and docs/operators.md shows how to write one with @batonpipe.per_sample."
     )
-
-
-POSITIONAL = {
-    "external_source": ("source", "num_outputs"),
-    "python_function": ("function", "num_outputs", "device", "batch_processing"),
-    "readers.dataset": ("dataset", "num_outputs"),
-    "readers.tfrecord": ("path", "index_path", "features"),
-}
-"""The arguments that a constructor also takes by position."""
 
 
 class OperatorObject:

@@ -18,11 +18,11 @@ class _Scopes(threading.local):
     def __init__(self) -> None:
         self.stack: list[tuple[Any, list[Node]]] = []
         self.guard: Guard | None = None
-        """The branch of a conditional that is being written."""
+        """This is the branch of a conditional that is being written."""
 
 
 scopes = _Scopes()
-"""Per thread, the pipelines that are being defined, each with the nodes written for it so far."""
+"""Each thread has a stack of the pipelines being defined, each with its nodes so far."""
 
 
 def write(*args: Any, **fields: Any) -> Node:

@@ -16,7 +16,7 @@ from ..tensors import TensorListCPU, TensorListGPU
 from ..types import CPU_ONLY_DEVICE_ID
 
 LACKING = {"debug": False}
-"""Features that batonpipe lacks, each with the one value that describes what it does anyway."""
+"""batonpipe lacks these features. Each has the one value that describes what it does anyway."""
 
 
 def refuse_unknown(arguments: Mapping[str, Any]) -> None:
@@ -41,7 +41,7 @@ def check_threads(value: Any) -> int:
 
 
 def check_depth(value: Any) -> int:
-    """DALI's separate CPU and GPU queues are one queue here, as deep as the deeper of them."""
+    """Return one depth. DALI's separate CPU and GPU queues are one here, as deep as the deeper."""
     is_split = isinstance(value, Mapping) and value.keys() == {"cpu_size", "gpu_size"}
     sizes = value.values() if is_split else [value]
     return max(at_least(1, "prefetch_queue_depth", size) for size in sizes)
@@ -73,7 +73,7 @@ def check_device(value: Any) -> int | None:
     return at_least(0, "device_id", value)
 
 
-_READERS = {
+_GETTERS = {
     "output_dtype": lambda batch: batch.dtype,
     "output_ndim": lambda batch: batch.ndim(),
     "output_layout": lambda batch: batch.layout(),
@@ -81,7 +81,7 @@ _READERS = {
 
 
 def expected_outputs(declared: Mapping[str, Any], count: int) -> dict[str, list[Any]]:
-    """One expectation per output for each argument that was given; None means any."""
+    """Return a value per output for each argument that was given. None accepts anything."""
     expanded = {}
     for name, value in declared.items():
         if value is not None:
@@ -95,7 +95,7 @@ def present_outputs(expected: Mapping[str, list[Any]], outputs: list[Output]) ->
     batches = tuple((TensorListGPU if o.device else TensorListCPU)(o) for o in outputs)
     for name, wanted in expected.items():
         for index, (batch, want) in enumerate(zip(batches, wanted, strict=True)):
-            if want is not None and (found := _READERS[name](batch)) != want:
+            if want is not None and (found := _GETTERS[name](batch)) != want:
                 raise RuntimeError(
                     f"Output {index} has {found}, but {name} declares {want}. "
                     "Change the graph or the declaration."

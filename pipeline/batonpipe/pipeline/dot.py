@@ -25,7 +25,7 @@ def cut(words: str, most: int) -> str:
 
 
 def _edges(node: Node) -> Iterator[tuple[Port, str]]:
-    """What it reads, each with a label unless it is an input."""
+    """Yield the ports that the node reads, each with a label unless it is an input."""
     yield from ((port, "") for port in node.inputs)
     yield from ((port, name) for name, port in node.varying.items())
     if node.guard:
@@ -59,13 +59,13 @@ def as_dot(graph: Graph, show_tensors: bool, use_colors: bool) -> str:
 
 
 def _quoted(words: str) -> str:
-    """In a label, Graphviz reads both backslashes and HTML's entities. It refuses long strings."""
+    """Escape and shorten a label. Graphviz reads backslashes and entities, and limits lengths."""
     escaped = cut(words, 1000).replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;")
     return f'"{escaped}"'
 
 
 def as_svg(graph: Graph) -> str:
-    """A row for each operator and output, with an arc from each thing that it reads."""
+    """Draw a row for each operator and output, with an arc from each thing that it reads."""
     rows: list[tuple[Node | None, str, str, list[tuple[Port, str]]]] = [
         (node, cut(graph.keys[node], 60), _details(node), list(_edges(node)))
         for node in graph.nodes
@@ -106,7 +106,7 @@ def as_svg(graph: Graph) -> str:
 
 
 def _details(node: Node) -> str:
-    """Unrecorded arguments are left out: among them are URLs and options that hold credentials."""
+    """Describe a node. Unrecorded arguments are left out, since some hold credentials."""
     known = node.operator.arguments
     arguments = [
         f"{name}={_value(value)}"

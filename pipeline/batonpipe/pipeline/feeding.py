@@ -10,7 +10,7 @@ from ..operators.sources.feeding import Demand, FedSource
 
 
 def feed_on_demand(executor: Executor, function: Callable[[], None]) -> bool:
-    """Have `function` called before each iteration. False if there is nothing for it to feed."""
+    """Have `function` called before each iteration. Return False if it has nothing to feed."""
     feed_queues = [
         source for source in executor.state.sources.values() if isinstance(source, FedSource)
     ]

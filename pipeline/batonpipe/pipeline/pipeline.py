@@ -167,13 +167,13 @@ class Pipeline:
         self._scheduled = 0
         self._building = Lock()  # A define_graph() that builds gets an error, no hang.
         self.last_iteration: IterationData | None = None
-        """The iteration behind the last `run()` or loop step."""
+        """This is the iteration behind the last `run()` or loop step."""
 
     # Writing the graph
 
     @staticmethod
     def current() -> Any:
-        """The pipeline whose graph is being written in this thread, or None."""
+        """Return the pipeline whose graph is being written in this thread, or None."""
         return scopes.stack[-1][0] if scopes.stack else None
 
     @staticmethod
@@ -252,11 +252,11 @@ class Pipeline:
         return len(self._outputs)
 
     def output_dtype(self) -> list[Any]:
-        """The type that was declared for each output, or None."""
+        """Return the type that was declared for each output, or None."""
         return self._declared_for_each("output_dtype")
 
     def output_ndim(self) -> list[Any]:
-        """The number of axes that was declared for each output, or None."""
+        """Return the number of axes that was declared for each output, or None."""
         return self._declared_for_each("output_ndim")
 
     def _declared_for_each(self, name: str) -> list[Any]:
@@ -299,10 +299,8 @@ class Pipeline:
         present = functools.partial(arguments.present_outputs, expected)
         settings, workers = self._settings, self._workers
         local_keys = None if workers is None else keys_to_keep_local(graph, device is not None)
-        plan, state = (
-            Plan(graph, device is not None, settings.optimize, local_keys=local_keys),
-            PipelineState(graph, settings),
-        )
+        plan = Plan(graph, device is not None, settings.optimize, local_keys=local_keys)
+        state = PipelineState(graph, settings)
         try:
             workers = workers._connect(plan, state, settings) if workers is not None else None
         except BaseException:
@@ -327,7 +325,7 @@ class Pipeline:
     def serialize(
         self, define_graph: Callable[[], Any] | None = None, filename: PathLike | None = None
     ) -> bytes:
-        """The graph, its Python functions and the pipeline's arguments, without credentials.
+        """Return the graph, its functions and the pipeline's arguments, without credentials.
 
         `define_graph` is a function that returns the outputs, for a pipeline that has none yet.
         """
@@ -353,7 +351,7 @@ class Pipeline:
         storage_options: Mapping[str, Any] | None = None,
         **more: Any,
     ) -> Self:
-        """A built pipeline from what `serialize` wrote. `more` overrides its arguments.
+        """Build a pipeline from what `serialize` wrote. `more` overrides its arguments.
 
         `storage_options` are added to those of each operator, since credentials are not stored.
         This runs code from the data. Load only pipelines that you trust.
@@ -378,7 +376,7 @@ class Pipeline:
     # Running
 
     def run(self, cuda_stream: Any = None, **inputs: Any) -> tuple[Any, ...]:
-        """The next batch: one `TensorListCPU` or `TensorListGPU` per output.
+        """Return the next batch, as one `TensorListCPU` or `TensorListGPU` per output.
 
         Every way of reading a GPU batch waits for it, in `cuda_stream` as in any other.
         `inputs` are fed first, by name. Where a source ends the epoch, this raises
@@ -408,7 +406,7 @@ class Pipeline:
         """
 
     def __iter__(self) -> Iterator[IterationData]:
-        """The rest of the current epoch, as the first reader or a source ends it."""
+        """Yield the rest of the current epoch, as the first reader or a source ends it."""
         executor = self._built()
         epoch = executor.loop_epoch
         while executor.loop_epoch == epoch:
@@ -426,7 +424,7 @@ class Pipeline:
         self._built().reset()
 
     def _step(self) -> IterationData | None:
-        """The next iteration, or None if all its samples were bad and it has been dropped."""
+        """Return the next iteration, or None if it was dropped because all its samples were bad."""
         executor = self._built()
         if self._must_call_setup:
             self.iter_setup()
@@ -442,12 +440,12 @@ class Pipeline:
             self._executor.close()
 
     def schedule_run(self) -> None:
-        """For DALI's manual protocol. Iterations are scheduled and released without being asked."""
+        """Count a run for DALI's manual protocol. Iterations are scheduled and released unasked."""
         self.build()
         self._scheduled += 1
 
     def empty(self) -> bool:
-        """Whether a batch has been taken for every `schedule_run()`."""
+        """Return whether a batch has been taken for every `schedule_run()`."""
         return not self._scheduled
 
     release_outputs = build
@@ -456,7 +454,7 @@ class Pipeline:
     # Checkpoints
 
     def checkpoint(self, filename: PathLike | None = None) -> bytes:
-        """The bytes that continue after the last delivered batch, also saved if a file is named."""
+        """Return the bytes that continue after the last delivered batch, and save them if asked."""
         current = self._built().position.checkpoint
         if current is None or not self._settings.checkpointing:
             raise CheckpointError(
@@ -478,7 +476,7 @@ class Pipeline:
         return report(notes)
 
     def state_dict(self) -> dict[str, str]:
-        """The checkpoint in a form that `torch.save` and `json.dump` take."""
+        """Return the checkpoint in a form that `torch.save` and `json.dump` take."""
         return {"checkpoint": self.checkpoint().decode("ascii")}
 
     def load_state_dict(self, state: Mapping[str, str], strict: bool = True) -> list[str]:
@@ -494,11 +492,11 @@ class Pipeline:
     # Looking inside
 
     def explain(self) -> str:
-        """The stages that each iteration passes through, and which operators are fused."""
+        """Describe the stages that each iteration passes through, and which operators are fused."""
         return self._built().explain()
 
     def reader_meta(self, name: str | None = None) -> dict[str, Any]:
-        """The size and sharding of the named reader or, without a name, of each reader."""
+        """Return the size and sharding of the named reader or, without a name, of each reader."""
         state = self._built().state
         if name is None:
             return {key: self.reader_meta(key) for key in state.datasets}
@@ -516,20 +514,20 @@ class Pipeline:
         }
 
     def class_names(self, name: str | None = None) -> tuple[str, ...] | None:
-        """By label, the class folders of the named or the first reader; None if it has none."""
+        """Return the class folders of the named or first reader by label, or else None."""
         state = self._built().state
         self.reader_meta(name := name or state.primary_reader)
         dataset = state.datasets[name]
         return dataset.class_names if isinstance(dataset, HasClasses) else None
 
     def epoch_size(self, name: str | None = None) -> Any:
-        """The samples per epoch over all shards, of the named reader or of each reader."""
+        """Return the samples per epoch over all shards, of the named reader or of each reader."""
         if name is None:
             return {key: meta["epoch_size_padded"] for key, meta in self.reader_meta().items()}
         return self.reader_meta(name)["epoch_size_padded"]
 
     def stats(self) -> stats.Stats:
-        """Where the time of the last iterations went. `print` it for the bottleneck."""
+        """Return where the time of the last iterations went. `print` it for the bottleneck."""
         return stats.measure(self._recording(in_full=False))
 
     def save_timeline(self, path: PathLike) -> None:
@@ -570,10 +568,7 @@ class Pipeline:
             if not (failure or found.iterations):
                 raise RecordingError("Nothing has run yet. Pass a recording or a checkpoint.")
             iteration = failure["index"] if failure else found.iterations[-1]
-        start, recorded = (
-            found.checkpoint(iteration),
-            recorded_iteration(found, iteration),
-        )
+        start, recorded = found.checkpoint(iteration), recorded_iteration(found, iteration)
         return replay(self._built(), start, iteration, recorded)
 
     def _recording(self, in_full: bool = True) -> Recording:
@@ -587,7 +582,7 @@ class Pipeline:
         Path(filename).write_text(text, encoding="utf-8")
 
     def _graph_so_far(self) -> Graph | None:
-        """Without calling `define_graph`: looking at a pipeline must not change it."""
+        """Return the graph without calling `define_graph`, as looking must change nothing."""
         try:
             ports = [output._port for output in self._outputs]
             return Graph(ports, self._written) if ports else None
@@ -603,9 +598,8 @@ class Pipeline:
             names = ", ".join(port_name(graph, port) for port in graph.outputs)
             parts += [f"operators={len(graph.nodes)}", f"outputs=[{cut(names, 200)}]"]
         if executor := self._executor:
-            parts.append(
-                f"before iteration {executor.position.iteration} in epoch {executor.epoch}"
-            )
+            index = executor.position.iteration
+            parts.append(f"before iteration {index} in epoch {executor.epoch}")
         parts += ["closed"] if self._closed else ["not built"] * (not executor)
         return f"{type(self).__name__}({', '.join(parts)})"
 

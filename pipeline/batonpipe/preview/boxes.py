@@ -13,7 +13,7 @@ _MOST = 300
 
 
 class Corners(NamedTuple):
-    """In shares of the picture."""
+    """A box's edges as fractions of the picture, and its label."""
 
     left: float
     top: float
@@ -35,7 +35,7 @@ class Format(NamedTuple):
     encoder: Node | None = None
 
     def settled(self, arrays: Sequence[Array]) -> "Format":
-        """With what is unknown guessed from these samples."""
+        """Return the format with what is unknown guessed from these samples."""
         rows = np.concatenate([self._rows(array) for array in arrays])
         rows = rows[np.isfinite(rows).all(axis=1)]
         order = self.order or ("xyXY" if (rows[:, 2:] >= rows[:, :2]).all() else "xyWH")
@@ -58,7 +58,7 @@ class Format(NamedTuple):
     def corners(
         self, array: Array, labels: Array | None, width: int, height: int
     ) -> list[tuple[Corners, Any]]:
-        """Each box with its label or None. Padding and anchors without an object are left out."""
+        """Return each box with its label or None, leaving out padding and unmatched anchors."""
         rows, order = self._rows(array), self.order or ""
         is_real = (rows != rows[:, :1]).any(axis=1) | (rows[:, 0] > 0)
         if self.encoder is not None:
@@ -72,10 +72,8 @@ class Format(NamedTuple):
         (kept,) = np.nonzero(is_real & np.isfinite(rows).all(axis=1))
         found: list[tuple[Corners, Any]] = []
         for index in kept.tolist():
-            box, label = (
-                Corners(*rows[index].tolist()),
-                None if labels is None else labels[index].item(),
-            )
+            box = Corners(*rows[index].tolist())
+            label = None if labels is None else labels[index].item()
             # Many anchors hold the same object, each with its own rounding.
             if self.encoder is None or not any(_is_same(box, label, *other) for other in found):
                 found.append((box, label))
@@ -91,7 +89,7 @@ def _is_same(box: Corners, label: Any, other: Corners, its_label: Any) -> bool:
 
 
 def _matched(encoder: Node, array: Array) -> Array:
-    """Without labels: an anchor that has no object holds zeros, or itself."""
+    """Find the matched anchors without labels. An unmatched one holds zeros, or itself."""
     rows = np.reshape(array, (-1, 4))
     if argument(encoder, "offset"):
         return rows.any(axis=1)
@@ -100,7 +98,7 @@ def _matched(encoder: Node, array: Array) -> Array:
 
 
 def argument(node: Node, name: str) -> Any:
-    """Its value as given or by default. None if it varies by sample, or the operator lacks it."""
+    """Return an argument as given or by default, or None if it varies or does not exist."""
     if name in node.varying or name not in node.operator.arguments:
         return None
     return node.constants.get(name, node.operator.arguments[name].default)

@@ -22,11 +22,11 @@ class Drawn:
 
     cards: list[Card]
     legend: list[tuple[str, str, str, str, str]]
-    place: str
+    title: str
 
     def heading(self) -> list[str]:
         lines = ["{}: {} {}, values {}; {}".format(*row) for row in self.legend]
-        return [self.place[0].upper() + self.place[1:], *lines]
+        return [self.title[0].upper() + self.title[1:], *lines]
 
 
 @np.errstate(all="ignore")
@@ -54,9 +54,9 @@ def of_iteration(
             zip(graph.outputs, iteration.outputs, shown, strict=True)
         )
     ]
-    place = f"iteration {iteration.index:,} in epoch {iteration.epoch:,}"
-    place += f" ({len(iteration.skipped):,} left out as bad)" * bool(iteration.skipped)
-    return Drawn(cards, legend, place)
+    title = f"iteration {iteration.index:,} in epoch {iteration.epoch:,}"
+    title += f" ({len(iteration.skipped):,} left out as bad)" * bool(iteration.skipped)
+    return Drawn(cards, legend, title)
 
 
 @np.errstate(all="ignore")

@@ -13,7 +13,7 @@ _SHEET_WIDTH, _CARD_WIDTH, _LEAST_CARD_WIDTH = 1320, 1320, 200
 
 
 class Panel(NamedTuple):
-    """`tag` goes in the picture's corner."""
+    """One picture, with a `tag` for its corner and the boxes to draw on it."""
 
     picture: Image.Image
     tag: str = ""
@@ -27,22 +27,22 @@ class Card(NamedTuple):
 
 def arrange(
     cards: Sequence[Card],
-    letters: TextWriter,
+    writer: TextWriter,
     heading: Sequence[str] = (),
     columns: int | None = None,
 ) -> Image.Image:
-    """With `columns` the grid follows the pictures alone, and otherwise leaves room for words."""
-    strips = [strip(card.panels, letters) for card in cards]
+    """Lay out a sheet. Without `columns`, the grid also leaves room for words."""
+    strips = [strip(card.panels, writer) for card in cards]
     width, is_free = max(each.width for each in strips), columns is None
     if columns is None:
         width = max(width, _LEAST_CARD_WIDTH)
         columns = max(1, _SHEET_WIDTH // (width + _GAP))
     captions = [
-        [part for line in card.lines for part in letters.fitted(line, width - 2, 1 + is_free)]
+        [part for line in card.lines for part in writer.fitted(line, width - 2, 1 + is_free)]
         for card in cards
     ]
     whole = columns * (width + _GAP)
-    top = [part for line in heading for part in letters.fitted(line, whole - 2, 2)]
+    top = [part for line in heading for part in writer.fitted(line, whole - 2, 2)]
     rows = [range(len(cards))[n : n + columns] for n in range(0, len(cards), columns)]
     heights = [
         max(strips[n].height + LINE * len(captions[n]) for n in row) + 2 * _GAP * is_free
@@ -52,42 +52,42 @@ def arrange(
     sheet = Image.new("RGB", (whole, y + sum(heights)), "white")
     pen = ImageDraw.Draw(sheet)
     for number, line in enumerate(top):
-        letters.write(pen, 2, 2 + number * LINE, line, "dimgray" if number else "black")
+        writer.write(pen, 2, 2 + number * LINE, line, "dimgray" if number else "black")
     for row, height in zip(rows, heights, strict=True):
         for column, n in enumerate(row):
             x = column * (width + _GAP)
             sheet.paste(strips[n], (x, y))
             for number, line in enumerate(captions[n]):
-                letters.write(pen, x + 2, y + strips[n].height + number * LINE, line, "black")
+                writer.write(pen, x + 2, y + strips[n].height + number * LINE, line, "black")
         y += height
     return sheet
 
 
-def strip(panels: Sequence[Panel], letters: TextWriter) -> Image.Image:
-    """The panels side by side, in more than one row if they are many."""
-    places, x, y, right, bottom = [], 0, 0, 0, 0
+def strip(panels: Sequence[Panel], writer: TextWriter) -> Image.Image:
+    """Put the panels side by side, in more than one row if they are many."""
+    corners, x, y, right, bottom = [], 0, 0, 0, 0
     for panel in panels:
         if x and x + panel.picture.width > _CARD_WIDTH:
             x, y = 0, bottom + 2
-        places.append((x, y))
+        corners.append((x, y))
         right, bottom = max(right, x + panel.picture.width), max(bottom, y + panel.picture.height)
         x += panel.picture.width + 2
     joined = Image.new("RGB", (right, bottom), "white")
-    for panel, place in zip(panels, places, strict=True):
-        joined.paste(_marked(panel, letters), place)
+    for panel, corner in zip(panels, corners, strict=True):
+        joined.paste(_marked(panel, writer), corner)
     return joined
 
 
-def _marked(panel: Panel, letters: TextWriter) -> Image.Image:
+def _marked(panel: Panel, writer: TextWriter) -> Image.Image:
     picture = panel.picture.convert("RGB")
     pen, (width, height) = ImageDraw.Draw(picture), picture.size
 
     def chip(x: float, y: float, words: str, colour: str) -> None:
-        (words,) = letters.fitted(words, width - 4, 1)
-        length = letters.width(words) + 4
+        (words,) = writer.fitted(words, width - 4, 1)
+        length = writer.width(words) + 4
         x, y = max(0, min(x, width - length)), max(0, min(y, height - LINE))
         pen.rectangle((x, y, x + length - 1, y + LINE - 1), colour)
-        letters.write(pen, x + 2, y, words, "white")
+        writer.write(pen, x + 2, y, words, "white")
 
     named = []
     for box in panel.boxes:

@@ -43,11 +43,11 @@ class Levels(NamedTuple):
         return Levels((*gains.tolist(),), (*offsets.tolist(),), self.white, (*self.steps, step))
 
     def fits(self, channels: int) -> bool:
-        """`pad_output` adds a fourth channel to three."""
+        """Return whether these suit so many channels. `pad_output` adds a fourth to three."""
         return len(self.gain) in (1, channels) or (len(self.gain), channels) == (3, 4)
 
     def undone(self, values: Array, channels: list[int]) -> Array:
-        """The original of values whose last axis has these channels."""
+        """Return the original of values whose last axis has these channels."""
         at = np.minimum(channels, len(self.gain) - 1)
         return (values - np.take(self.offset, at)) / np.take(self.gain, at)
 
@@ -98,7 +98,7 @@ def _shared(parts: list[Levels]) -> Levels:
 
 
 def _arithmetic(node: Node, key: str, known: Mapping[Port, Levels]) -> Levels:
-    """Of one operand that varies, and a constant."""
+    """Return the levels after arithmetic between one operand that varies and a constant."""
     left, right = (_by_channel(node.constants.get(side)) for side in ("left", "right"))
     port = node.inputs[0]
     if len(node.inputs) == 2:
@@ -121,7 +121,7 @@ def _arithmetic(node: Node, key: str, known: Mapping[Port, Levels]) -> Levels:
 
 
 def _blend(node: Node, known: Mapping[Port, Levels]) -> Levels | None:
-    """`share * a + (1 - share) * b`, as in MixUp, has the levels that a and b share."""
+    """Return the levels that a and b share if the node is `s * a + (1 - s) * b`, as in MixUp."""
     terms = [_origin(port).node for port in node.inputs]
     if node.operator.name != "arithmetic.add" or len(terms) != 2:
         return None
@@ -161,7 +161,7 @@ def _constant(port: Port) -> Array | None:
 
 
 def _by_channel(value: Any) -> Array | None:
-    """Numbers along one axis. That these are the channels is checked against the output."""
+    """Return numbers along one axis, or None. `Levels.fits` checks that they are per channel."""
     if value is None or np.squeeze(value).ndim > 1:
         return None
     return np.asarray(value, np.float64).ravel()

@@ -19,12 +19,12 @@ _FIGURE = "display:inline-block;vertical-align:top;margin:4px;font-size:11px;ove
 
 def as_html(batch: Any) -> str:
     levels = Levels(white=255.0 if batch.dtype.name == "UINT8" else None)
-    shown, letters = Shown.of(batch, _SAMPLES, Role(), levels), TextWriter()
+    shown, writer = Shown.of(batch, _SAMPLES, Role(), levels), TextWriter()
     figures = []
     for panels, lines in cards.joined([shown], _SIZE):
         picture, width = "", 2 * _SIZE
         if panels:
-            strip, data = layout.strip(panels, letters), io.BytesIO()
+            strip, data = layout.strip(panels, writer), io.BytesIO()
             strip.save(data, "JPEG", quality=90)
             source = f"data:image/jpeg;base64,{base64.b64encode(data.getvalue()).decode()}"
             picture, width = f'<img alt="" src="{source}"><br>', max(strip.width, _SIZE)

@@ -9,7 +9,6 @@ from batonpipe_executor.api.data import Array
 
 from ..tensors import first_samples
 from . import pictures
-from . import pictures as sounds
 from .layout import Panel
 from .normalization import Levels
 from .roles import Role
@@ -27,9 +26,9 @@ class Shown:
     role: Role
     levels: Levels
     note: str = ""
-    """How it is shown. An output that has none yet is still to be drawn."""
+    """This says how the output is shown. It is empty until the output has been drawn."""
     axes: str = ""
-    """If it is an image, its layout as given or guessed."""
+    """This is an image's layout, as given or guessed, and is empty for anything else."""
     panels: list[list[Panel]] = field(init=False)
     words: list[str] = field(init=False)
 
@@ -52,7 +51,7 @@ class Shown:
 
 
 def draw(shown: Shown, size: int | None, image: Shown | None) -> None:
-    """Make pictures of it, if it is something to look at. `image` is an earlier output."""
+    """Make pictures of an output that is something to look at. `image` is an earlier output."""
     kind, layout, shapes = shown.role.kind, shown.layout, [a.shape for a in shown.arrays]
     first, most = shown.arrays[0], max(array.size for array in shown.arrays)
     if not most or kind in ("file", "label", "weights", "boxes", "numbers"):
@@ -145,7 +144,7 @@ def _spectrograms(shown: Shown, size: int) -> None:
     is_linear = shown.role.kind != "decibels" and pictures.extremes([*arrays.values()])[0] >= 0
     for index, array in arrays.items():
         width = max(1, size * array.shape[1] // longest)
-        picture = sounds.spectrogram(array, is_linear, width, size * 2 // 5 or 1)
+        picture = pictures.spectrogram(array, is_linear, width, size * 2 // 5 or 1)
         shown.panels[index] = [Panel(picture)]
     shown.note = "spectrogram" + ", in decibels" * is_linear + ", scaled by each sample's range"
 
@@ -158,12 +157,12 @@ def _waveforms(shown: Shown, size: int) -> None:
     peak = max(map(abs, pictures.extremes([*arrays.values()])))
     for index, array in arrays.items():
         width = max(1, size * len(array) // tallest)
-        shown.panels[index] = [Panel(sounds.waveform(array, peak, width, size // 4))]
+        shown.panels[index] = [Panel(pictures.waveform(array, peak, width, size // 4))]
     shown.note = f"waveform, to a peak of {peak:.3g}"
 
 
 def spell(shown: Shown) -> None:
-    """Put it into words."""
+    """Describe an output in words."""
     role, is_bytes = shown.role, shown.arrays[0].dtype == np.uint8 and shown.arrays[0].ndim == 1
     texts = list(map(_as_text, shown.arrays)) if is_bytes and role.kind != "label" else [None]
     if role.kind == "file" or (is_bytes and None in texts and max(map(len, shown.arrays)) > 64):

@@ -20,6 +20,8 @@ _DECIBELS = 80
 
 _HUES = [colorsys.hsv_to_rgb(n * 0.618034 % 1, 0.85, 1 - 0.2 * (n % 2)) for n in range(256)]
 _PALETTE = (np.array([(0, 0, 0), *_HUES[1:255], (1, 1, 1)]) * 255).astype(np.uint8)
+_STOPS = [(0, 0, 10), (70, 15, 115), (180, 55, 105), (250, 140, 60), (252, 250, 190)]
+_RAMP = np.stack([np.interp(range(256), np.linspace(0, 255, 5), c) for c in np.array(_STOPS).T], 1)
 
 
 class Plane(NamedTuple):
@@ -30,7 +32,7 @@ class Plane(NamedTuple):
 
 
 def axes_of(shapes: Sequence[Shape], layout: str) -> str | None:
-    """The layout, or the likeliest one. None if the samples are no pictures."""
+    """Return the layout, or the likeliest one, or None if the samples are not pictures."""
     if "H" in layout and "W" in layout:
         return layout
     extents = np.max(shapes, axis=0).tolist() if shapes[0] else []
@@ -43,7 +45,7 @@ def axes_of(shapes: Sequence[Shape], layout: str) -> str | None:
 
 
 def planes(array: Array, axes: str) -> list[Plane]:
-    """The first further axis is stepped through, and any others are cut in the middle."""
+    """Return a few planes along the first extra axis, and the middle of any other extra axis."""
     if "C" not in axes:
         array, axes = array[..., None], axes + "C"
     own = [axes.rindex(name) for name in "HWC"]
@@ -54,14 +56,14 @@ def planes(array: Array, axes: str) -> list[Plane]:
     while array.ndim > 4:
         array = array[:, array.shape[1] // 2]
     if axes[further[0]] == "D":  # A volume's outermost slices are mostly empty.
-        word, places = "slice", (np.arange(_SLICES) + 1) * len(array) // (_SLICES + 1)
+        word, indices = "slice", (np.arange(_SLICES) + 1) * len(array) // (_SLICES + 1)
     else:
-        word, places = "frame", np.linspace(0, len(array) - 1, _FRAMES).round().astype(int)
-    return [Plane(array[n], f"{word} {n}") for n in dict.fromkeys(places.tolist())]
+        word, indices = "frame", np.linspace(0, len(array) - 1, _FRAMES).round().astype(int)
+    return [Plane(array[n], f"{word} {n}") for n in dict.fromkeys(indices.tolist())]
 
 
 def looks_like_mask(parts: Sequence[Plane], follows_image: bool) -> bool:
-    """Whether these are class numbers, and not grey levels. 255 is the usual "ignore"."""
+    """Return whether these are class numbers, and not grey levels. 255 is the usual "ignore"."""
     first = parts[0].values
     if first.shape[2] != 1 or first.dtype.kind not in "biu":
         return False
@@ -75,14 +77,13 @@ def looks_like_mask(parts: Sequence[Plane], follows_image: bool) -> bool:
 def fit(width: int, height: int, size: int | None, is_one_of_many: bool) -> tuple[int, int]:
     longer = max(width, height)
     if size is None:  # Small pictures grow by whole pixels.
-        size = min(
-            longer * -(-_SMALLEST // longer), _LARGEST_OF_MANY if is_one_of_many else _LARGEST
-        )
+        largest = _LARGEST_OF_MANY if is_one_of_many else _LARGEST
+        size = min(longer * -(-_SMALLEST // longer), largest)
     return max(1, round(width * size / longer)), max(1, round(height * size / longer))
 
 
 def _thinned(values: Array, side: int) -> Array:
-    """Of a huge picture, no more than it takes for one of this side."""
+    """Subsample a huge picture to no more than it takes to draw one with this side."""
     step = max(1, max(values.shape[:2]) // (3 * side))
     return values[::step, ::step]
 
@@ -92,7 +93,7 @@ def originals(values: Array, channels: list[int], levels: Levels, size: tuple[in
 
 
 def channel_groups(count: int, is_photo: bool, is_one_of_many: bool) -> list[list[int]]:
-    """The channels that each picture of a plane takes."""
+    """Return the channels that each picture of a plane takes."""
     if count == 3 or (count == 4 and is_photo):
         return [[0, 1, 2]]
     return [[channel] for channel in range(1 if is_one_of_many else min(count, _CHANNELS))]
@@ -107,7 +108,7 @@ def extremes(arrays: Sequence[Array]) -> tuple[float, float]:
 
 def image(values: Array, low: float, high: float, space: str, size: tuple[int, int]) -> Image.Image:
     shares = (values - low) / (high - low) if high > low else values * 0 + 0.5
-    if values.shape[2] == 3 and space == "YCbCr":  # BT.601, with its head and foot room.
+    if values.shape[2] == 3 and space == "YCbCr":  # This is BT.601, with head and foot room.
         luma, blue, red = np.moveaxis((shares * 255 - (16, 128, 128)) / (219, 224, 224), 2, 0)
         shares = np.dstack(
             [luma + 1.402 * red, luma - 0.344 * blue - 0.714 * red, luma + 1.772 * blue]
@@ -122,21 +123,17 @@ def image(values: Array, low: float, high: float, space: str, size: tuple[int, i
 
 
 def mask(values: Array, size: tuple[int, int], under: Image.Image | None) -> Image.Image:
-    """A colour for each class, over the image where that has the mask's shape."""
+    """Draw a colour for each class, over the image `under` if there is one."""
     labels = np.nan_to_num(_thinned(values, max(size))[..., 0]).astype(np.int64)
-    places = np.where(labels < 0, 255, np.where(labels > 255, 1 + labels % 254, labels))
-    colours = Image.fromarray(_PALETTE[places]).resize(size, Image.Resampling.NEAREST)
+    indices = np.where(labels < 0, 255, np.where(labels > 255, 1 + labels % 254, labels))
+    colours = Image.fromarray(_PALETTE[indices]).resize(size, Image.Resampling.NEAREST)
     if under is None:
         return colours
     return Image.blend(under.resize(size).convert("L").convert("RGB"), colours, 0.6)
 
 
-_STOPS = [(0, 0, 10), (70, 15, 115), (180, 55, 105), (250, 140, 60), (252, 250, 190)]
-_RAMP = np.stack([np.interp(range(256), np.linspace(0, 255, 5), c) for c in np.array(_STOPS).T], 1)
-
-
 def waveform(values: Array, peak: float, width: int, height: int) -> Image.Image:
-    """Each column spans its samples' extremes. `values` are time by channel."""
+    """Draw values of time by channel. Each column spans the extremes of its samples."""
     lanes, height = [], max(2, height // min(values.shape[1], 4))
     starts = np.arange(width) * len(values) // width
     for channel in values.T[:4]:
@@ -157,7 +154,7 @@ def waveform(values: Array, peak: float, width: int, height: int) -> Image.Image
 
 
 def spectrogram(values: Array, is_linear: bool, width: int, height: int) -> Image.Image:
-    """`values` are frequency by time. Low frequencies are drawn at the bottom."""
+    """Draw values of frequency by time, with low frequencies at the bottom."""
     values = values[::-1, :: max(1, values.shape[1] // (4 * width))].astype(np.float64)
     low, high = extremes([values])
     if is_linear and high > 0:

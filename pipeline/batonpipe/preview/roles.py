@@ -9,7 +9,7 @@ from batonpipe_executor.api.graph import Graph, Kind, Node, Port
 from .boxes import Format, argument
 
 _SIGNALS = ("image", "mask", "sound", "spectrogram", "decibels")
-"""Kinds that outlast any operator which is not known to measure its input."""
+"""These kinds pass through any operator that is not known to measure its input."""
 _MEASURES = (
     *("shapes", "reductions.", "random.", "get_property", "peek_", "segmentation.", "transforms."),
     *("nonsilent_region", "roi_random_crop", "zeros_like", "ones_like", "power_spectrum"),
@@ -134,7 +134,7 @@ def _detection(node: Node, name: str, inputs: list[Role]) -> list[Role]:
 
 
 def _common(roles: list[Role]) -> Role:
-    """What holds for all of them."""
+    """Return the role that holds for all of them."""
     if roles.count(roles[0]) == len(roles):
         return roles[0]
     return Role(roles[0].kind) if len({role.kind for role in roles}) == 1 else Role()

@@ -33,7 +33,7 @@ def _system_font(name: str) -> Any:
 
 
 def _has(font: Any, letter: str) -> bool:
-    """A font draws every letter that it lacks alike."""
+    """Return whether the font has the letter. It draws all those that it lacks alike."""
     ours, missing = font.getmask(letter), font.getmask(_NO_LETTER)
     return letter == " " or (ours.size, bytes(ours)) != (missing.size, bytes(missing))
 
@@ -53,7 +53,7 @@ class TextWriter:
         return self._fonts[letter]
 
     def spelled(self, text: str) -> str:
-        """The text in letters that can be drawn."""
+        """Return the text with escapes for the letters that cannot be drawn."""
         return "".join(c if self._font(c) else ascii(c)[1:-1] for c in printable(text))
 
     def _runs(self, text: str) -> list[tuple[Any, str]]:
@@ -68,7 +68,7 @@ class TextWriter:
             x += font.getlength(run)
 
     def fitted(self, text: str, width: int, lines: int) -> list[str]:
-        """The text in so many lines. What is too much goes from before its end, a file's name."""
+        """Wrap text into so many lines. Cut any excess before the end, often a file's name."""
         rest, done = self.spelled(text), list[str]()
         rest = rest if len(rest) < 2 * _LONGEST else rest[:_LONGEST] + rest[-_LONGEST:]
         while self.width(rest) > width and len(done) < lines - 1:

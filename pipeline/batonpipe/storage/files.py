@@ -36,7 +36,7 @@ _FLAGS = os.O_RDONLY | sum(getattr(os, name, 0) for name in ("O_BINARY", "O_NONB
 
 
 def open_regular(path: str | Path) -> tuple[int, int]:
-    """A descriptor, which the caller closes, and the file's size."""
+    """Return a descriptor, which the caller closes, and the file's size."""
     descriptor = os.open(path, _FLAGS)
     try:
         status = os.fstat(descriptor)
@@ -52,7 +52,7 @@ def open_regular(path: str | Path) -> tuple[int, int]:
 
 
 def reason(error: OSError, path: str | Path) -> str:
-    """Why a path did not open. The system calls a broken link missing, though `ls` shows it."""
+    """Say why a path did not open. The system calls a broken link missing, though `ls` shows it."""
     if isinstance(error, StorageError):
         raise error  # It has its own remedy.
     if error.errno in (errno.ENOENT, errno.ELOOP) and os.path.islink(path):
@@ -74,7 +74,7 @@ class Storage:
         self._remote.close()
 
     def read(self, path: str, offset: int = 0, length: int | None = None) -> bytes:
-        """The file from `offset` on, or `length` bytes of it. Fewer come only where it ends."""
+        """Read the file from `offset` on, or `length` bytes of it. Fewer come only at its end."""
         if is_url(path):
             return self._remote.read(path, offset, length)
         descriptor, size = open_regular(path)
@@ -93,7 +93,7 @@ class Storage:
         return Stat(size, str(next((info[name] for name in _VERSIONS if name in info), "")))
 
     def size_if_known(self, path: str) -> int | None:
-        """Unlike the other methods, it asks only once and never raises."""
+        """Return the size or None. Unlike the other methods, this asks once and never raises."""
         if is_url(path):
             return self._remote.size_if_known(path)
         try:
@@ -108,13 +108,13 @@ class Storage:
             return False
 
     def open(self, path: str, buffer: int = _STREAM_BYTES) -> BinaryIO:
-        """A file that can seek. Behind a URL, each read of `buffer` bytes is one request."""
+        """Open a file that can seek. Behind a URL, each read of `buffer` bytes is one request."""
         if not is_url(path):
             return open(open_regular(path)[0], "rb")
         return io.BufferedReader(_Ranges(self, path), buffer)
 
     def glob(self, pattern: str) -> list[str]:
-        """The matching paths or URLs, sorted."""
+        """Return the matching paths or URLs, sorted."""
         if not is_url(pattern):
             return sorted(glob.glob(pattern))
         pattern, query = without_query(pattern)
@@ -130,7 +130,7 @@ class Storage:
         return [join(folder + query, name) for name in names]
 
     def listing(self, url: str) -> list[str]:
-        """All files at any depth below a URL, relative to it, sorted."""
+        """Return all files at any depth below a URL, relative to it and sorted."""
 
         def find(system: Any, root: str) -> list[str]:
             system.invalidate_cache()
@@ -153,7 +153,7 @@ def read_open(descriptor: int, offset: int, length: int) -> bytes:
 
 
 class _Ranges(io.RawIOBase):
-    """fsspec has files of its own, but their reads would go without retries."""
+    """A remote file read by ranges. fsspec's own files would read without our retries."""
 
     def __init__(self, storage: Storage, url: str) -> None:
         self._storage, self._url = storage, url

@@ -52,7 +52,7 @@ class Fetching:
         self._requests: queue.SimpleQueue[_Fetch | None] = queue.SimpleQueue()
         self._threads = 0
         self._seconds, self._bytes = 0.0, 0.0
-        """What an item has lately taken."""
+        """These are moving averages of an item's fetch time and size."""
         self._stop = weakref.finalize(self, _stop, storage, self._requests)
 
     def __len__(self) -> int:
@@ -62,7 +62,7 @@ class Fetching:
         raise NotImplementedError
 
     def fetch(self, index: int) -> Array:
-        """The item's bytes, which are fewer than its span's where the file ends early."""
+        """Return the item's bytes, which are fewer than its span's where the file ends early."""
         start, found = time.perf_counter(), None
         if self._expected:
             with self._lock:
@@ -93,16 +93,16 @@ class Fetching:
 
     @property
     def read_ahead(self) -> int:
-        """How many items it wants to be told of at a time."""
+        """Return how many coming items `prefetch` should be told of at a time."""
         if not self.is_remote:
             return 0
         size = self._bytes or self.span(0).length
         return max(1, min(_AHEAD_ITEMS, len(self), int(_AHEAD_BYTES / size))) if size else 1
 
     def prefetch(self, indices: Sequence[int]) -> None:
-        """These items come after those that it already knows of."""
+        """Start fetching these items, which come after those that are already announced."""
         spans = [(self.span(index), order) for order, index in enumerate(indices)]
-        runs = _runs(sorted((each for each in spans if is_url(each[0].path)), key=_place))
+        runs = _runs(sorted((each for each in spans if is_url(each[0].path)), key=_file_order))
         with self._lock:
             for run in sorted(runs, key=lambda run: min(order for _, order in run)):
                 first = run[0][0]
@@ -124,7 +124,7 @@ class Fetching:
         self._threads += 1
 
     def cancel_prefetch(self) -> None:
-        """What it was told to expect will not come."""
+        """Forget the announced items, which will not be asked for after all."""
         with self._lock:
             for request, _ in itertools.chain(*self._expected.values()):
                 request.result.cancel()
@@ -135,12 +135,12 @@ class Fetching:
         self._stop()
 
 
-def _place(each: tuple[ByteRange, int]) -> tuple[str, int]:
+def _file_order(each: tuple[ByteRange, int]) -> tuple[str, int]:
     return each[0].path, each[0].offset
 
 
 def _runs(spans: list[tuple[ByteRange, int]]) -> Iterator[list[tuple[ByteRange, int]]]:
-    """Sorted spans, in groups that are worth one request."""
+    """Yield sorted spans in groups that are worth one request."""
     run: list[tuple[ByteRange, int]] = []
     for each in spans:
         span, last = each[0], run[-1][0] if run else None

@@ -60,13 +60,13 @@ def _merge(condition: HostSample, if_true: LazySample, if_false: LazySample) -> 
 
 
 def truth(node: DataNode, *, negate: bool = False, only_bool: bool = False) -> DataNode:
-    """A boolean per sample, on the CPU."""
+    """Return a node with a boolean per sample, on the CPU."""
     flags: DataNode = _truth(node.cpu(), negate=negate, only_bool=only_bool)
     return flags
 
 
 def _decision(condition: DataNode) -> DataNode:
-    """One node for both branches and the merge. It has values only in the enclosing branch."""
+    """Return the truth node that both branches and the merge share, one per enclosing branch."""
     known = vars(condition).setdefault("_decisions", {})
     if scopes.guard not in known:
         known[scopes.guard] = truth(condition)
@@ -85,6 +85,6 @@ def branch(condition: DataNode, taken: bool) -> Iterator[None]:
 
 
 def merge(condition: DataNode, if_true: Any, if_false: Any) -> DataNode:
-    """After both branches, each sample's value from the one that it took."""
+    """Return each sample's value from the branch that it took."""
     merged: DataNode = _merge(_decision(condition), if_true, if_false)
     return merged

@@ -1,4 +1,4 @@
-"""Decides which callables are the user's own, and gives converted twins of those."""
+"""Decides which callables are the user's own, and gives converted copies of those."""
 
 import functools
 import itertools
@@ -21,7 +21,7 @@ _LIBRARIES = frozenset(
     | {"_pytest", "datasets", "lightning", "tensorflow", "torch", "torchvision"}
 )
 _APPLY_A_FUNCTION = (map, functools.reduce, itertools.starmap)
-_twins: dict[tuple[CodeType, str], CodeType | None] = {}
+_recompiled: dict[tuple[CodeType, str], CodeType | None] = {}
 
 
 def do_not_convert(func: F) -> F:
@@ -37,7 +37,7 @@ def do_not_convert(func: F) -> F:
 
 
 def converted(callee: Any) -> Any:
-    """What to call in place of `callee`, so that nodes can make its decisions."""
+    """Return what to call in place of `callee`, so that nodes can make its decisions."""
     kind = type(callee)
     if kind is FunctionType:
         return callee if _MARK in vars(callee) else _converted_function(callee)
@@ -51,23 +51,23 @@ def converted(callee: Any) -> Any:
         return lambda function, *rest, **more: callee(converted(function), *rest, **more)
     method = next((vars(c)["__call__"] for c in kind.__mro__ if "__call__" in vars(c)), None)
     if type(method) is FunctionType and not isinstance(callee, type):
-        twin = converted(method)
-        if twin is not method and not getattr(callee, _MARK, False):
-            return MethodType(twin, callee)
+        rewritten = converted(method)
+        if rewritten is not method and not getattr(callee, _MARK, False):
+            return MethodType(rewritten, callee)
     return callee
 
 
 def _converted_function(function: FunctionType) -> FunctionType:
     code, module = function.__code__, function.__globals__
     key = code, code.co_filename  # Equal code can come from two files.
-    if key not in _twins:
+    if key not in _recompiled:
         is_users = not _is_library(str(module.get("__name__")), code.co_filename)
-        _twins[key] = recompiled(code, module) if is_users else None
-    if (twin := _twins[key]) is None:
+        _recompiled[key] = recompiled(code, module) if is_users else None
+    if (rewritten := _recompiled[key]) is None:
         return function
     cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
-    closure = tuple(cells.get(name, _RUNTIME) for name in twin.co_freevars)
-    result = FunctionType(twin, module, function.__name__, function.__defaults__, closure)
+    closure = tuple(cells.get(name, _RUNTIME) for name in rewritten.co_freevars)
+    result = FunctionType(rewritten, module, function.__name__, function.__defaults__, closure)
     result.__kwdefaults__ = function.__kwdefaults__
     return result
 
@@ -98,4 +98,4 @@ _RUNTIME = CellType(
         will_assign=merging.will_assign,
     )
 )
-"""All that rewritten code calls. It is a free variable there, which leaves the globals alone."""
+"""Rewritten code calls these through a free variable, which leaves its globals alone."""

@@ -13,6 +13,8 @@ from ..operator import as_node
 from . import branches
 from .merging import Fork, variables
 
+Lazy: TypeAlias = Callable[[], Any]
+
 
 @dataclass
 class _If:
@@ -24,7 +26,7 @@ class _If:
 
 
 class Frame:
-    """An `if` is known by its `depth`: how many others in the function it lies within.
+    """The open `if` statements of one call, each known by its `depth` of nesting.
 
     A `return` under a node's condition cannot leave the function, whose other side is yet to be
     written. It ends `is_live` instead, and the statements up to the end of its side are skipped.
@@ -47,7 +49,7 @@ class Frame:
         return not self._ifs or self._ifs[-1].fork.side not in self._ifs[-1].returned
 
     def begin(self, depth: int, test: Any, assigned: FunctionType, obstacle: str) -> bool:
-        """Whether to run the body."""
+        """Begin an `if`, and return whether to run its body."""
         if not isinstance(test, DataNode):
             taken = self._taken[depth] = bool(test)
             return taken
@@ -63,14 +65,14 @@ class Frame:
         return True
 
     def otherwise(self, depth: int) -> bool:
-        """Whether to run the `else`."""
+        """Return whether to run the `else`."""
         if self._taken[depth] is not None:
             return not self._taken[depth]
         self._leave_side().fork.enter(False)
         return True
 
     def end(self, depth: int) -> bool:
-        """Whether to return `result`."""
+        """End an `if`, and return whether the function must now return `result`."""
         if self._taken[depth] is not None:
             return False
         statement = self._leave_side()
@@ -99,7 +101,7 @@ class Frame:
             self._ifs.pop().fork.abandon()
 
     def own(self, value: Any) -> Any:
-        """The target of `+=` and the like, copied where the other side must not see the change."""
+        """Return the target of `+=` or the like, copied if the other side must not see changes."""
         is_mutable = isinstance(value, list | dict | set | np.ndarray)
         return value.copy() if is_mutable and any(not i.is_over for i in self._ifs) else value
 
@@ -121,11 +123,8 @@ class Frame:
         return statement.fork.merge_results("What is returned after the if", *sides)
 
 
-Lazy: TypeAlias = Callable[[], Any]
-
-
 def decided(value: Any) -> Any:
-    """The truth of an operand within a condition, which Python asks for only once."""
+    """Return a node as it is and any other operand as a bool, so its truth is asked only once."""
     return value if isinstance(value, DataNode) else bool(value)
 
 

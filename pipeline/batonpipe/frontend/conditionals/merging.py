@@ -18,7 +18,7 @@ from .. import scope
 from . import branches
 
 MISSING: Any = object()
-"""The value of a variable that is not bound."""
+"""This marks a variable that is not bound."""
 
 TENSORS = (DataNode, numbers.Real, np.ndarray, np.generic, ScalarConstant)
 
@@ -28,7 +28,7 @@ class MismatchError(RuntimeError):
 
 
 class Undefined:
-    """Stands in for a value that could not be merged, which is a mistake only if it is used."""
+    """Replaces a value that could not be merged, which is a mistake only if it is used."""
 
     def __init__(self, reason: str) -> None:
         self.reason = reason
@@ -53,7 +53,7 @@ def defined(value: Any) -> Any:
 
 
 def merged(condition: DataNode, if_true: Any, if_false: Any) -> Any:
-    """One value of the same structure, with nodes wherever the two differ."""
+    """Return one value of the same structure, with nodes wherever the two differ."""
     if if_true is if_false:
         return if_true
     pair = if_true, if_false
@@ -94,9 +94,9 @@ def _described(value: Any) -> str:
         return f"a {type(value).__name__} of {len(value)}"
     if isinstance(value, dict):
         return f"a dict of {list(value)}"
-    return (
-        "not set" if value is MISSING else "a node" if type(value) is DataNode else f"{value!r:.40}"
-    )
+    if value is MISSING:
+        return "not set"
+    return "a node" if type(value) is DataNode else f"{value!r:.40}"
 
 
 @dataclass(eq=False)
@@ -164,7 +164,7 @@ class Local(Variable):
 
 
 def variables(mention: FunctionType) -> list[Assignable]:
-    """The variables that a `lambda: (a, b)` names. Its closure gives access to the live ones."""
+    """Return the variables that a `lambda: (a, b)` names, which its closure gives access to."""
     code = mention.__code__
     cells = zip(mention.__closure__ or (), code.co_freevars, strict=True)
     found: list[Assignable] = [Local(cell, name) for cell, name in cells]
@@ -189,14 +189,14 @@ class Fork:
         self._exit = ExitStack()
         self._before: dict[Hashable, tuple[Assignable, Any]] = {}
         self._after: dict[bool, dict[Hashable, Any]] = {True: {}, False: {}}
-        for place in assigned:
+        for target in assigned:
             for self.side in (False, True):
-                self.note(place)
+                self.note(target)
 
-    def note(self, place: Assignable) -> None:
-        """Remember a place that the current side is about to change."""
-        _, value = self._before.setdefault(place.identity, (place, place.get()))
-        self._after[self.side].setdefault(place.identity, value)
+    def note(self, target: Assignable) -> None:
+        """Remember the value of a target that the current side is about to change."""
+        _, value = self._before.setdefault(target.identity, (target, target.get()))
+        self._after[self.side].setdefault(target.identity, value)
 
     def enter(self, side: bool) -> None:
         self._exit.enter_context(branches.branch(self.condition, side))
@@ -210,11 +210,11 @@ class Fork:
         self._exit.close()
         after = self._after[self.side]
         for identity in after:
-            place, before = self._before[identity]
-            after[identity] = place.get()
+            target, before = self._before[identity]
+            after[identity] = target.get()
             # A new attribute or key stays: its object may have been made on this side.
-            if before is not MISSING or isinstance(place, Variable):
-                _put(place, before)
+            if before is not MISSING or isinstance(target, Variable):
+                _put(target, before)
 
     def abandon(self) -> None:
         """Close the branch after an exception, and leave the variables as they are."""
@@ -223,17 +223,17 @@ class Fork:
     def join(self) -> None:
         # Items go first, since a variable may hold their container.
         order = sorted(self._before.items(), key=lambda item: isinstance(item[1][0], Variable))
-        for identity, (place, before) in order:
+        for identity, (target, before) in order:
             written = [after[identity] for after in self._after.values() if identity in after]
-            if len(written) == 1 and _is_initialised(place, before, *written):
-                _put(place, *written)
+            if len(written) == 1 and _is_initialised(target, before, *written):
+                _put(target, *written)
                 continue
             try:
                 sides = [self._after[side].get(identity, before) for side in (True, False)]
-                _put(place, merged(self.condition, *sides))
+                _put(target, merged(self.condition, *sides))
             except MismatchError as error:
-                reason = f"{place} has no value after the if at {self.location}: {error}."
-                _put(place, Undefined(reason))
+                reason = f"{target} has no value after the if at {self.location}: {error}."
+                _put(target, Undefined(reason))
 
     def merge_results(self, what: str, if_true: Any, if_false: Any) -> Any:
         try:
@@ -242,31 +242,31 @@ class Fork:
             raise RuntimeError(f"{what} at {self.location} has no value: {error}.") from None
 
 
-def _put(place: Assignable, value: Any) -> None:
-    if place.get() is not value:
-        place.set(value)
+def _put(target: Assignable, value: Any) -> None:
+    if target.get() is not value:
+        target.set(value)
 
 
-def _is_initialised(place: Assignable, before: Any, value: Any) -> bool:
-    """Whether one side merely filled in an object. The graph refuses its nodes elsewhere."""
+def _is_initialised(target: Assignable, before: Any, value: Any) -> bool:
+    """Return whether one side merely filled in an object. The graph refuses its nodes elsewhere."""
     is_constant = isinstance(value, TENSORS) and not isinstance(value, DataNode)
     is_first = before is MISSING or (before is None and not is_constant)
-    return is_first and not isinstance(place, Variable)
+    return is_first and not isinstance(target, Variable)
 
 
-def _note(place: Assignable) -> None:
+def _note(target: Assignable) -> None:
     for fork in _open.forks:
-        fork.note(place)
+        fork.note(target)
 
 
 def will_assign(mention: FunctionType) -> None:
     """Tell the callers' forks of a function's `global` and `nonlocal` variables."""
-    for place in variables(mention) if _open.forks else ():
-        _note(place)
+    for target in variables(mention) if _open.forks else ():
+        _note(target)
 
 
 def watched(owner: Any) -> Any:
-    """What stands for `owner` in an assignment to one of its attributes or items."""
+    """Return a proxy for `owner` that tells the open forks of assignments to its contents."""
     if not _open.forks:
         return owner
 

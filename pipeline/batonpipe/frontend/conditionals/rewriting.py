@@ -24,10 +24,11 @@ N = TypeVar("N", bound=ast.AST)
 SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)
 LOOPS = (ast.For, ast.While)
 YIELDS = (ast.Yield, ast.YieldFrom)
+_READS_THE_SCOPE = {"locals", "vars", "dir", "eval", "exec"}
 
 
 def walk(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
-    """The nodes and all below them, but for the insides of nested functions and classes."""
+    """Yield the nodes and all below them, but not the insides of nested functions and classes."""
     pending = list(nodes)
     while pending:
         yield (node := pending.pop())
@@ -46,13 +47,13 @@ def assigned(nodes: Iterable[ast.AST]) -> set[str]:
             names.add(node.id)
         elif isinstance(node, ast.alias):
             names.add(node.asname or node.name.partition(".")[0])
-        else:  # Definitions, `except ... as`, and the captures of `match`.
+        else:  # This covers definitions, `except ... as`, and the captures of `match`.
             names.add(getattr(node, "name", getattr(node, "rest", None)))
     return {name for name in names if isinstance(name, str)}
 
 
 def jump_out_of(nodes: Iterable[ast.AST]) -> str:
-    """The keyword by which these statements leave a loop around them, if they do."""
+    """Return the keyword by which these statements leave a loop around them, or ""."""
     for node in nodes:
         if isinstance(node, ast.Break | ast.Continue):
             return type(node).__name__.lower()
@@ -64,7 +65,7 @@ def jump_out_of(nodes: Iterable[ast.AST]) -> str:
 
 
 def without_continue(body: list[ast.stmt]) -> list[ast.stmt]:
-    """A loop's body with `if c: continue` turned into an `else` around what follows it."""
+    """Return a loop's body with `if c: continue` turned into an `else` around what follows it."""
     for index, node in enumerate(body):
         if isinstance(node, ast.Continue) and node is body[-1]:
             return [*body[:index], at(node, ast.Pass())]
@@ -117,9 +118,6 @@ def lazy(body: ast.expr, *names: str) -> ast.expr:
 
 def mention(names: Iterable[str]) -> ast.expr:
     return lazy(ast.Tuple([load(name) for name in sorted(names)], ast.Load()))
-
-
-_READS_THE_SCOPE = {"locals", "vars", "dir", "eval", "exec"}
 
 
 def rewrite(function: ast.FunctionDef, free: Iterable[str]) -> None:
@@ -215,7 +213,7 @@ class _Expressions(ast.NodeTransformer):
 
 
 def _asking_once(test: ast.expr) -> ast.expr:
-    """Or `if a and b` would ask a false `a` for its truth twice."""
+    """Wrap the operands, or else `if a and b` would ask a false `a` for its truth twice."""
     if isinstance(test, ast.BoolOp):
         test.values = [at(v, call(f"{RUNTIME}.decided", _asking_once(v))) for v in test.values]
     elif isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
@@ -224,7 +222,7 @@ def _asking_once(test: ast.expr) -> ast.expr:
 
 
 def _can_wait(operands: list[ast.expr]) -> bool:
-    """Whether these mean the same inside a lambda. If not, only Python values can decide them."""
+    """Return whether these mean the same in a lambda. If not, only Python values can decide."""
     return not any(
         isinstance(node, (ast.NamedExpr, *YIELDS))
         or (isinstance(node, ast.Name) and node.id in _READS_THE_SCOPE)
@@ -240,7 +238,7 @@ class _Statements:
         self._depth = 0
 
     def block(self, body: list[ast.stmt]) -> list[ast.stmt]:
-        """The statements rewritten, with those that follow a `return` made skippable."""
+        """Rewrite the statements, and make those that follow a `return` skippable."""
         result: list[ast.stmt] = []
         target = result
         for node in body:
@@ -258,10 +256,8 @@ class _Statements:
             return [_return_if(call(f"{FRAME}.give", node.value))]
         if isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name) and self._depth:
             name = node.target.id
-            return [
-                ast.Assign([ast.Name(name, ast.Store())], call(f"{FRAME}.own", load(name))),
-                node,
-            ]
+            owned = call(f"{FRAME}.own", load(name))
+            return [ast.Assign([ast.Name(name, ast.Store())], owned), node]
         if isinstance(node, SCOPES):
             return [node]
         if isinstance(node, LOOPS):

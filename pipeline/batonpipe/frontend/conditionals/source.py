@@ -15,18 +15,18 @@ from typing import Any, NamedTuple
 from . import rewriting
 from .rewriting import RUNTIME, rewrite
 
-_STAND_IN = "_function_"
-"""The name under which a function is compiled, so that it does not shadow its real one."""
+_TEMPORARY_NAME = "_function_"
+"""A function is compiled under this name, so that it does not shadow its real one."""
 
 
 class _Found(NamedTuple):
     node: ast.FunctionDef | ast.Lambda
     owner: str | None
-    """The class around it, which mangles its private names."""
+    """This names the enclosing class, which mangles the function's private names."""
 
 
 def recompiled(code: CodeType, module: dict[str, Any]) -> CodeType | None:
-    """The code with its decisions rewritten, or None if its source is not to be had."""
+    """Return the code with its decisions rewritten, or None if its source cannot be found."""
     linecache.checkcache(code.co_filename)
     text = "".join(linecache.getlines(code.co_filename, module))
     candidates = _functions(text).get((code.co_name, code.co_firstlineno), [])
@@ -49,7 +49,7 @@ def recompiled(code: CodeType, module: dict[str, Any]) -> CodeType | None:
 
 @functools.lru_cache(maxsize=8)
 def _functions(text: str) -> dict[tuple[str, int], list[_Found]]:
-    """A file's functions, by the name and first line that their code has."""
+    """Return a file's functions, by the name and first line that their code has."""
     try:
         with warnings.catch_warnings(action="ignore"):  # The import has given them already.
             pending: list[tuple[ast.AST, str | None]] = [(ast.parse(text), None)]
@@ -70,7 +70,7 @@ def _functions(text: str) -> dict[tuple[str, int], list[_Found]]:
 
 def _as_function(found: _Found) -> ast.FunctionDef:
     node = _copied(found.node)
-    function: Any = ast.parse(f"def {_STAND_IN}(): pass").body[0]
+    function: Any = ast.parse(f"def {_TEMPORARY_NAME}(): pass").body[0]
     function.args, function.body = node.args, node.body
     if isinstance(node, ast.Lambda):
         function.body = [rewriting.at(node.body, ast.Return(node.body))]
@@ -79,7 +79,7 @@ def _as_function(found: _Found) -> ast.FunctionDef:
 
 
 def _copied(node: Any) -> Any:
-    """As `deepcopy`, whose recursion is too deep for a long chain of `elif`s."""
+    """Copy a tree without `deepcopy`, whose recursion is too deep for a long chain of `elif`s."""
     pending = [root := copy.copy(node)]
     while pending:
         for name, value in ast.iter_fields(each := pending.pop()):
@@ -100,7 +100,7 @@ def _compile(function: ast.FunctionDef, owner: str | None, like: CodeType) -> Co
     flags = like.co_flags & __future__.annotations.compiler_flag
     with warnings.catch_warnings(action="ignore"):
         compiled = compile(module, like.co_filename, "exec", flags, dont_inherit=True)
-    return next(code for code in _nested(compiled) if code.co_name == _STAND_IN)
+    return next(code for code in _nested(compiled) if code.co_name == _TEMPORARY_NAME)
 
 
 def _nested(code: CodeType) -> Iterator[CodeType]:
@@ -111,7 +111,7 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
 
 
 def _could_be(plain: CodeType, code: CodeType) -> bool:
-    """Whether the source may still be that of the code, which an import hook can have added to."""
+    """Return whether the source still fits the code, which an import hook may have added to."""
     if not set(plain.co_freevars) <= set(code.co_freevars):
         return False
     count = code.co_argcount + code.co_kwonlyargcount
@@ -124,7 +124,7 @@ def _could_be(plain: CodeType, code: CodeType) -> bool:
 
 
 def _ingredients(code: CodeType) -> set[Any]:
-    """The names, numbers and operations in it."""
+    """Return the names, numbers and operations in the code."""
     found: set[Any] = set()
     for each in _nested(code):
         found.update(each.co_names)
