@@ -1,4 +1,4 @@
-"""Checks the GPU path on a real card: its tests, the stream rules under stress, then its speed.
+"""Checks the GPU path on a real GPU: its tests, the stream rules under stress, then its speed.
 
     python benchmarks/gpu.py [FOLDER_OF_PHOTOS]
 

@@ -18,7 +18,7 @@ from support.simulator import SimulatedDevice
 
 try:
     from hypothesis import settings
-except ImportError:  # A machine with a card may have nothing but pytest.
+except ImportError:  # A machine with a GPU may have nothing but pytest.
     settings = None
 else:
     settings.register_profile(
@@ -98,7 +98,7 @@ def pytest_addoption(parser):
         help="skip the tests that need DALI, CUDA's libraries, torch, Lightning, JAX or Ray",
     )
     parser.addoption(
-        "--real-gpu", action="store_true", help="run only the GPU tests, on a real card"
+        "--real-gpu", action="store_true", help="run only the GPU tests, on a real GPU"
     )
     parser.addoption("--gpu-shard", default="0/1", help="of the GPU tests, part I/N")
 
@@ -124,7 +124,7 @@ def gpu(request, card, monkeypatch):
 
 
 def pytest_ignore_collect(collection_path, config):
-    """On a real card, do not even import the other tests, whose libraries may be missing."""
+    """On a real GPU, do not even import the other tests, whose libraries may be missing."""
     if config.getoption("--real-gpu") and collection_path.match("test_*.py"):
         text = collection_path.read_text()
         is_wanted = re.search(r"def test_\w+\([^)]*\b(gpu|card)\b", text)

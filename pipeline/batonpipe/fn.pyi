@@ -685,7 +685,7 @@ def expand_dims(
     preserve: bool | None = False,
     **hints: Unpack[_BbFlipHints],
 ) -> DataNode:
-    """Insert axes of extent 1, which get the places `axes` of the output.
+    """Insert axes of extent 1, which get the indices `axes` of the output.
 
     `new_axis_names` has a letter for each. Without it, the output has no layout.
     """
@@ -1439,7 +1439,7 @@ def random_bbox_crop(
             ten million attempts.
         bbox_prune_threshold: A box stays if this share of its area, and more than none, is in
             the window. By default it stays if its centre is.
-        output_bbox_indices: Also give the place that each remaining box had in the input.
+        output_bbox_indices: Also give the index that each remaining box had in the input.
         quiet: Log no warning when `total_num_attempts` runs out.
     """
 
@@ -2011,7 +2011,7 @@ class decoders:
         With `min_size`, a JPEG comes at 1/2, 1/4 or 1/8 of its size if its shorter side keeps that many
         pixels. `cache_size` keeps up to that many MiB of decoded images, chosen by `cache_policy`.
 
-        With `device="mixed"`, the card decodes JPEGs and holds the cache. `hw_decoder_load` is the
+        With `device="mixed"`, the GPU decodes JPEGs and holds the cache. `hw_decoder_load` is the
         share of the files that goes to its hardware decoder, if it has one.
         """
     @overload
@@ -2416,7 +2416,7 @@ class readers:
             size_threshold: Leave out boxes whose width or height is below this many pixels.
             include_iscrowd: Keep the boxes that are marked as crowds.
             skip_empty: Leave out images that are left without a box.
-            avoid_class_remapping: Labels are the categories' ids, and not their places in the file,
+            avoid_class_remapping: Labels are the categories' ids, and not their order in the file,
                 counted from 1.
             polygon_masks: Give a row [box, first vertex, vertex after the last] for each polygon, and
                 a row [x, y] for each vertex. Masks stored as run lengths have no polygon.
@@ -2994,7 +2994,7 @@ class segmentation:
         preserve: bool | None = False,
         **hints: Unpack[_BatchPermutationHints],
     ) -> DataNode:
-        """Give the place of a random pixel, as an int64 for each axis.
+        """Give the coordinates of a random pixel, as an int64 for each axis.
 
         With `foreground`, it is one of those above `threshold` or equal to `value`, if there are any.
         """
@@ -3063,7 +3063,7 @@ class segmentation:
         """Keep the polygons of the masks with these ids, and their vertices, in the order of the ids.
 
         A polygon is a row of its mask's id, its first vertex, and the vertex after its last. With
-        `reindex_masks`, a mask's new id is its place in `mask_ids`.
+        `reindex_masks`, a mask's new id is its index in `mask_ids`.
         """
     @overload
     @staticmethod

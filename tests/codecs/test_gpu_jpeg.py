@@ -1,4 +1,4 @@
-"""Decoding on the card: who takes which file, what crosses the bus, and what is left to the CPU."""
+"""Decoding on the GPU: who takes which file, what crosses the bus, and what is left to the CPU."""
 
 import sys
 

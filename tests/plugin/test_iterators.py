@@ -336,10 +336,14 @@ def test_partial_hands_the_loop_each_sample_once(size, order, shards, batch_size
 
 @pytest.mark.parametrize("shards, batch_size", [(1, 4), (3, 2), (5, 3)])
 def test_samples_that_are_kept_for_the_last_step_survive_resharding(shards, batch_size):
-    ranks = world(100, {"random_shuffle"}, 8, 4, PARTIAL)
+    def ranks_of(count, size):
+        reader = SHUFFLED | {"num_shards": count}
+        return [loader(100, reader | {"shard_id": r}, size, PARTIAL) for r in range(count)]
+
+    ranks = ranks_of(8, 4)
     seen = [x for iterator in ranks for batch in rest(iterator, 3) for x in batch[0]]
     assert len(seen) == 88
-    for iterator in world(100, {"random_shuffle"}, shards, batch_size, PARTIAL):
+    for iterator in ranks_of(shards, batch_size):
         iterator.load_state_dict(ranks[0].state_dict())
         seen += [x for batch in items(iterator) for x in batch]
     assert sorted(seen) == list(range(100))

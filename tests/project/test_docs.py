@@ -34,7 +34,8 @@ def test_the_readme_resumes_with_the_very_next_batch(tmp_path, monkeypatch):
         assert (unbroken.run()[0].as_array() == names["images"].as_array()).all()
 
 
-PAGES = "pipelines graphs operators sources failures gpu shards command debugging volumes"
+PAGES = """pipelines checkpoints graphs operators sources failures gpu files images shards command
+debugging volumes"""
 
 
 @pytest.mark.parametrize("page", PAGES.split())

@@ -25,7 +25,7 @@ from ray.cluster_utils import Cluster  # noqa: E402
 
 from batonpipe.plugin import ray as plugin  # noqa: E402
 from batonpipe.plugin.ray import RayWorkers, worker_rank  # noqa: E402
-from batonpipe.workers.ray import client as crew  # noqa: E402
+from batonpipe.workers.ray import client as ray_client  # noqa: E402
 from batonpipe.workers.ray.worker import Worker  # noqa: E402
 
 pytestmark = pytest.mark.slow
@@ -226,7 +226,7 @@ def test_a_worker_that_would_give_other_results_is_refused(pool, photos, monkeyp
         with pytest.raises(RuntimeError, match=r"Ray worker \d on .* cannot see the data"):
             train("/proc/self/fd/777", workers=pool, on_error="skip", **reader).build()
     os.close(folder), os.close(777)
-    monkeypatch.setattr(crew, "versions", lambda: {"batonpipe": "0.0.1"})
+    monkeypatch.setattr(ray_client, "versions", lambda: {"batonpipe": "0.0.1"})
     with pytest.raises(RuntimeError, match=r"has batonpipe .* and the trainer 0\.0\.1"):
         train(photos, workers=pool).build()
 
@@ -263,7 +263,7 @@ def kill(pids):
 
 
 def test_workers_that_die_together_are_not_blamed_on_a_batch(pool, monkeypatch):
-    monkeypatch.setattr(crew, "_MOST_LOSSES", 2)
+    monkeypatch.setattr(ray_client, "_MOST_LOSSES", 2)
     with placed(workers=pool, num_threads=0) as pipe:
         pipe.run()
         kill(dead := pool.call(os.getpid))
@@ -279,7 +279,7 @@ def test_a_batch_that_kills_its_workers_is_an_error_and_the_pool_recovers(pool, 
     def doomed():
         return deadly(fn.readers.dataset(range(9)))
 
-    monkeypatch.setattr(crew, "_MOST_LOSSES", 2)
+    monkeypatch.setattr(ray_client, "_MOST_LOSSES", 2)
     with doomed() as pipe, pytest.raises(OperatorError, match="2 Ray workers in turn died"):
         pipe.run()
     assert pool.call(worker_rank) == [0, 1]

@@ -4,6 +4,7 @@ import dataclasses
 import json
 import os
 from collections.abc import Sequence
+from contextlib import closing
 
 import click
 
@@ -35,7 +36,8 @@ def load_all(paths: Sequence[str]) -> dict[str, Recording]:
 
 def _within(path: str) -> list[str]:
     if is_url(path) and path.endswith("/"):
-        names = [name for name in Storage().listing(path) if "/" not in name]
+        with closing(Storage()) as storage:
+            names = [name for name in storage.listing(path) if "/" not in name]
     elif os.path.isdir(path):
         names = sorted(os.listdir(path))
     else:

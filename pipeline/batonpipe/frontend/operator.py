@@ -17,7 +17,7 @@ from . import dali_compat, scope
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-class Options(TypedDict, total=False):
+class UserOptions(TypedDict, total=False):
     name: str
     """This names the type in traces, errors and checkpoints. By default it is the function's."""
     devices: Sequence[str]
@@ -32,14 +32,27 @@ class Options(TypedDict, total=False):
     """No sample's result in this batch operator depends on the others, so it can be resharded."""
 
 
+class Options(UserOptions, total=False):
+    """Only built-in operators may use these. The fields of `Operator` explain them."""
+
+    shortcut: Callable[[Any], Any] | None
+    describe_on_device: Callable[[Any], str]
+    declared_shard: Callable[[Mapping[str, Any]], tuple[int, int] | None]
+    through_host: bool
+    moves_samples: bool
+    gives_indices: bool
+    waits: bool
+    merges: bool
+
+
 class OperatorFunction:
     """An operator as a graph's author calls it: nodes and arguments in, nodes out."""
 
     def __init__(self, implementation: Any, kind: Kind, options: Mapping[str, Any]) -> None:
         is_built_in = implementation.__module__.startswith("batonpipe.")
-        if not is_built_in and (unknown := options.keys() - Options.__annotations__):
+        if not is_built_in and (unknown := options.keys() - UserOptions.__annotations__):
             raise TypeError(
-                f"An operator has no option {min(unknown)}: {[*Options.__annotations__]}"
+                f"An operator has no option {min(unknown)}: {[*UserOptions.__annotations__]}"
             )
         if "independent" in options and kind is not Kind.PER_BATCH:
             raise TypeError("independent= is an option of @per_batch alone.")

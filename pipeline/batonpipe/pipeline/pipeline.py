@@ -78,7 +78,7 @@ class Pipeline:
         optimize: Whether operators share passes over the data. The bytes are the same either way.
         gpu_fallback: Run a GPU graph on the CPU where there is no GPU.
         workers: A `RayWorkers`, to do the reading, decoding and per-sample CPU work.
-        record_iterations: How many of the last iterations the flight recorder keeps.
+        record_iterations: How many of the last iterations a recording holds.
         record_digests: Whether it also keeps a digest of each sample's outputs.
         recording_dir: A folder that gets the recording after an error or a timeout.
         output_dtype, output_ndim, output_layout: Checked against every batch; one value for all

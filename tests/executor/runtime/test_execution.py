@@ -88,18 +88,20 @@ def test_the_board_serves_the_oldest_job_and_keeps_ordered_waves_in_turn():
 
     def run(claimed):
         claimed[1]()
-        board.finish(claimed[0], None)
+        queue.finish(claimed[0], None)
 
-    log, board = [], RunQueue()
-    board.add(job("old"), []), board.add(job("new"), [])
-    slow_start = board.claim()
-    run(board.claim())
-    assert board.claim() is None  # The new job is at its ordered wave, and the old one is not past.
+    log, queue = [], RunQueue()
+    queue.add(job("old"), []), queue.add(job("new"), [])
+    slow_start = queue.claim()
+    run(queue.claim())
+    assert (
+        queue.claim() is None
+    )  # The new job is at its ordered group, and the old one is not past.
     run(slow_start)
-    while claimed := board.claim():
+    while claimed := queue.claim():
         run(claimed)
     assert log == ["old ordered", "old free", "new ordered", "new free"]
-    assert all(job.done for job in board.jobs)
+    assert all(job.done for job in queue.jobs)
 
 
 @pytest.mark.parametrize("threads", [0, 1, 4])

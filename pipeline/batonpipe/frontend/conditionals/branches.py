@@ -51,10 +51,7 @@ def _merge_batches(condition: Batch, if_true: Batch, if_false: Batch) -> Batch:
     return Batch(arrays, first.layout)
 
 
-_MERGE: Any = {"name": "conditional.merge", "batch_form": _merge_batches, "merges": True}
-
-
-@per_sample(**_MERGE)
+@per_sample(name="conditional.merge", batch_form=_merge_batches, merges=True)
 def _merge(condition: HostSample, if_true: LazySample, if_false: LazySample) -> Sample:
     return if_true if condition.data else if_false
 

@@ -1,7 +1,7 @@
 """The operators that find the silence around a sound, and that lift its high frequencies."""
 
 import math
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -14,10 +14,8 @@ from ...kernels.common.convert import contiguous
 from ...kernels.mapped import FLOAT32, converted
 from .sample_types import require_one_channel
 
-_THROUGH_HOST: Any = {"through_host": True}
 
-
-@per_sample(**_THROUGH_HOST)
+@per_sample(through_host=True)
 def nonsilent_region(
     sound: Sample,
     *,

@@ -248,7 +248,7 @@ def _random_bbox_crop(
             ten million attempts.
         bbox_prune_threshold: A box stays if this share of its area, and more than none, is in
             the window. By default it stays if its centre is.
-        output_bbox_indices: Also give the place that each remaining box had in the input.
+        output_bbox_indices: Also give the index that each remaining box had in the input.
         quiet: Log no warning when `total_num_attempts` runs out.
     """
     widest = max(boxes.shapes, key=lambda shape: shape[-1:])

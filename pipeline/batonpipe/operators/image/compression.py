@@ -15,7 +15,6 @@ from ...frontend.operator import per_sample
 from ...types import RGB
 from .channels import layout_among, require_bytes, require_channels
 
-_THROUGH_HOST: Any = {"through_host": True}
 _LONGEST_SIDE = 65500
 
 
@@ -46,7 +45,7 @@ def _encoded(pixels: Array, quality: int) -> LazyArray:
     return open_image(data, DecodeOptions(RGB, pixels.dtype, max_pixels=height * width))
 
 
-@per_sample(**_THROUGH_HOST)
+@per_sample(through_host=True)
 def jpeg_compression_distortion(image: Sample, *, quality: Varying[int] = 50) -> Sample:
     """Give a uint8 RGB image, or each frame, the artefacts of JPEG with halved chroma.
 

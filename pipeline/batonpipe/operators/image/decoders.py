@@ -28,7 +28,6 @@ from .crop_windows import (
 from .express import express, peek_together
 
 _OPTIONS: Any = {"devices": ("cpu", "mixed"), "describe_on_device": gpu_jpeg.report}
-_PEEKS: Any = {"shortcut": peek_together}
 _UINT8, _INT64 = np.dtype(np.uint8), np.dtype(np.int64)
 
 
@@ -59,7 +58,7 @@ def image(
     With `min_size`, a JPEG comes at 1/2, 1/4 or 1/8 of its size if its shorter side keeps that many
     pixels. `cache_size` keeps up to that many MiB of decoded images, chosen by `cache_policy`.
 
-    With `device="mixed"`, the card decodes JPEGs and holds the cache. `hw_decoder_load` is the
+    With `device="mixed"`, the GPU decodes JPEGs and holds the cache. `hw_decoder_load` is the
     share of the files that goes to its hardware decoder, if it has one.
     """
     pixels = open_cached(encoded.data, DecodeOptions.among(locals()), context)
@@ -168,7 +167,7 @@ def image_slice(
     return _part(pixels, *window)
 
 
-@per_sample(devices=["cpu"], **_PEEKS)
+@per_sample(devices=["cpu"], shortcut=peek_together)
 def peek_image_shape(
     encoded: Sample,
     *,

@@ -23,7 +23,7 @@ def random_mask_pixel(
     value: Varying[int | None] = None,
     rng: Random,
 ) -> Sample:
-    """Give the place of a random pixel, as an int64 for each axis.
+    """Give the coordinates of a random pixel, as an int64 for each axis.
 
     With `foreground`, it is one of those above `threshold` or equal to `value`, if there are any.
     """
@@ -65,7 +65,7 @@ def select_masks(
     """Keep the polygons of the masks with these ids, and their vertices, in the order of the ids.
 
     A polygon is a row of its mask's id, its first vertex, and the vertex after its last. With
-    `reindex_masks`, a mask's new id is its place in `mask_ids`.
+    `reindex_masks`, a mask's new id is its index in `mask_ids`.
     """
     kept: list[int] = []
     parts = [vertices.arrays[0].ravel()[:0]]

@@ -29,10 +29,7 @@ def _declared_shard(arguments: Mapping[str, Any]) -> tuple[int, int] | None:
     return arguments.get("shard_id", 0), arguments["num_shards"]
 
 
-_OPTIONS: Any = {"declared_shard": _declared_shard}
-
-
-@source(name="external_source", outputs=_count, **_OPTIONS)
+@source(name="external_source", outputs=_count, declared_shard=_declared_shard)
 def _external_source(
     settings: Settings,
     function: Shared[Any] = None,

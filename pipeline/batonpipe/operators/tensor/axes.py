@@ -135,7 +135,7 @@ def squeeze(
 
 @stackable()
 def expand_dims(data: Sample, *, axes: Ints, new_axis_names: str = "") -> Sample:
-    """Insert axes of extent 1, which get the places `axes` of the output.
+    """Insert axes of extent 1, which get the indices `axes` of the output.
 
     `new_axis_names` has a letter for each. Without it, the output has no layout.
     """

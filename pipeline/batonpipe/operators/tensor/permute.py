@@ -1,7 +1,5 @@
 """The operators that move samples within their batch."""
 
-from typing import Any
-
 import numpy as np
 
 from batonpipe_executor.api.data import Batch, Random
@@ -12,11 +10,8 @@ from ...kernels.common.convert import LARGE
 from ...kernels.copy.joined import copied
 from .slice import Ints
 
-_GIVES_INDICES: Any = {"gives_indices": True}
-_MOVES_SAMPLES: Any = {"moves_samples": True}
 
-
-@per_batch(devices=["cpu"], **_GIVES_INDICES)
+@per_batch(devices=["cpu"], gives_indices=True)
 def batch_permutation(
     *, allow_repetitions: bool = False, no_fixed_points: bool = False, rng: Random, context: Context
 ) -> Batch:
@@ -36,7 +31,7 @@ def batch_permutation(
             return Batch(indices)
 
 
-@per_batch(**_MOVES_SAMPLES)
+@per_batch(moves_samples=True)
 def permute_batch(data: Batch, *, indices: PerSample[Ints]) -> Batch:
     """Make sample i of the output the sample `indices[i]` of the input.
 

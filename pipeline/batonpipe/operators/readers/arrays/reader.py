@@ -33,10 +33,9 @@ _RULES = [
     "roi_start | rel_roi_start",
     "roi_end | rel_roi_end | roi_shape | rel_roi_shape",
 ]
-_THROUGH_HOST: Any = {"through_host": True}
 
 
-@reader(name="readers.numpy", devices=["cpu", "gpu"], exclusive=_RULES, **_THROUGH_HOST)
+@reader(name="readers.numpy", devices=["cpu", "gpu"], exclusive=_RULES, through_host=True)
 class NumpyReader(Fetching):
     """Read the array in each .npy file, or a region of it.
 

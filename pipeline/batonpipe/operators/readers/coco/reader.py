@@ -59,7 +59,7 @@ class CocoReader:
         size_threshold: Leave out boxes whose width or height is below this many pixels.
         include_iscrowd: Keep the boxes that are marked as crowds.
         skip_empty: Leave out images that are left without a box.
-        avoid_class_remapping: Labels are the categories' ids, and not their places in the file,
+        avoid_class_remapping: Labels are the categories' ids, and not their order in the file,
             counted from 1.
         polygon_masks: Give a row [box, first vertex, vertex after the last] for each polygon, and
             a row [x, y] for each vertex. Masks stored as run lengths have no polygon.

@@ -46,7 +46,6 @@ MAX_FILE_BYTES = 2**31
 
 
 _BYTE = np.dtype(np.uint8)
-_WAITS: Any = {"waits": True}
 
 
 class Files(TableBatch):
@@ -104,10 +103,14 @@ class ReadTogether(Shortcut):
 
 
 _IS_LINUX_64 = sys.platform == "linux" and sys.maxsize > 2**32
-_OPTIONS: Any = {"shortcut": ReadTogether} if _IS_LINUX_64 else {}
 
 
-@reader(name="readers.file", devices=["cpu"], exclusive=["files labels | file_list"], **_OPTIONS)
+@reader(
+    name="readers.file",
+    devices=["cpu"],
+    exclusive=["files labels | file_list"],
+    shortcut=ReadTogether if _IS_LINUX_64 else None,
+)
 class FileReader(Fetching):
     """Read each file's bytes, and its label as an array of one element.
 
@@ -247,7 +250,7 @@ def _check_size(size: int, limit: int) -> None:
         )
 
 
-@per_sample(name="io.file.read", devices=["cpu"], **_WAITS)
+@per_sample(name="io.file.read", devices=["cpu"], waits=True)
 def read(filepaths: Sample, *, storage_options: Unrecorded[Any] = None, context: Context) -> Sample:
     """Read the file or URL in each sample, as in `np.frombuffer(path.encode(), np.uint8)`."""
     if filepaths.dtype != np.uint8 or len(filepaths.shape) != 1:
