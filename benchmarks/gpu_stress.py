@@ -12,11 +12,11 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+from gpu import ABSENT, FAILED, OK, Row
 from gpu_speed import recipe
 
 import batonpipe
 from batonpipe import cuda, fn
-from gpu import ABSENT, FAILED, OK, Row
 
 BATCHES, BATCH_SIZE, THREADS = 24, 16, 4
 MOST_MEAN_DIFFERENCE = 2.0

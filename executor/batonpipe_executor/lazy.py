@@ -37,8 +37,8 @@ class Origin(NamedTuple):
 class LazyArray:
     """An array that is described by its subclass's fields, and computed by its `render`.
 
-    The engine sets `origin` when an operator first returns it. This is no ABC, because those make
-    `isinstance` slow, and that is called many times for each sample.
+    The engine sets `origin` when an operator first returns it. This is not an ABC, because those
+    make `isinstance` slow, and that is called many times for each sample.
     """
 
     shape: Shape

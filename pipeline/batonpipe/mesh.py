@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from . import options
+from . import checks
 
 
 class Shard(NamedTuple):
@@ -144,7 +144,7 @@ class Mesh:
 
 
 def _size(name: str, size: int) -> int:
-    return options.at_least(1, f'The size of "{name}"', size)
+    return checks.at_least(1, f'The size of "{name}"', size)
 
 
 def _own(variable: str, question: str, default: int | None) -> int:

@@ -15,7 +15,7 @@ from batonpipe_executor.api.data import Array
 from batonpipe_executor.api.running import IterationData
 from batonpipe_executor.errors import CheckpointError, CheckpointMismatchError
 
-from . import options
+from . import checks
 from .pipeline import Pipeline
 
 __all__ = ["assert_pipelines_equal", "assert_restores_exactly", "assert_survives_resharding"]
@@ -107,7 +107,7 @@ def assert_pipelines_equal(
 
     With `atol`, values may differ by that much.
     """
-    steps = options.at_least(1, "steps", steps)
+    steps = checks.at_least(1, "steps", steps)
     expected, found = _batches(first, steps), _batches(second, steps)
     for step in range(steps):
         theirs, ours = next(expected, None), next(found, None)
@@ -129,7 +129,7 @@ def assert_restores_exactly(
     `make()` returns a new pipeline with new sources, as after a restart. Each checkpoint goes
     through its bytes, and the next `compare` batches must equal those of one unbroken run.
     """
-    steps, compare = options.at_least(1, "steps", steps), options.at_least(1, "compare", compare)
+    steps, compare = checks.at_least(1, "steps", steps), checks.at_least(1, "compare", compare)
     with closing(make()) as pipe:
         checkpoints, unbroken = [pipe.checkpoint()], []
         for batch in _batches(pipe, steps + compare - 1):
@@ -175,7 +175,7 @@ def assert_survives_resharding(
     epoch must have the samples of an unbroken run on the first of `shards`, each as often, with the
     same outputs. Where each rank has its own seed, pass `compare_outputs=False`.
     """
-    steps = options.at_least(0, "steps", steps)
+    steps = checks.at_least(0, "steps", steps)
     if len(shards) < 2:
         raise ValueError("shards needs at least two numbers of shards.")
     seen: list[_SeenSample] = []
@@ -247,7 +247,7 @@ def _digest(array: Array) -> bytes:
 def _world(
     make: Callable[[int, int], Pipeline], count: int, checkpoint: bytes | None, stack: ExitStack
 ) -> list[Pipeline]:
-    count = options.at_least(1, "Each of shards", count)
+    count = checks.at_least(1, "Each of shards", count)
     ranks = [stack.enter_context(closing(make(rank, count))) for rank in range(count)]
     for rank, pipe in enumerate(ranks):
         meta: dict[str, Any] = next(iter(pipe.reader_meta().values()), {})

@@ -10,10 +10,10 @@ import pytest
 import batonpipe
 from batonpipe import Pipeline, fn, ops, types
 from batonpipe.frontend import dali_compat, registry
-from support.cases import RGB
+from support.cases import CASES, RGB
 from support.graphs import arrays, content, dalis, ours, take
 
-OURS_ALONE = {"readers.dataset", "readers.mix"}
+OURS_ALONE = {"readers.dataset", "readers.mix"} | {c.name for c in CASES if not c.in_dali}
 
 
 def test_every_operator_is_a_class_under_dalis_name():

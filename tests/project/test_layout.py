@@ -26,7 +26,7 @@ LAYERS = {
         api
     """,
     "batonpipe": """
-        hooks identity options tfrecord kernels storage analysis
+        cache_key checks hooks tfrecord kernels storage analysis
         types mesh
         codecs cuda tensors
         frontend data_node

@@ -4,8 +4,10 @@ from ..checkpoint.state_encoding import decode_state, encode_state, peek_state
 from ..checkpoint.topology import ShardSpec
 from ..graph.arguments import (
     Converter,
+    Floats,
     Framed,
     HostSample,
+    Ints,
     LazySample,
     Location,
     Mark,

@@ -72,9 +72,9 @@ class Checkpoint:
 
     @property
     def fingerprints(self) -> Mapping[str, Any]:
-        """SHA-256 digests: of the `graph` and `topology`, and by key of `operators` and `datasets`.
+        """Return SHA-256 digests of the `graph`, the `topology`, the `operators` and `datasets`.
 
-        The topology is the batch size and each reader's number of shards.
+        The last two are by key. The topology is the batch size and each reader's number of shards.
         """
         body = self._body
         shards = {key: cursor["shard"][1] for key, cursor in body["cursors"].items()}

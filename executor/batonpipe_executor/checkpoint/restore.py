@@ -118,9 +118,9 @@ def _cursor(
         problem = f'"{key or "The graph"}" has no position in this checkpoint'
         found.append(Mismatch(problem, "Undo the change to it", "it starts with the epoch"))
         return _start_of(body["epoch"], cursor)
-    position: dict[str, Any] = body["cursors"][stored]
+    cursor_state: dict[str, Any] = body["cursors"][stored]
     if key == NO_READER:
-        return position
+        return cursor_state
 
     then, now = body["datasets"][stored], state.identity["datasets"][key]
     before = body["graph"]["operators"].get(stored, {}).get("arguments", {})
@@ -137,11 +137,11 @@ def _cursor(
     again = "it starts its epoch again"
     if any(before.get(name) != after.get(name) for name in _ORDER_ARGUMENTS):
         found.append(Mismatch(f'"{key}" has another kind of order', "Undo the change", again))
-        return _start_of(position["epoch"], cursor)
-    if not cursor.continues(position):
+        return _start_of(cursor_state["epoch"], cursor)
+    if not cursor.continues(cursor_state):
         problem = (
             '"{}" reads contiguous shards, and this checkpoint of shard {} of {} does not say '
-            "where shard {} of {} continues".format(key, *position["shard"], *cursor.shard)
+            "where shard {} of {} continues".format(key, *cursor_state["shard"], *cursor.shard)
         )
         remedy = (
             "Restore it on the shard that took it. To reshard, use pad_last_batch=True and an "
@@ -149,10 +149,10 @@ def _cursor(
             "it at any step"
         )
         found.append(Mismatch(problem, remedy, again))
-        return position | {"offset": 0}
-    if cursor.is_past_the_end(position):
-        return position | {"epoch": position["epoch"] + 1, "offset": 0}
-    return position
+        return cursor_state | {"offset": 0}
+    if cursor.is_past_the_end(cursor_state):
+        return cursor_state | {"epoch": cursor_state["epoch"] + 1, "offset": 0}
+    return cursor_state
 
 
 def _dataset_changes(then: dict[str, Any], now: dict[str, Any]) -> Iterator[str]:
@@ -167,8 +167,8 @@ def _dataset_changes(then: dict[str, Any], now: dict[str, Any]) -> Iterator[str]
 
 
 def _start_of(epoch: int, cursor: Cursor) -> dict[str, Any]:
-    position = {"epoch": epoch, "offset": 0, "seed": cursor.first_seed, "shard": cursor.shard}
-    return position | {"shuffles_from": 0}
+    cursor_state = {"epoch": epoch, "offset": 0, "seed": cursor.first_seed, "shard": cursor.shard}
+    return cursor_state | {"shuffles_from": 0}
 
 
 def _fed_on_demand(state: PipelineState, source_position: dict[str, Any]) -> Iterator[Mismatch]:

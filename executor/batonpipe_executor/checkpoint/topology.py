@@ -1,4 +1,7 @@
-"""Finds this process's rank in a distributed job, without importing or starting any framework."""
+"""Describes how a run is spread over shards and ranks, and finds this process's rank.
+
+It asks only those frameworks that the program has already imported, and starts none.
+"""
 
 import os
 import sys

@@ -44,6 +44,10 @@ Shared: TypeAlias = Annotated[T, Mark.SHARED]
 Framed: TypeAlias = Annotated[T, Mark.VARYING, Mark.FRAMES]
 """This `Varying` argument may have a value per frame, which its operator tells by their number."""
 
+Floats: TypeAlias = tuple[float, ...]
+Ints: TypeAlias = tuple[int, ...]
+"""These arguments take a list of numbers, or a single one."""
+
 Weights = NewType("Weights", NDArray[np.float64])
 """This argument holds finite numbers that are not negative, and not all zero."""
 

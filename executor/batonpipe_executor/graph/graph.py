@@ -55,7 +55,7 @@ class Node:
         return [*self.inputs, *self.varying.values(), *condition]
 
     @property
-    def sources(self) -> list["Node"]:
+    def input_nodes(self) -> list["Node"]:
         return [port.node for port in self.ports]
 
     @property
@@ -117,12 +117,11 @@ class Graph:
         self.readers = [node for node in self.nodes if node.operator.kind is Kind.READER]
         self._readers_of: dict[Node, tuple[str, ...]] = {r: (self.keys[r],) for r in self.readers}
         self.moved: set[Node] = set()
-        """These nodes' samples may have come from other rows of the batch, and so from other files.
-        """
+        """These nodes' samples may have come from other rows, and so from other files."""
         for node in self.nodes:
-            upstream = (key for source in node.sources for key in self._readers_of[source])
+            upstream = (key for each in node.input_nodes for key in self._readers_of[each])
             self._readers_of.setdefault(node, tuple(dict.fromkeys(upstream)))
-            if node.operator.moves_samples or not self.moved.isdisjoint(node.sources):
+            if node.operator.moves_samples or not self.moved.isdisjoint(node.input_nodes):
                 self.moved.add(node)
             if node.operator.moves_samples:
                 self._readers_of[node] = ()
@@ -152,7 +151,7 @@ def _upstream(roots: list[Node]) -> list[Node]:
     """Return the roots and all that they depend on. Sorting by age puts producers first."""
     found, pending = set(roots), list(roots)
     while pending:
-        fresh = set(pending.pop().sources) - found
+        fresh = set(pending.pop().input_nodes) - found
         found |= fresh
         pending += fresh
     return sorted(found, key=lambda node: node.serial)

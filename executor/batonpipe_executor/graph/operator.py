@@ -91,8 +91,7 @@ class Operator:
     declared_shard: Callable[[Mapping[str, Any]], tuple[int, int] | None] | None = None
     """This finds among a source's arguments the `shard_id` and `num_shards` that it declares."""
     shortcut: Callable[[Any], Any] | None = None
-    """This is given a chain of steps that starts with this operator, and may return a `Shortcut`.
-    """
+    """This gets a chain of steps that starts with the operator, and may return a `Shortcut`."""
     pointwise: Callable[[Mapping[str, Any], DType], Callable[[Array], Array]] | None = None
     """This returns, for the arguments and an input's type, a function of each value of an array."""
     through_host: bool = False

@@ -51,8 +51,7 @@ class Plan:
             graph.keys[node]: graph.keys[original] for node, original in lowered.duplicates.items()
         }
         self._consumers: dict[int, list[Step | None]] = defaultdict(list)
-        """This has the steps that read each slot. None stands for the user, who reads the outputs.
-        """
+        """This has the steps that read each slot. None stands for the user."""
         for step in (*steps, None):
             for slot in step.reads if step else self.outputs:
                 self._consumers[slot].append(step)

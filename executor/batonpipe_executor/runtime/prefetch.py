@@ -24,7 +24,7 @@ _INLINE_SECONDS, _INLINE_BYTES = 0.002, 1 << 18
 class OverdueError(Exception):
     """The timeout has passed, and the work goes on. `error` is what the user is to see.
 
-    It is no `OperatorError` itself, since that would make the executor give up the iteration.
+    It is not an `OperatorError`, since that would make the executor give up the iteration.
     """
 
     def __init__(self, error: OperatorError) -> None:

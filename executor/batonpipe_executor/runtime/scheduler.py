@@ -4,7 +4,8 @@ A job is a generator of task groups. The tasks of a group may run at once. When 
 its thread resumes the generator to get the next group. The policy is:
 
 - A free thread takes a task from the oldest job that has one, so no barrier parts the iterations.
-- But if another thread is already on that job's bulk group, it first gets a later job ready.
+- But if another thread is already on that job's bulk group, whose tasks are long calls without the
+  GIL, it first gets a later job ready.
 - A task that returns True has more to do, and is queued again.
 - A job's n-th ordered group starts only after that of the job before it has ended.
 - Tasks that mostly wait for storage go to further threads, which start when they are first needed.
@@ -45,8 +46,7 @@ class Chunker:
     def __init__(self, threads: int) -> None:
         self._threads = max(1, threads)
         self._sample_cost: dict[Hashable, float] = {}
-        """This has, for each kind of work, the seconds of processor time that a sample lately took.
-        """
+        """This has each kind of work's recent processor time for a sample, in seconds."""
 
     def split(self, size: int, longest: int, pieces: int | None = None) -> list[slice]:
         """Split `size` samples, by default finely enough that all threads stay busy to the end."""

@@ -1,4 +1,4 @@
-"""Decides which items each iteration takes. A cursor's whole state is (epoch, offset)."""
+"""Decides which items each iteration takes. Only a cursor's epoch and offset change as it goes."""
 
 import copy
 from abc import ABC, abstractmethod

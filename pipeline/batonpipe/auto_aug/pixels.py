@@ -18,7 +18,7 @@ from .. import types
 from ..frontend.operator import per_sample
 from ..kernels.color.color import Equalized, looked_up
 from ..kernels.common.convert import single
-from ..kernels.common.tables import Rule
+from ..kernels.common.tables import LevelMapping
 from ..operators.image import color, filters, warp
 from ..operators.image.channels import layout_among, require_bytes
 from ..types import DALIInterpType
@@ -80,12 +80,14 @@ def _by_table(kind: str, image: Sample, parameter: Array) -> Any:
     return looked_up(image.data, _table(kind, *_numbers(parameter, 1)))
 
 
-def _by_histogram(rule: Rule, image: Sample, parameter: Array) -> Any:
+def _by_histogram(rule: LevelMapping, image: Sample, parameter: Array) -> Any:
     require_bytes(image)
     # Without interleaved channels, each plane is an image of one channel.
     *_, height, width, channels = image.shape if image.layout[-1] == "C" else (*image.shape, 1)
-    (gain,) = _numbers(parameter, 1) if rule is Rule.CONTRAST else (1.0,)
-    if rule is Rule.CONTRAST and (channels not in (1, 3) or not math.isfinite(single(gain))):
+    (gain,) = _numbers(parameter, 1) if rule is LevelMapping.CONTRAST else (1.0,)
+    if rule is LevelMapping.CONTRAST and (
+        channels not in (1, 3) or not math.isfinite(single(gain))
+    ):
         raise ValueError(
             f"contrast needs 1 or 3 channels and a finite factor, not {channels} and {gain}."
         )
@@ -100,9 +102,9 @@ _COLOURS: dict[str, _Pixels] = {
     "posterize": functools.partial(_by_table, "posterize"),
     "solarize": functools.partial(_by_table, "solarize"),
     "solarize_add": functools.partial(_by_table, "solarize_add"),
-    "equalize": functools.partial(_by_histogram, Rule.EQUALIZE),
-    "auto_contrast": functools.partial(_by_histogram, Rule.STRETCH),
-    "contrast": functools.partial(_by_histogram, Rule.CONTRAST),
+    "equalize": functools.partial(_by_histogram, LevelMapping.EQUALIZE),
+    "auto_contrast": functools.partial(_by_histogram, LevelMapping.STRETCH),
+    "contrast": functools.partial(_by_histogram, LevelMapping.CONTRAST),
 }
 
 

@@ -38,6 +38,9 @@ class Options(UserOptions, total=False):
     shortcut: Callable[[Any], Any] | None
     describe_on_device: Callable[[Any], str]
     declared_shard: Callable[[Mapping[str, Any]], tuple[int, int] | None]
+    in_order: Callable[[Mapping[str, Any]], bool]
+    state_owner: Callable[[Mapping[str, Any]], Any]
+    pointwise: Callable[..., Any]
     through_host: bool
     moves_samples: bool
     gives_indices: bool

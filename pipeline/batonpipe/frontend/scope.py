@@ -31,7 +31,7 @@ def write(*args: Any, **fields: Any) -> Node:
     node = Node(*args, **fields)
     if node.operator is COPY:  # It is kept for later uses, which may be outside this branch.
         node = replace(node, guard=node.inputs[0].node.guard)
-    elif node.sources:  # Readers and generators run for all samples, so that none gets out of step.
+    elif node.input_nodes:  # A node without inputs gets no guard, so that readers stay in step.
         reads: list[tuple[Port, Guard | None]] = [
             (port, scopes.guard) for port in (*node.inputs, *node.varying.values())
         ]

@@ -7,6 +7,6 @@ a *job*, a record of addresses, sizes and parameters, and gives the kernel a *ta
 of jobs, or of the constants that they refer to.
 
 Each folder but `common` is a family. Its `*_cpu.py` files hold the numba kernels, and are imported
-on first use because numba is slow to import. Its `.cu` file holds the CUDA kernels, whose structs
+on first use because numba is slow to import. Its `.cu` files hold the CUDA kernels, whose structs
 mirror the jobs. Its other modules hold the descriptions, which operators import.
 """

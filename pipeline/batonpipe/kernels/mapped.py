@@ -1,6 +1,6 @@
 """A lazy array that one kernel computes from one source, on either device.
 
-A kernel has the same name in `<family>.cu` and in `<family>_cpu.py`. It takes a table of jobs and
+A kernel has the same name in `<stem>.cu` and in `<stem>_cpu.py`. It takes a table of jobs and
 a table of constants, and on the host also a number of each of the two element types.
 """
 

@@ -10,8 +10,8 @@ from typing import Any, cast, get_args
 from batonpipe_executor.api.operators import OnError
 from batonpipe_executor.api.running import Output
 
+from ..checks import at_least
 from ..frontend.dali_compat import PIPELINE_HINTS
-from ..options import at_least
 from ..tensors import TensorListCPU, TensorListGPU
 from ..types import CPU_ONLY_DEVICE_ID
 

@@ -38,7 +38,7 @@ from batonpipe_executor.io import envelope, urls
 from batonpipe_executor.io.urls import absolute, location
 from batonpipe_executor.locks import Lock
 
-from .. import cuda, options, serialization
+from .. import checks, cuda, serialization
 from ..analysis import stats, timeline
 from ..data_node import DataNode
 from ..frontend.operator import as_node, as_seed, per_batch
@@ -119,9 +119,9 @@ class Pipeline:
         arguments.refuse_unknown(hints)
         given_seed, threads = as_seed(seed), arguments.check_threads(num_threads)
         self._settings = Settings(
-            batch_size=options.at_least(1, "batch_size", batch_size),
+            batch_size=checks.at_least(1, "batch_size", batch_size),
             threads=threads,
-            processes=options.at_least(0, "py_num_workers", py_num_workers),
+            processes=checks.at_least(0, "py_num_workers", py_num_workers),
             depth=min(
                 arguments.check_depth(prefetch_queue_depth), sys.maxsize if exec_pipelined else 1
             ),
@@ -132,7 +132,7 @@ class Pipeline:
             on_error=arguments.check_on_error(on_error, max_skipped),
             max_skipped=max_skipped,
             timeout=arguments.check_timeout(timeout, threads),
-            record_iterations=options.at_least(1, "record_iterations", record_iterations),
+            record_iterations=checks.at_least(1, "record_iterations", record_iterations),
             record_digests=bool(record_digests),
             recording_dir=None if recording_dir is None else absolute(location(recording_dir)),
         )
@@ -165,7 +165,7 @@ class Pipeline:
         self._at_entry: list[tuple[list[DataNode], int]] = []
         self._closed = self._must_call_setup = False
         self._scheduled = 0
-        self._building = Lock()  # A define_graph() that builds gets an error, no hang.
+        self._building = Lock()  # It is re-entrant, so build() in define_graph() cannot hang.
         self.last_iteration: IterationData | None = None
         """This is the iteration behind the last `run()` or loop step."""
 
@@ -481,12 +481,14 @@ class Pipeline:
 
     def load_state_dict(self, state: Mapping[str, str], strict: bool = True) -> list[str]:
         if not isinstance(state, Mapping) or not isinstance(state.get("checkpoint"), str):
-            raise CheckpointError("This is no pipeline state. Pass what state_dict() returned.")
+            raise CheckpointError(
+                "This is not a pipeline's state. Pass what state_dict() returned."
+            )
         return self.restore(state["checkpoint"].encode(), strict)
 
     def seek(self, epoch: int, step: int = 0) -> None:
         """Go to where a run from the start stands before this batch of this epoch."""
-        self._built().seek(options.at_least(0, "epoch", epoch), options.at_least(0, "step", step))
+        self._built().seek(checks.at_least(0, "epoch", epoch), checks.at_least(0, "step", step))
         self.last_iteration = None
 
     # Looking inside
@@ -558,7 +560,7 @@ class Pipeline:
             iteration: By default the recording's last, or the checkpoint's next.
         """
         if iteration is not None:
-            iteration = options.at_least(0, "iteration", iteration)
+            iteration = checks.at_least(0, "iteration", iteration)
         found = self._recording() if source is None else _open(source)
         if isinstance(found, Checkpoint):
             index = found.iteration if iteration is None else iteration

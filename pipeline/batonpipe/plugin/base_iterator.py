@@ -10,7 +10,7 @@ from batonpipe_executor.api.data import Buffer
 from batonpipe_executor.api.running import Checkpoint, IterationData, Output, StridedCursor
 from batonpipe_executor.errors import CheckpointError, CheckpointMismatchError
 
-from .. import options
+from .. import checks
 from ..pipeline.pipeline import Pipeline, report
 from ..tensors import TensorListCPU, first_samples
 from .epochs import CountedEpochs, Epochs, LastBatchPolicy, PipelineGroup, Progress, ReaderEpochs
@@ -276,7 +276,7 @@ class BaseIterator:
 
     def seek(self, epoch: int, step: int = 0) -> None:
         """Go to where a run from the start stands before this batch of this epoch."""
-        epoch, step = options.at_least(0, "epoch", epoch), options.at_least(0, "step", step)
+        epoch, step = checks.at_least(0, "epoch", epoch), checks.at_least(0, "step", step)
         progress = self._epochs.seek(epoch, step)
         self._group.partial_step = []
         self._set_position(progress)
@@ -436,7 +436,7 @@ def _choose_epochs(
             epochs = ReaderEpochs(group, name, policy)
         has_none = drops and cursor.size // shards < group.first.state.batch_size
     elif size != -1:
-        size = options.at_least(1, "size", size)
+        size = checks.at_least(1, "size", size)
         epochs = CountedEpochs(group, size, True, drops, carries=fills and not padded)
         has_none = drops and size < group.first.state.batch_size * len(group.pipelines)
     else:

@@ -17,7 +17,7 @@ from batonpipe_executor.api.operators import Settings
 from batonpipe_executor.api.running import PipelineState, Plan
 from batonpipe_executor.locks import Lock
 
-from .. import options
+from .. import checks
 from ..mesh import Mesh
 from ..workers.ray import spec, worker
 from ..workers.ray.client import CLOSED, RayClient
@@ -60,8 +60,8 @@ class RayWorkers:
         actor_options: Mapping[str, Any] | None = None,
     ) -> None:
         self._mesh = Mesh(**workers.shape) if isinstance(workers, Mesh) else None
-        size = len(self._mesh) if self._mesh else options.at_least(1, "workers", workers)
-        threads = options.at_least(1, "threads", threads)
+        size = len(self._mesh) if self._mesh else checks.at_least(1, "workers", workers)
+        threads = checks.at_least(1, "threads", threads)
         if not start_timeout > 0:
             raise ValueError(f"start_timeout must be above 0, not {start_timeout}.")
         if taken := {"max_concurrency", "max_restarts", "name"}.intersection(actor_options or {}):
@@ -107,7 +107,7 @@ class RayWorkers:
         """Add or remove workers, also while pipelines run."""
         if self._mesh is not None:
             raise ValueError("A mesh or a slice has a fixed size. Resize a RayWorkers(n).")
-        _get(self._manager.resize.remote(options.at_least(1, "workers", workers)))
+        _get(self._manager.resize.remote(checks.at_least(1, "workers", workers)))
 
     def call(self, function: Callable[[], T]) -> list[T]:
         """Return the function's result on each worker, in the order of their ranks here."""

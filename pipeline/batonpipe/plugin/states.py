@@ -17,7 +17,7 @@ from batonpipe_executor.errors import (
 )
 from batonpipe_executor.io import envelope
 
-from .. import options
+from .. import checks
 from .epochs import Progress
 
 STATE_VERSION = 2
@@ -84,7 +84,7 @@ def _check_version_1(state: Mapping[str, Any]) -> Mapping[str, Any]:
 
 
 def _of_fields(fields: Mapping[str, Any]) -> IteratorState:
-    counts = [options.at_least(0, name, fields[name]) for name in Progress._fields]
+    counts = [checks.at_least(0, name, fields[name]) for name in Progress._fields]
     return IteratorState(_parse(fields[_KEY]), Progress(*counts), fields["epochs"], fields["size"])
 
 

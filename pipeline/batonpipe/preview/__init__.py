@@ -8,7 +8,7 @@ from PIL import Image
 
 from batonpipe_executor.api.running import PathLike
 
-from .. import options
+from .. import checks
 from ..pipeline import Pipeline
 from . import cards, layout
 from .boxes import FORMATS, Corners
@@ -37,8 +37,8 @@ def contact_sheet(
         raise TypeError(f"contact_sheet takes a Pipeline, not {type(pipe).__name__}.")
     if boxes is not None and boxes not in FORMATS:
         raise ValueError(f"boxes is one of {', '.join(FORMATS)}, not {boxes!r}.")
-    samples = options.at_least(1, "samples", samples)
-    size = None if size is None else options.at_least(1, "size", size)
+    samples = checks.at_least(1, "samples", samples)
+    size = None if size is None else checks.at_least(1, "size", size)
     if pipe.last_iteration is None:
         raise RuntimeError("This pipeline has no batch to draw yet. Call run() first.")
     drawn = cards.of_iteration(pipe, pipe.last_iteration, samples, size, boxes)
@@ -74,5 +74,5 @@ def tile_sheet(
             )
         marks = [Corners._make([*map(float, corners), str(label)]) for *corners, label in boxes]
         made.append(layout.Card([layout.Panel(Image.fromarray(array), "", marks)], [caption]))
-    columns = options.at_least(1, "columns", columns)
+    columns = checks.at_least(1, "columns", columns)
     return layout.arrange(made, TextWriter(font), columns=columns)

@@ -7,7 +7,7 @@ import numpy as np
 from ..graphs import Feed
 from ..videos import film
 from . import FLOAT, add, varying
-from .colour import FILTERS, small, unnamed
+from .color import FILTERS, small, unnamed
 
 
 def by_frame(*samples, dtype=np.float32):

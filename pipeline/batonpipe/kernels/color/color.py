@@ -11,7 +11,7 @@ from batonpipe_executor.api.data import Array, DType, LazyArray, Renderer
 
 from ..common import launch
 from ..common.convert import place
-from ..common.tables import Rule
+from ..common.tables import LevelMapping
 from ..mapped import UINT8, Mapped, Program, as_bits, borrow, converted, job_type, working_type
 
 SCALE_JOB = job_type(("gain", "f4"), ("offset", "f4"))
@@ -85,7 +85,7 @@ class Equalized(LazyArray):
     source: Array
     pixels: int
     channels: int
-    rule: Rule = Rule.EQUALIZE
+    rule: LevelMapping = LevelMapping.EQUALIZE
     gain: float = 1.0
 
     @classmethod

@@ -6,9 +6,9 @@ import numpy as np
 
 from ..common.jit import brief_jit, inner_jit, jit
 from ..common.simd import narrow, pointer_to
-from ..common.tables import Rule
+from ..common.tables import LevelMapping
 
-_STRETCH, _CONTRAST = int(Rule.STRETCH), int(Rule.CONTRAST)
+_STRETCH, _CONTRAST = int(LevelMapping.STRETCH), int(LevelMapping.CONTRAST)
 
 
 @jit

@@ -50,7 +50,8 @@ def jit(function: Callable[..., Any], nogil: bool = True, **options: Any) -> Any
             raise KernelError(
                 f"the kernel {function.__module__}.{function.__name__} cannot be compiled by "
                 f"numba {numba.__version__} ({type(error).__name__}: {error}). "
-                "The data is not at fault. Reinstall numba and llvmlite, or try other versions."
+                "The data is not at fault. Unless you have changed this kernel, reinstall numba "
+                "and llvmlite, or try other versions."
             ) from error
 
     # Numba calls this method whenever the kernel meets new types of arguments.

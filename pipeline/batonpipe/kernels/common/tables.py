@@ -82,7 +82,7 @@ CALL = np.dtype(
 )
 
 
-class Rule(enum.IntEnum):
+class LevelMapping(enum.IntEnum):
     """How a table of levels follows from the histograms."""
 
     EQUALIZE = 0

@@ -19,9 +19,10 @@ from batonpipe_executor.api.data import Array, DeviceSpace, DType, LazyArray, Re
 from ..common import launch
 from ..common.convert import contiguous, saturate
 
-_INTEGERS = "source target partial centre centre_step outer reduced inner lanes mode ending signed"
+_ADDRESSES = "source target partial centre"
+_INTEGERS = "centre_step outer reduced inner lanes mode ending is_signed"
 TOTAL_JOB = np.dtype(
-    [(name, "i8") for name in _INTEGERS.split()]
+    [(name, "i8") for name in (*_ADDRESSES.split(), *_INTEGERS.split())]
     + [(name, "f8") for name in ("divisor", "epsilon", "scale", "start")]
 )
 _ROW = 768  # Two such rows of float64 stay in the first-level cache.

@@ -9,7 +9,7 @@ from ...frontend.operator import per_sample
 from ...kernels.audio.speech import resampled
 from ...kernels.common.convert import single
 from ...kernels.mapped import FLOAT32
-from .sample_types import from_unit, full_scale, mapped
+from .sample_types import from_unit, full_scale, rescaled
 
 _LONGEST = 2**31 - 1
 
@@ -64,7 +64,7 @@ def audio_resample(
         zero, gain = full_scale(source) / 2, 2 * gain
     elif source.kind != "u" and target.kind == "u":
         zero, gain = -full_scale(source), gain / 2
-    floats = resampled(mapped(sound.data, zero, gain, FLOAT32), length, step, lobes_for(quality))
+    floats = resampled(rescaled(sound.data, zero, gain, FLOAT32), length, step, lobes_for(quality))
     return sound.with_data(from_unit(floats, target))
 
 

@@ -27,7 +27,7 @@ def full_scale(dtype: DType) -> float:
     return 1.0 if dtype.kind == "f" else float(np.iinfo(dtype).max)
 
 
-def mapped(data: Any, zero: float, scale: float, dtype: DType) -> Any:
+def rescaled(data: Any, zero: float, scale: float, dtype: DType) -> Any:
     """Return `(data - zero) * scale`, rounded and clamped to `dtype`."""
     how = Arrangement.identity(data.shape)
     if (zero, scale) != (0, 1):
@@ -36,4 +36,4 @@ def mapped(data: Any, zero: float, scale: float, dtype: DType) -> Any:
 
 
 def from_unit(data: Any, dtype: DType) -> Any:
-    return mapped(data, 0, full_scale(dtype), dtype)
+    return rescaled(data, 0, full_scale(dtype), dtype)

@@ -7,14 +7,13 @@ from typing import Literal
 import numpy as np
 
 from batonpipe_executor.api.data import Array, Sample
-from batonpipe_executor.api.operators import SKIP_HINT, LazySample
+from batonpipe_executor.api.operators import SKIP_HINT, Floats, LazySample
 
 from ...frontend.operator import per_sample
 from ...kernels.audio.speech import as_bands, in_decibels, weighed
 from ...kernels.audio.stft import Framing, Spectrogram, spectra_of
 from ...kernels.mapped import FLOAT32
 from ..tensor.forms import named_axes
-from ..tensor.slice import Floats
 from .sample_types import require_floats, require_one_channel
 
 # Slaney's scale has 15 even steps up to 1 kHz, and then 27 for each factor of 6.4.

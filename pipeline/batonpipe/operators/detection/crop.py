@@ -9,11 +9,10 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from batonpipe_executor.api.data import Array, Batch, Random
-from batonpipe_executor.api.operators import PerSample, Unrecorded
+from batonpipe_executor.api.operators import Floats, Ints, PerSample, Unrecorded
 from batonpipe_executor.errors import SampleError
 
 from ...frontend.operator import front_of, per_batch
-from ..tensor.slice import Floats, Ints
 from .boxes import check_labels, count_boxes, joined, parted
 
 GIVE_UP_AFTER = 10_000_000

@@ -6,11 +6,11 @@ import math
 import numpy as np
 
 from batonpipe_executor.api.data import Array, Batch
+from batonpipe_executor.api.operators import Floats
 
+from ...cache_key import Same
 from ...frontend.operator import per_batch
-from ...identity import Same
 from ...kernels.boxes.boxes import EncodedBoxes, EncodedLabels, Encoding
-from ..tensor.slice import Floats
 from .boxes import check_labels, count_boxes, joined
 
 

@@ -5,12 +5,12 @@ import functools
 import numpy as np
 
 from batonpipe_executor.api.data import DType, Sample, Shape
-from batonpipe_executor.api.operators import LazySample, OutputType, Varying
+from batonpipe_executor.api.operators import Floats, LazySample, OutputType, Varying
 
 from ...frontend.operator import per_sample
 from ...kernels.copy.gather import Arrangement, Border
 from ...kernels.copy.view import arrange
-from ..tensor.slice import BoundsPolicy, Floats, bound, with_fill
+from ..tensor.slice import BoundsPolicy, bound, with_fill
 from .crop_windows import CROP_RULE, Rounding, crop_window, image_layout
 
 _FLOAT32 = OutputType(np.dtype(np.float32))

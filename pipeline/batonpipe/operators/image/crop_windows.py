@@ -3,11 +3,11 @@
 from typing import Literal, TypeAlias
 
 from batonpipe_executor.api.data import Random, Shape
+from batonpipe_executor.api.operators import Floats
 
 from ...codecs.image.header import Window
 from ...kernels.common.convert import round_away, single
 from ...kernels.resample.random_window import choose_window
-from ..tensor.slice import Floats
 
 Rounding: TypeAlias = Literal["round", "truncate"]
 

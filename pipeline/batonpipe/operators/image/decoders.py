@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from batonpipe_executor.api.data import DType, Random, Sample
-from batonpipe_executor.api.operators import Context, HostSample, Unrecorded, Varying
+from batonpipe_executor.api.operators import Context, Floats, HostSample, Ints, Unrecorded, Varying
 
 from ...codecs.cache import CachePolicy
 from ...codecs.image import gpu_jpeg
@@ -16,7 +16,7 @@ from ...kernels.common.convert import saturate
 from ...kernels.copy.view import arrange
 from ...kernels.resample.resampled import Croppable
 from ...types import RGB, DALIImageType
-from ..tensor.slice import SLICE_RULES, Floats, Ints, bound, slice_window
+from ..tensor.slice import SLICE_RULES, bound, slice_window
 from .crop_windows import (
     CROP_RULE,
     DEFAULT_AREA,

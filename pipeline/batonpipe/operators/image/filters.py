@@ -7,13 +7,12 @@ from typing import TypeVar
 import numpy as np
 
 from batonpipe_executor.api.data import Array, DType, Sample
-from batonpipe_executor.api.operators import HostSample, Varying
+from batonpipe_executor.api.operators import Floats, HostSample, Ints, Varying
 
 from ...kernels.common.convert import single
 from ...kernels.copy.gather import Border
 from ...kernels.filter.correlated import filtered, separable
 from ...kernels.mapped import FLOAT32
-from ..tensor.slice import Floats, Ints
 from .channels import output_type, spatial_axes
 from .frames import framewise
 

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from batonpipe_executor.api.data import Array, Batch, DType, Sample
+from batonpipe_executor.api.operators import Floats, Ints
 
+from ...cache_key import Same
 from ...frontend.operator import per_sample
-from ...identity import Same
 from ...kernels.color.color import Equalized, looked_up
 from ...kernels.common.convert import saturate
 from ...kernels.mapped import FLOAT32
-from ..tensor.slice import Floats, Ints
 from .channels import layout_among, require_bytes
 
 _EQUALIZED = ("HW", "HWC", "CHW", "FHW", "FHWC", "FCHW")

@@ -4,13 +4,12 @@ import functools
 import math
 
 from batonpipe_executor.api.data import Sample
-from batonpipe_executor.api.operators import Varying
+from batonpipe_executor.api.operators import Floats, Ints, Varying
 
 from ...frontend.operator import per_sample
 from ...kernels.common.convert import single
 from ...kernels.warp.collage import Box, Collage, Fill, Gridded, whole
 from ..tensor.forms import named_axes
-from ..tensor.slice import Floats, Ints
 from .crop_windows import image_layout
 
 _FAR = 1e18  # This exceeds any extent, and still fits float32 when multiplied by one.

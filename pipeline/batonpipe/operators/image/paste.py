@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 
 from batonpipe_executor.api.data import Array, Batch, DType, Sample, Shape
-from batonpipe_executor.api.operators import PerSample, Varying
+from batonpipe_executor.api.operators import Ints, PerSample, Varying
 from batonpipe_executor.errors import SampleError
 
 from ...frontend.operator import per_batch, per_sample
 from ...kernels.common.convert import single
 from ...kernels.warp.collage import Box, Collage, Fill, framed, whole
 from ..tensor.matrices import Numbers
-from ..tensor.slice import Ints
 
 _LARGEST = 2**24
 _BLACK = Fill((0.0,))

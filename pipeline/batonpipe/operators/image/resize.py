@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from batonpipe_executor.api.data import Array, DType, Random, Sample
-from batonpipe_executor.api.operators import Context, LazySample, Varying
+from batonpipe_executor.api.operators import Context, Floats, Ints, LazySample, Varying
 
 from ... import types
 from ...frontend.operator import OperatorFunction, per_sample
@@ -15,7 +15,6 @@ from ...kernels.common import tables
 from ...kernels.common.convert import single
 from ...kernels.resample.resampled import SOURCE_TYPES, Axis, Resampled, ResampledVolume
 from ...types import DALIInterpType
-from ..tensor.slice import Floats, Ints
 from .crop_windows import (
     CROP_RULE,
     DEFAULT_AREA,

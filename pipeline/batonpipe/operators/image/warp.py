@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from batonpipe_executor.api.data import Array, DType, Sample, Shape
-from batonpipe_executor.api.operators import Framed, HostSample, Varying
+from batonpipe_executor.api.operators import Floats, Framed, HostSample, Varying
 
 from ... import types
 from ...frontend.operator import per_sample
@@ -15,7 +15,6 @@ from ...kernels.common.convert import round_away, single
 from ...kernels.warp.warped import warp
 from ...types import DALIInterpType
 from ..tensor.matrices import RADIANS, Numbers, is_direction, product, rotations
-from ..tensor.slice import Floats
 
 _TYPES = frozenset(map(np.dtype, ("uint8", "int16", "int32", "float32")))
 _LAYOUTS = {3: ("HWC",), 4: ("FHWC", "DHWC"), 5: ("FDHWC",)}

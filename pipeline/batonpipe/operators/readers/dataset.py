@@ -8,7 +8,7 @@ from typing import Any
 from batonpipe_executor.api.data import Sample
 from batonpipe_executor.api.operators import Evidence, Settings, Shared, Unrecorded
 
-from ... import options
+from ... import checks
 from ...frontend import scope
 from ...frontend.operator import front_of, reader
 from ...workers.processes.pool import ProcessPool
@@ -127,7 +127,7 @@ def dataset(
                 "For an iterable, use fn.external_source."
             )
         if num_outputs is not None:
-            options.at_least(1, "num_outputs", num_outputs)
+            checks.at_least(1, "num_outputs", num_outputs)
         if isinstance(keys, list | tuple) and not keys:
             raise ValueError("keys is empty. Name at least one.")
     return _DatasetReader(

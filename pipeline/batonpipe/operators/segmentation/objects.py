@@ -9,12 +9,11 @@ from typing import Any, Literal
 import numpy as np
 
 from batonpipe_executor.api.data import Array, Random, Sample
-from batonpipe_executor.api.operators import Unrecorded, Varying
+from batonpipe_executor.api.operators import Floats, Ints, Unrecorded, Varying
 from batonpipe_executor.locks import Lock
 
 from ...frontend.operator import per_sample
 from ...kernels.common.convert import contiguous
-from ..tensor.slice import Floats, Ints
 
 _MOST_BYTES, _ENTRY_BYTES = 64 << 20, 700
 

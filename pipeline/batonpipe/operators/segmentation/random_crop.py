@@ -6,14 +6,13 @@ from typing import Any
 import numpy as np
 
 from batonpipe_executor.api.data import Array, Batch, Random, Sample
-from batonpipe_executor.api.operators import Varying
+from batonpipe_executor.api.operators import Floats, Ints, Varying
 from batonpipe_executor.errors import SampleError
 
 from ...frontend.operator import per_batch, per_sample
 from ...kernels.resample.random_window import choose_window
 from ..image.crop_windows import DEFAULT_AREA, DEFAULT_RATIO, window_limits
 from ..tensor.forms import one_by_one
-from ..tensor.slice import Floats, Ints
 
 _USUAL_DRAWS = 8  # This many numbers are drawn for the whole batch at once, which is far quicker.
 

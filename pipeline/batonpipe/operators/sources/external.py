@@ -6,7 +6,7 @@ from typing import Any
 from batonpipe_executor.api.data import DType
 from batonpipe_executor.api.operators import Settings, ShardSpec, Shared, Source, Unrecorded
 
-from ... import options, types
+from ... import checks, types
 from ...frontend import scope
 from ...frontend.operator import front_of, source
 from .callables import parameters, rng_kind, state_owner
@@ -141,13 +141,13 @@ def external_source(
     with scope.blaming("external_source"):
         if not isinstance(cycle, str | bool | None) or cycle not in _CYCLES:
             raise ValueError(f'cycle is "no", "quiet", "raise" or a bool, not {cycle!r}.')
-        count = 1 if num_outputs is None else options.at_least(1, "num_outputs", num_outputs)
+        count = 1 if num_outputs is None else checks.at_least(1, "num_outputs", num_outputs)
         fed = bool(blocking or repeat_last)
         given = _source_argument(source, _CYCLES[cycle], bool(parallel), fed)
         if source is None and (num_outputs is not None or batch is False):
             raise ValueError("num_outputs and batch=False need a source. Feed each node a batch.")
         if prefetch_queue_depth is not None:
-            options.at_least(1, "prefetch_queue_depth", prefetch_queue_depth)
+            checks.at_least(1, "prefetch_queue_depth", prefetch_queue_depth)
             if not parallel:
                 raise ValueError("prefetch_queue_depth needs parallel=True.")
         _check_shard(shard_id, num_shards)
@@ -183,7 +183,7 @@ def external_source(
 def _check_shard(shard_id: int | None, num_shards: int | None) -> None:
     if shard_id is None and num_shards in (None, 1):
         return
-    if options.at_least(0, "shard_id", shard_id) >= options.at_least(1, "num_shards", num_shards):
+    if checks.at_least(0, "shard_id", shard_id) >= checks.at_least(1, "num_shards", num_shards):
         raise ValueError(f"shard_id={shard_id} is no shard of num_shards={num_shards}.")
 
 

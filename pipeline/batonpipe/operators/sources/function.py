@@ -8,14 +8,14 @@ import numpy as np
 from batonpipe_executor.api.data import Array, Batch, Random, Sample
 from batonpipe_executor.api.operators import Context, Shared, Unrecorded
 
-from ... import options
+from ... import checks
 from ...frontend import scope
-from ...frontend.operator import front_of, per_batch, per_sample
+from ...frontend.operator import Options, front_of, per_batch, per_sample
 from .arrays import host_sample, host_samples
 from .callables import RngKind, rng_argument, rng_kind, state_owner
 from .external import spread
 
-_OPTIONS: dict[str, Any] = {
+_OPTIONS: Options = {
     "name": "python_function",
     "outputs": lambda arguments: len(arguments["layouts"]),
     "in_order": lambda arguments: not arguments.get("thread_safe"),
@@ -114,7 +114,7 @@ def python_function(
     with scope.blaming("python_function"):
         if not callable(function):
             raise TypeError(f"function must be callable, not {function!r:.40}.")
-        count = options.at_least(0, "num_outputs", num_outputs)
+        count = checks.at_least(0, "num_outputs", num_outputs)
         if state_owner(function) is not None and thread_safe:
             raise ValueError("a function with a state_dict has to take turns. Drop thread_safe.")
         layouts = [each or "" for each in spread("output_layouts", output_layouts, count)]

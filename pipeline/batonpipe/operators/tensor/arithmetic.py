@@ -222,13 +222,8 @@ def _define(operation: str) -> OperatorFunction:
         before, after = ([] if n is None else [np.asarray(n.astype(dtype))] for n in sides)
         return lambda array: function(*before, array, *after)
 
-    options: Any = {
-        "name": f"arithmetic.{operation}",
-        "batch_form": on_batch,
-        "pointwise": pointwise,
-    }
-    function: OperatorFunction = per_sample(**options)(on_three if operation == "clamp" else on_two)
-    return function
+    define = per_sample(name=f"arithmetic.{operation}", batch_form=on_batch, pointwise=pointwise)
+    return define(on_three if operation == "clamp" else on_two)
 
 
 def _has_large(batch: Array) -> bool:

@@ -6,14 +6,13 @@ from typing import Any
 import numpy as np
 
 from batonpipe_executor.api.data import Batch, DType, Sample
-from batonpipe_executor.api.operators import HostSample, LazySample, Varying
+from batonpipe_executor.api.operators import Floats, HostSample, Ints, LazySample, Varying
 
 from ...frontend.operator import per_sample
 from ...kernels.common.convert import contiguous, round_away, single
 from ...kernels.copy.gather import transposition
 from ...kernels.copy.view import arrange
 from .forms import batch_form, chosen_axes, leading, stackable, with_axis
-from .slice import Floats, Ints
 
 
 @per_sample

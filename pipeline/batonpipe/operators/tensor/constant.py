@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from batonpipe_executor.api.data import Array, Batch, Buffer, DType, Shape, read_only
-from batonpipe_executor.api.operators import Context, PerSample
+from batonpipe_executor.api.operators import Context, Floats, Ints, PerSample
 
 from ... import hooks
 from ...data_node import DataNode
@@ -16,7 +16,6 @@ from ...kernels.common.convert import LARGE, saturate
 from ...kernels.copy.joined import gathered
 from ...types import NO_TYPE, ScalarConstant
 from .forms import inspector, one_by_one
-from .slice import Floats, Ints
 
 _INT32 = np.dtype(np.int32)
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from batonpipe_executor.api.data import Array, Batch, DType, Sample, Shape
-from batonpipe_executor.api.operators import PerSample, Varying
+from batonpipe_executor.api.operators import Ints, PerSample, Varying
 
 from ...data_node import DataNode
 from ...frontend.operator import front_of, per_batch
@@ -16,7 +16,6 @@ from ...kernels.common.convert import LARGE
 from ...kernels.copy.joined import Joined
 from ...kernels.reduce.standardized import Standardized, Statistics
 from .forms import chosen_axes, is_large, leading, one_by_one, stackable
-from .slice import Ints
 
 _FLOAT32 = np.dtype(np.float32)
 _OPTIONS: Any = {"name": "normalize", "exclusive": ["axes | axis_names"]}

@@ -6,13 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from batonpipe_executor.api.data import Array, Batch, Shape
-from batonpipe_executor.api.operators import PerSample
+from batonpipe_executor.api.operators import Ints, PerSample
 from batonpipe_executor.errors import SampleError
 
 from ...frontend.operator import per_batch
 from ...kernels.warp.collage import Fill, fill_values, framed
 from .forms import named_axes
-from .slice import Ints
 
 _FEW_VALUES = 1 << 17
 

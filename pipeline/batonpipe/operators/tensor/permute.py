@@ -3,12 +3,11 @@
 import numpy as np
 
 from batonpipe_executor.api.data import Batch, Random
-from batonpipe_executor.api.operators import Context, PerSample
+from batonpipe_executor.api.operators import Context, Ints, PerSample
 
 from ...frontend.operator import per_batch
 from ...kernels.common.convert import LARGE
 from ...kernels.copy.joined import copied
-from .slice import Ints
 
 
 @per_batch(devices=["cpu"], gives_indices=True)

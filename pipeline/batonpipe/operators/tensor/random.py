@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 
 from batonpipe_executor.api.data import Array, Batch, DType, Random, Shape
-from batonpipe_executor.api.operators import PerSample
+from batonpipe_executor.api.operators import Floats, Ints, PerSample
 from batonpipe_executor.errors import SampleError
 
 from ...frontend.operator import per_batch
 from ...kernels.common.convert import saturate
 from .forms import inspector, one_by_one
-from .slice import Floats, Ints
 
 _WORTH_A_KERNEL = 1 << 16
 # Each round has this many tries. Under 5% fail, so a batch of scalars rarely needs a second round.

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from batonpipe_executor.api.data import Batch, DType, Sample
+from batonpipe_executor.api.operators import Ints
 
 from ...frontend.operator import OperatorFunction, per_sample
 from ...kernels.common.convert import saturate
 from ...kernels.reduce.totals import Ending, Reduction, Total, group
 from .forms import batch_form, by_rows, chosen_axes, is_large, leading
-from .slice import Ints
 
 _FLOAT32 = np.dtype(np.float32)
 _AXES = """

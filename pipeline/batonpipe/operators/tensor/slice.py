@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeAlias
 
 from batonpipe_executor.api.data import DType, Sample, Shape
-from batonpipe_executor.api.operators import HostSample, LazySample, Varying
+from batonpipe_executor.api.operators import Floats, HostSample, Ints, LazySample, Varying
 
 from ...frontend.operator import per_sample
 from ...kernels.common.convert import round_away, single
@@ -14,9 +14,6 @@ from .forms import named_axes
 
 SLICE_RULES = ("axes | axis_names", "start | rel_start", "end | rel_end | shape | rel_shape")
 
-
-Floats: TypeAlias = tuple[float, ...]
-Ints: TypeAlias = tuple[int, ...]
 BoundsPolicy: TypeAlias = Literal[
     "error", "trim_to_shape", "pad", "constant", "edge", "clamp",
     "reflect", "reflect_1001", "reflect_101", "wrap",

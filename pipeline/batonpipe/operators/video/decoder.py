@@ -6,10 +6,9 @@ from contextlib import closing, suppress
 import numpy as np
 
 from batonpipe_executor.api.data import Array, Sample
-from batonpipe_executor.api.operators import Varying
+from batonpipe_executor.api.operators import Ints, Varying
 
 from ...frontend.operator import per_sample
-from ..tensor.slice import Ints
 from .container import Video, VideoError
 from .index import Index, build_index, confirmed
 from .pixels import PadMode, assemble, check_fill, needed, padded

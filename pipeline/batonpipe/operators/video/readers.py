@@ -6,14 +6,13 @@ from typing import Any, Literal
 import numpy as np
 
 from batonpipe_executor.api.data import Array, DType
-from batonpipe_executor.api.operators import Location, Settings, Unrecorded
+from batonpipe_executor.api.operators import Ints, Location, Settings, Unrecorded
 
 from ...frontend.operator import reader
 from ...kernels.mapped import FLOAT32, UINT8
 from ...storage.files import Storage
 from ...types import RGB, DALIImageType
 from ..image.resize import resize
-from ..tensor.slice import Ints
 from .catalogue import Catalogue, Marks
 from .clips import Clips, Cutting, FrameNumbers, count_outputs, has_labels
 from .pixels import PadMode

@@ -3,12 +3,11 @@
 from typing import Any
 
 from batonpipe_executor.api.data import Sample
-from batonpipe_executor.api.operators import Varying
+from batonpipe_executor.api.operators import Ints, Varying
 
 from ...frontend.operator import per_sample
 from ...kernels.copy.joined import Joined, copied
 from ..tensor.forms import stackable
-from ..tensor.slice import Ints
 
 
 @stackable()

@@ -12,11 +12,11 @@ _MOVES = {"transpose", "reshape", "permute_batch", "erase"}
 
 def keys_to_keep_local(graph: Graph, use_device: bool) -> set[str]:
     """Return the keys of the steps that widen decoded bytes, and of the cheap ones after them."""
-    readers: dict[Node, list[Node]] = defaultdict(list)
+    consumers: dict[Node, list[Node]] = defaultdict(list)
     narrow, widened = set[Node](), set[Node]()
     for node in graph.nodes:
-        for source in node.sources:
-            readers[source].append(node)
+        for producer in node.input_nodes:
+            consumers[producer].append(node)
         first = node.inputs[0].node if node.inputs else None
         if node.operator.name.startswith(("decoders.image", "decoders.video")):
             narrow.update([] if _widens(node) else [node])
@@ -34,7 +34,7 @@ def keys_to_keep_local(graph: Graph, use_device: bool) -> set[str]:
     for node in reversed(graph.nodes):
         is_copy = node.operator.kind is Kind.COPY
         if (node in widened or is_copy) and all(
-            each in held or (use_device and each.device == "gpu") for each in readers[node]
+            each in held or (use_device and each.device == "gpu") for each in consumers[node]
         ):
             held.add(node)
     return {graph.keys[node] for node in held}

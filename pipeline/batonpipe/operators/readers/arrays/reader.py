@@ -8,14 +8,13 @@ from typing import Any
 import numpy as np
 
 from batonpipe_executor.api.data import Array, DType, Sample
-from batonpipe_executor.api.operators import Evidence, Location, PerSample, Unrecorded
+from batonpipe_executor.api.operators import Evidence, Floats, Ints, Location, PerSample, Unrecorded
 from batonpipe_executor.io.urls import absolute, is_url, join, parent, shown
 
 from ....frontend.operator import per_sample, reader
 from ....kernels.common.convert import saturate
 from ....storage.files import Storage, open_regular, read_open
 from ....storage.prefetch import ByteRange, Fetching
-from ...tensor.slice import Floats, Ints
 from ..files.folders import lister, matcher
 from ..files.lists import EXPECTED, LineError, LineParser
 from ..files.names import Names, PackedNames, digest, file_evidence, path_in
