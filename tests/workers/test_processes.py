@@ -2,6 +2,7 @@
 
 import gc
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -139,17 +140,22 @@ def test_a_dataset_can_be_indexed_in_workers():
 def test_nothing_is_left_behind(ending):
     def resources():
         gc.collect()
-        return {*os.listdir("/proc/self/fd"), *os.listdir("/dev/shm"), *threading.enumerate()}
+        return {*os.listdir("/proc/self/fd"), *threading.enumerate()}
+
+    def shared_memory(process):
+        """Other tests use /dev/shm at the same time, so only what a worker has mapped counts."""
+        return re.findall(r"/dev/shm/\S+", Path(f"/proc/{process}/maps").read_text())
 
     before = resources()
     pipe = sourced(own_process, TWO | {"num_threads": 0}, parallel=True)
     processes = {process for _ in range(20) for process in values(pipe.run())}
     assert all(map(is_running, processes)) and resources() - before
+    mapped = [path for process in processes for path in shared_memory(process)]
     if ending == "close":
         pipe.close()
     else:
         del pipe
-    assert not resources() - before
+    assert not resources() - before and not any(map(os.path.exists, mapped))
     assert not any(map(is_running, processes))
 
 

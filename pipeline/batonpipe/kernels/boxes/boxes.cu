@@ -7,7 +7,7 @@
 struct FlipJob {
     const float* source;
     float* target;
-    i64 count, mirrors[2], ltrb;
+    i64 count, x, y, ltrb;
 };
 
 extern "C" __global__ void flip_boxes(const FlipJob* jobs) {
@@ -16,7 +16,7 @@ extern "C" __global__ void flip_boxes(const FlipJob* jobs) {
         for (int axis = 0; axis < 2; ++axis) {
             const i64 at = 4 * i64(box) + axis;
             const float start = job.source[at], other = job.source[at + 2];
-            const bool mirrors = job.mirrors[axis];
+            const bool mirrors = axis ? job.y : job.x;
             job.target[at] = mirrors ? 1.0f - (job.ltrb ? other : start + other) : start;
             job.target[at + 2] = mirrors && job.ltrb ? 1.0f - start : other;
         }
