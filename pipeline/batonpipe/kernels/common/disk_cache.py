@@ -16,7 +16,6 @@ import os
 import pickle
 import re
 import sys
-import uuid
 from collections.abc import Iterator, Mapping
 from importlib.util import resolve_name
 from pathlib import Path
@@ -26,6 +25,8 @@ import llvmlite
 import numba
 import numpy as np
 from numba.core.serialize import dumps
+
+from batonpipe_executor.io.envelope import write_atomically
 
 _PACKAGES = ("batonpipe", "batonpipe_executor")
 _TOOLS = sys.version, numba.__version__, llvmlite.__version__, np.__version__
@@ -134,12 +135,7 @@ class KernelFiles:
 
     def save(self, key: Any, data: Any) -> None:
         path, body = self._path(key), dumps((key, data))
-        temporary = path.with_suffix(f".{uuid.uuid4().hex[:16]}.tmp")
-        try:
-            temporary.write_bytes(_checksum(path, body) + body)
-            os.replace(temporary, path)
-        finally:
-            temporary.unlink(missing_ok=True)
+        write_atomically(path, _checksum(path, body) + body)
 
     def flush(self) -> None:
         """Remove the files, as numba asks when it is told to recompile."""
