@@ -66,6 +66,8 @@ def adapt(
     )
     found += _inelastic(state, was, source_position)
     found += _fed_on_demand(state, source_position)
+    if "process" in body:
+        found += _unsafe_seeds(state, was, body["seeds"], cursors)
     if found and strict:
         problem, remedy, outcome = found[0]
         raise CheckpointMismatchError(f"{problem}. {remedy}; or pass strict=False, and {outcome}.")
@@ -101,10 +103,50 @@ def _has_moved(state: PipelineState, was: Topology) -> bool:
 
 def _is_anothers(state: PipelineState, was: Topology) -> bool:
     """Return whether another shard took the checkpoint or, without shards, another rank."""
-    now = state.topology
-    is_same_job = was.process.world_size == now.process.world_size
-    is_peer = now.stated_shard is None and is_same_job and was.process.rank != now.process.rank
+    is_peer = _is_same_unsharded_job(state, was) and was.process != state.topology.process
     return is_peer or _has_moved(state, was)
+
+
+def _is_same_unsharded_job(state: PipelineState, was: Topology) -> bool:
+    now = state.topology
+    return now.stated_shard is None and was.process.world_size == now.process.world_size > 1
+
+
+def _unsafe_seeds(
+    state: PipelineState, was: Topology, seeds: dict[str, int], cursors: dict[str, Any]
+) -> Iterator[Mismatch]:
+    """Find the seeds with which ranks that read without shards could not share one checkpoint.
+
+    Such a rank keeps its own seeds, which is right only if they are those that it had. It cannot
+    know that, but rank 0, whose checkpoint is the one that gets shared, can see if its own changed.
+    """
+    if not (state.datasets and _is_same_unsharded_job(state, was)):
+        return
+    shuffled = [key for key in state.datasets if state.cursors[key].ordering.shuffled]
+    if was.process != state.topology.process:
+        for key in shuffled:
+            if key in state.unseeded_readers and cursors[key]["offset"]:
+                yield Mismatch(
+                    f"{state.nodes[key]} has neither shards nor a seed, so a checkpoint of rank "
+                    f"{was.process.rank} does not say which samples this rank has had",
+                    "Restore each rank's own checkpoint, or pass the seed that this rank had",
+                    "it continues in a new order, so this epoch may miss or repeat samples",
+                )
+    elif was.process.rank == 0:
+        changed = [k for k in state.given_seeds if seeds.get(k, state.seeds[k]) != state.seeds[k]]
+        for key in shuffled:
+            if (
+                key not in state.unseeded_readers
+                and cursors[key]["seed"] != state.cursors[key].seed
+            ):
+                changed.append(key)
+        if changed:
+            yield Mismatch(
+                f"The seed of {state.nodes[changed[0]]} has changed since this checkpoint, and the "
+                "readers have no shards, so other ranks that load it would not continue exactly",
+                "Pass the seed that the run began with",
+                "this rank uses the checkpoint's seeds",
+            )
 
 
 def _cursor(

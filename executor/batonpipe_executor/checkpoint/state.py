@@ -52,6 +52,12 @@ class PipelineState:
             with self._starting(node):
                 self._construct(node, key, settings)
         self.first_seeds = self.seeds
+        self.unseeded_readers = {
+            graph.keys[node]
+            for node, ordering in self._orderings.items()
+            if not settings.seed_is_given and node.seed is None and ordering.shuffle_seed is None
+        }
+        """These readers' orders follow from a seed that was drawn at random."""
         self._may_be_slow = {k: d for k, d in self.datasets.items() if isinstance(d, MayBeSlow)}
         self.warnings = self._make_cursors(settings.seed)
         """These warnings are about the readers' orders."""

@@ -9,6 +9,7 @@ import pytest
 from batonpipe import CheckpointMismatchError, Pipeline, fn
 from batonpipe.testing import assert_survives_resharding
 from support.graphs import ours, take
+from support.numbers import numbered
 
 needs = pytest.importorskip
 NAMES = [f"{number:02}.jpg" for number in range(40)]
@@ -185,3 +186,45 @@ def test_iter_setup_is_refused_unless_it_has_taken_its_own_place():
     with pytest.warns(UserWarning, match="up to iter_setup"):
         placed.restore(pipe.checkpoint(), strict=False)
     assert take(placed, 2) == take(pipe, 2)
+
+
+@pytest.fixture
+def on_rank(monkeypatch):
+    """Builds a pipeline whose shuffled reader has no shards, on one of two ranks."""
+
+    def build(rank, **settings):
+        monkeypatch.setenv("RANK", str(rank))
+        monkeypatch.setenv("WORLD_SIZE", "2")
+        pipe = numbered(40, {"random_shuffle": True}, **settings)
+        pipe.build()
+        return pipe
+
+    return build
+
+
+@pytest.mark.parametrize("seeds", [(1, 1), (1, 2)])
+def test_ranks_without_shards_share_a_checkpoint_under_the_seeds_that_they_had(on_rank, seeds):
+    ranks = [on_rank(rank, seed=seed) for rank, seed in enumerate(seeds)]
+    for pipe in ranks:
+        pipe.run()
+    checkpoint = ranks[0].checkpoint()
+    for rank, seed in enumerate(seeds):
+        assert take(on_rank(rank, seed=seed, checkpoint=checkpoint), 3) == take(ranks[rank], 3)
+
+
+@pytest.mark.parametrize(
+    "rank, seed, message",
+    [(0, 2, "seed of .* has changed"), (1, None, "neither shards nor a seed")],
+)
+def test_ranks_without_shards_refuse_seeds_that_would_part_them(on_rank, rank, seed, message):
+    first = on_rank(0, seed=1)
+    first.run()
+    with pytest.raises(CheckpointMismatchError, match=message):
+        on_rank(rank, seed=seed).restore(first.checkpoint())
+
+
+def test_an_unseeded_rank_without_shards_restores_its_own_checkpoint(on_rank):
+    for rank in (0, 1):
+        pipe = on_rank(rank, seed=None)
+        pipe.run()
+        assert take(on_rank(rank, seed=None, checkpoint=pipe.checkpoint()), 3) == take(pipe, 3)
